@@ -1,0 +1,19 @@
+import threading
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def no_thread_is_left():
+    """Tests that block a thread on purpose release it, so it need only end soon after."""
+    yield
+    for thread in threading.enumerate():
+        if thread.name.startswith("etlrelay"):
+            thread.join(10)
+            assert not thread.is_alive(), f"{thread.name} outlived its run"

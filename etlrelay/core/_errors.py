@@ -1,0 +1,71 @@
+"""Notes on users' exceptions, and the wording of errors that every layer raises."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+_NOTE_PREFIX = "etlrelay: "
+
+
+def blame(error: BaseException, step: str, position: int | str | None) -> BaseException:
+    """The exception to raise for `error`: itself, with one note that says where it arose."""
+    if not isinstance(error, Exception):
+        return error
+    if isinstance(error, StopIteration | StopAsyncIteration):
+        cause, error = error, RuntimeError(f"{step} raised {type(error).__name__}")
+        error.__cause__ = cause
+    if not any(str(note).startswith(_NOTE_PREFIX) for note in getattr(error, "__notes__", ())):
+        where = f"at item {position} (from 0)" if isinstance(position, int) else position
+        add_note(error, f"{_NOTE_PREFIX}in {step}, {where or 'before the first item'}")
+    return error
+
+
+def add_note(error: BaseException, note: str) -> None:
+    """Like the method, which a frozen dataclass refuses."""
+    vars(error).setdefault("__notes__", []).append(note)
+
+
+def did_you_mean(name: object, choices: Iterable[str]) -> str:
+    """A sentence that offers the closest names, or nothing.
+
+    >>> did_you_mean("Dlay", ["delay", "origin"])
+    " Did you mean 'delay'?"
+    """
+    from difflib import get_close_matches
+
+    by_folded = {choice.casefold(): choice for choice in choices}
+    close = get_close_matches(str(name).casefold(), by_folded)
+    return f" Did you mean {' or '.join(repr(by_folded[c]) for c in close)}?" if close else ""
+
+
+def require_count(name: str, value: object, minimum: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or value < minimum:
+        raise ValueError(f"{name} must be a whole number, {minimum} or more, not {value!r}")
+    return value
+
+
+def require_amount(name: str, value: object, *, allow_zero: bool = False) -> float:
+    if isinstance(value, int | float) and not isinstance(value, bool):  # noqa: SIM102
+        if 0 < value < float("inf") or (allow_zero and value == 0):
+            return value
+    bound = "0 or more" if allow_zero else "above 0"
+    raise ValueError(f"{name} must be a finite number, {bound}, not {value!r}")
+
+
+def require_exceptions(name: str, value: object) -> tuple[type[Exception], ...]:
+    classes = tuple(value) if isinstance(value, tuple | list) else (value,)
+    if not all(isinstance(each, type) and issubclass(each, Exception) for each in classes):
+        raise ValueError(f"{name} must be an exception class or a tuple of them, not {value!r}")
+    return classes
+
+
+@contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Around an optional import: name the extra that provides it."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(
+            f"{error.name} is not installed; it comes with etlrelay's {extra!r} extra. "
+            f"In your clone of etlrelay, run: pip install '.[{extra}]'",
+            name=error.name,
+        ) from error

@@ -1,0 +1,161 @@
+import asyncio
+import contextvars
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from itertools import count
+
+import pytest
+
+from etlrelay import Collect, FileSink, Filter, Pipe, Prefetch, Take, Tee, source
+from tests.helpers import PATIENCE, Boom, Committing, Tracked, double, our_threads, raising
+
+
+async def numbers():
+    for number in range(3):
+        await asyncio.sleep(0)
+        yield number
+
+
+def test_async_sources_and_ops_run_on_the_callers_loop():
+    async def loops():
+        yield asyncio.get_running_loop()
+
+    async def pair(loop):
+        return loop, asyncio.get_running_loop()
+
+    async def main():
+        here, out = asyncio.get_running_loop(), Collect()
+        assert [item async for item in source(loops) | Pipe(pair)] == [(here, here)]
+        await (source(loops()) | Pipe(pair) | out).arun()
+        assert out.items == [(here, here)]
+        assert not our_threads()
+
+    asyncio.run(main())
+
+
+def test_the_loop_keeps_turning_while_a_step_blocks():
+    async def main():
+        loop, turned = asyncio.get_running_loop(), threading.Event()
+
+        def wait_for_the_loop(item):
+            loop.call_soon_threadsafe(turned.set)
+            return turned.wait(PATIENCE)
+
+        return [item async for item in source([1]) | wait_for_the_loop]
+
+    assert asyncio.run(main()) == [True]
+
+
+def test_plain_run_works_outside_and_inside_a_running_loop():
+    chain = source(numbers) | Pipe(_add_one)
+
+    async def main():
+        return list(chain)
+
+    assert list(chain) == asyncio.run(main()) == [1, 2, 3]
+    assert not our_threads()
+
+
+async def _add_one(number):
+    return number + 1
+
+
+def test_errors_arrive_as_the_same_object():
+    error = Boom()
+
+    async def failing():
+        yield 1
+        raise error
+
+    async def iterate():
+        return [item async for item in source(numbers) | raising(error)]
+
+    for work in (iterate, (source(failing) | Collect()).arun):
+        with pytest.raises(Boom) as caught:
+            asyncio.run(work())
+        assert caught.value is error
+
+
+def test_cancellation_interrupts_cleans_up_and_commits_nothing(tmp_path):
+    src, side, unwound = Tracked([{"a": 1}]), Committing(), []
+
+    async def main():
+        started = asyncio.Event()
+
+        async def hang(item):
+            started.set()
+            try:
+                await asyncio.Event().wait()
+            finally:
+                await asyncio.sleep(0)
+                unwound.append(item)
+
+        pipeline = src | Tee(side) | Pipe(hang) | Prefetch(1) | FileSink(tmp_path / "out.csv")
+        task = asyncio.create_task(pipeline.arun())
+        await started.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert (unwound, src.closed, our_threads()) == ([{"a": 1}], 1, [])
+
+    asyncio.run(main())
+    assert side.committed is None
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_cancellation_stops_a_busy_synchronous_chain():
+    async def main():
+        await asyncio.wait_for((source(count) | Filter(lambda _: False) | Collect()).arun(), 0.05)
+
+    with pytest.raises(TimeoutError):
+        asyncio.run(main())
+
+
+def test_stopping_early_closes_an_async_source_without_reading_ahead():
+    log = []
+
+    async def endless():
+        try:
+            for number in count():
+                log.append(number)
+                yield number
+        finally:
+            log.append("closed")
+
+    async def main():
+        async with (source(endless) | double).open() as items:
+            assert await anext(items) == 0
+
+    asyncio.run(main())
+    assert list(source(endless) | Take(2)) == [0, 1]
+    assert log == [0, "closed", 0, 1, "closed"]
+
+
+def test_a_timed_out_wait_loses_no_item():
+    async def main():
+        release = threading.Event()
+        async with (source([1, 2]) | (lambda n: release.wait(PATIENCE) and n)).open() as items:
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(anext(items), 0.01)
+            release.set()
+            return [item async for item in items]
+
+    assert asyncio.run(main()) == [1, 2]
+
+
+def test_context_variables_reach_threads_and_tasks():
+    request = contextvars.ContextVar("request")
+
+    async def in_task(seen):
+        return [*seen, request.get()]
+
+    def in_thread(seen):
+        return [*seen, request.get()]
+
+    async def main():
+        request.set("r1")
+        with ThreadPoolExecutor(1) as pool:
+            chain = source([[]]) | in_thread | Pipe(in_thread) | Pipe(in_thread, executor=pool)
+            return [item async for item in chain | Pipe(in_task)]
+
+    assert asyncio.run(main()) == [["r1"] * 4]
