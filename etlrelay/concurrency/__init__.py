@@ -1,0 +1,1 @@
+"""Steps that use threads, executors or an event loop, and side sinks."""

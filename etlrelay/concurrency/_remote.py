@@ -1,0 +1,157 @@
+"""Calls through a user's executor, whose far side may be another process."""
+
+import pickle
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import Context, copy_context
+from queue import SimpleQueue
+from typing import Any
+
+from toolz import valfilter
+
+from etlrelay.core._run import Run
+from etlrelay.core._stream import close_iterator
+
+_END = object()
+
+
+class ExecutorFailure(BaseException):
+    """The executor failed, not the op, so the item is neither retried nor rejected."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+class RemoteTraceback(Exception):
+    """Where an exception was raised in another process."""
+
+
+def _dumps(value: Any) -> bytes:
+    # Dask sends with cloudpickle, which can also send classes defined in a notebook.
+    return bytes(sys.modules.get("cloudpickle", pickle).dumps(value))
+
+
+def _travels(value: Any) -> bool:
+    try:
+        pickle.loads(_dumps(value))
+    except Exception:
+        return False
+    return True
+
+
+def _rebuild(kind: type[BaseException], args: tuple[Any, ...], state: dict[str, Any]) -> Any:
+    error = kind.__new__(kind)
+    BaseException.__setattr__(error, "args", args)
+    vars(error).update(state)
+    return error
+
+
+class _WithoutInit:
+    """Pickles an exception whose `__init__` does not take its own `args`."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        args = tuple(arg if _travels(arg) else repr(arg) for arg in self.error.args)
+        return _rebuild, (type(self.error), args, valfilter(_travels, vars(self.error)))
+
+
+class Raised:
+    """An exception as a return value: the same object in this process, its like in another."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        error, payload = self.error, b""
+        for candidate in (_WithoutInit(error), error):  # the later, if faithful, is the better
+            with suppress(Exception):
+                copy = pickle.loads(pickled := _dumps(candidate))
+                if type(copy) is type(error) and str(copy) == str(error):
+                    payload = pickled
+        message = f"a worker raised {type(error).__qualname__}, which cannot be pickled: {error}"
+        return _arrive, (payload, message, "".join(traceback.format_exception(error)))
+
+
+def _arrive(payload: bytes, fallback: str, where: str) -> Raised:
+    try:
+        error = pickle.loads(payload)
+    except Exception:  # raising here would break the executor
+        error = RuntimeError(fallback)
+    BaseException.__setattr__(error, "__cause__", RemoteTraceback("\n" + where))
+    return Raised(error)
+
+
+def guarded(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except Exception as error:
+        return Raised(error)
+
+
+def capacity(executor: Executor | None, otherwise: int) -> int:
+    """How many jobs `executor` runs at once, where it tells. More would wait in its queue."""
+    return int(getattr(executor, "_max_workers", otherwise))
+
+
+def _exhaust(function: Callable[[Any], Iterator[Any]], item: Any) -> list[Any]:
+    return list(function(item))
+
+
+class Delegate:
+    """Makes blocking calls through an executor, for one run. Never shuts the executor down."""
+
+    def __init__(self, executor: Executor, run: Run) -> None:
+        self._executor, self._run = executor, run
+        self._in_process = isinstance(executor, ThreadPoolExecutor)
+        self._waiting: dict[Future[Any], SimpleQueue[object]] = {}
+        self._cancelled = False
+        run.on_stop(self.cancel)
+
+    def call(self, function: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
+        job = (guarded, function, *args)
+        try:
+            result = (
+                self._await((context or copy_context()).run, *job)
+                if self._in_process
+                else self._await(*job)
+            )
+        except Exception as error:
+            raise ExecutorFailure(error) from None
+        if isinstance(result, Raised):
+            raise result.error
+        return result
+
+    def iterate(self, function: Callable[[Any], Iterator[Any]], item: Any) -> Iterator[Any]:
+        if not self._in_process:
+            yield from self.call(_exhaust, function, item)
+            return
+        # One job per value, so that a slow consumer never ties up a shared pool's thread.
+        generator, context = function(item), copy_context()
+        try:
+            while (value := self.call(next, generator, _END, context=context)) is not _END:
+                yield value
+        finally:
+            if not getattr(generator, "gi_running", False):
+                context.run(close_iterator, generator, self._run.error)
+
+    def _await(self, *job: Any) -> Any:
+        future = self._executor.submit(*job)
+        done = self._waiting[future] = SimpleQueue()
+        future.add_done_callback(done.put)
+        if not self._cancelled:
+            done.get()
+        del self._waiting[future]
+        if self._cancelled:
+            future.cancel()
+            raise self._run.interruption()
+        return future.result()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        for done in self._waiting.copy().values():
+            done.put(None)

@@ -1,0 +1,92 @@
+"""`Metrics`: counts and times for a step, or for a point in a chain."""
+
+import time
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from etlrelay.concurrency._rejects import Rejecting
+from etlrelay.core._base import BaseSink, BaseStep, Passthrough, RunStage, T
+from etlrelay.core._chains import split_step
+from etlrelay.core._describe import Described
+from etlrelay.core._run import Run
+from etlrelay.core._wrappers import as_step
+from etlrelay.stages._watch import rows_in
+
+
+@dataclass
+class Stats:
+    """What came out, how many errors arose, and the seconds spent waiting for it."""
+
+    items: int = 0
+    rows: int = 0
+    errors: int = 0
+    seconds: float = 0.0
+
+
+class Metrics(Described, RunStage[Any, Any]):
+    """Measure `step`, or with no step, all that is upstream. `.stats` shows the latest run.
+
+    >>> parse = Metrics(int)
+    >>> list(parse.stream(["1", "2"])), parse.stats.items
+    ([1, 2], 2)
+    """
+
+    def __init__(self, step: object = None) -> None:
+        self._step = None if step is None else as_step(step)
+        self.stats = Stats()
+
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        steps = () if self._step is None else split_step(self._step)
+        return tuple(branch for step in steps for branch in step._branches())
+
+    def _plan(self, run: Run) -> Iterable[BaseStep[Any, Any]]:
+        self.stats = stats = Stats()
+        outlet = _Probe(stats)
+        if self._step is None:
+            return (outlet,)
+        inlet, steps = _Probe(Stats()), tuple(self._step._plan(run))
+        outlet.inlet = inlet
+        for step in steps:
+            if isinstance(step, Rejecting) and (log := step._log(run)) is not None:
+                log.watchers.append((step, outlet.count_error))
+        return (inlet, *steps, outlet)
+
+
+class _Probe(Passthrough):
+    """Measures the wait for each item, less any part of it that `inlet` also spent waiting."""
+
+    def __init__(self, stats: Stats) -> None:
+        self.stats = stats
+        self.inlet: _Probe | None = None
+        self.error: Exception | None = None
+        self._waited = 0.0
+        self._waiting_since: float | None = None
+
+    def count_error(self) -> None:
+        self.stats.errors += 1
+
+    def waited(self) -> float:
+        since = self._waiting_since
+        return self._waited + (0 if since is None else time.perf_counter() - since)
+
+    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+        stats, inlet, iterator = self.stats, self.inlet, iter(items)
+        while True:
+            before = self._waited - (inlet.waited() if inlet else 0)
+            self._waiting_since = time.perf_counter()
+            try:
+                item = next(iterator)
+            except StopIteration:
+                return
+            except Exception as error:
+                self.error = error
+                if inlet is None or error is not inlet.error:
+                    self.count_error()
+                raise
+            finally:
+                self._waited, self._waiting_since = self.waited(), None
+                stats.seconds += max(0, self._waited - (inlet.waited() if inlet else 0) - before)
+            stats.items += 1
+            stats.rows += rows_in(item)
+            yield item
