@@ -1,0 +1,1 @@
+"""`Batch` and the steps over it."""
