@@ -1,0 +1,1 @@
+"""Files and their formats, SQL databases, ClickHouse and Iceberg."""

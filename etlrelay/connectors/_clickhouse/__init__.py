@@ -1,0 +1,1 @@
+"""ClickHouse, in this process through chdb or on a server through clickhouse-connect."""

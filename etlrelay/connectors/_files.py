@@ -1,0 +1,198 @@
+"""`FileSource` and `FileSink`."""
+
+import os
+from collections.abc import Generator, Iterable, Iterator
+from contextlib import closing
+from functools import partial
+from importlib import import_module
+from operator import attrgetter
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+from etlrelay.connectors._formats import BuiltinReader, Reader, Reading, Writer
+from etlrelay.connectors._places import OpenFile, Place, without_secrets
+from etlrelay.connectors._stores import locate
+from etlrelay.connectors._streams import Lent, decompressed, split_name
+from etlrelay.core._base import BaseSink, Columns, RunSink, RunSource
+from etlrelay.core._describe import describe, describe_call
+from etlrelay.core._kinds import has_method
+from etlrelay.core._run import Run
+from etlrelay.core._stream import close_iterator
+from etlrelay.tables._batch import Batch
+from etlrelay.tables._cast import conform
+from etlrelay.tables._tables import TableItem, as_batches
+from etlrelay.tables._types import widen_schema
+
+PathLike = str | os.PathLike[str]
+
+# The run's resource that `run_per_file` sets, to fill in {stem}.
+INPUT_STEM = "input stem"
+
+# By suffix: the modules of the reader and the writer, and the stem of their names.
+_CSV = ("_csv.reader", "_csv.writer", "Csv")
+_JSON = ("_json.readers", "_json.writers")
+_COLUMNAR = ("_columnar", "_columnar")
+_FORMATS = {
+    **dict.fromkeys([".csv", ".tsv"], _CSV),
+    **dict.fromkeys([".jsonl", ".ndjson"], (*_JSON, "Jsonl")),
+    ".json": (*_JSON, "Json"),
+    ".parquet": (*_COLUMNAR, "Parquet"),
+    **dict.fromkeys([".arrow", ".feather", ".ipc"], (*_COLUMNAR, "Arrow")),
+}
+
+
+def _by_suffix(name: str, role: str) -> Any:
+    """The reader or writer for a file's name. Only that format's modules are imported."""
+    suffix = split_name(name)[1]
+    if suffix not in _FORMATS:
+        raise ValueError(
+            f"the format of {name} is unknown. Use one of {', '.join(_FORMATS)}, "
+            f"or pass a {role.lower()}, such as Csv{role}()."
+        )
+    reader_module, writer_module, stem = _FORMATS[suffix]
+    module = import_module(f"{__package__}.{reader_module if role == 'Reader' else writer_module}")
+    return getattr(module, stem + role)()
+
+
+def _require_format(value: Any, method: str) -> Any:
+    if value is not None and not has_method(value, method):
+        name = describe(value)
+        fix = f"write {name}(), not {name}" if isinstance(value, type) else f"it needs .{method}()"
+        raise TypeError(f"{name} cannot {method} a format: {fix}")
+    return value
+
+
+def _describe(name: str, path: Any, format_: object) -> str:
+    if isinstance(path, str):
+        path = without_secrets(path)
+    elif isinstance(path, list):
+        path = [without_secrets(each) for each in path]
+    return describe_call(name, (path,) if format_ is None else (path, format_), {})
+
+
+class FileSource(RunSource[Batch]):
+    """The batches of a file, of a glob or a list of files in sorted order, or of a file object.
+
+    The format and compression go by the suffix, unless `reader` is given.
+
+    >>> from io import BytesIO
+    >>> from etlrelay import CsvReader
+    >>> [batch.rows() for batch in FileSource(BytesIO(b"a\\n1\\n"), CsvReader())]
+    [[{'a': 1}]]
+    """
+
+    def __init__(
+        self,
+        path: PathLike | Iterable[PathLike] | BinaryIO,
+        reader: Reader | None = None,
+        *,
+        filesystem: Any = None,
+    ) -> None:
+        self._reader: Reader | None = _require_format(reader, "read")
+        self._filesystem = filesystem
+        self._file: Place | None = OpenFile(path) if hasattr(path, "read") else None
+        self._path: Any = path
+        if isinstance(path, str | os.PathLike):
+            self._path = os.fsdecode(path)
+        elif self._file is None:
+            self._path = list(map(os.fsdecode, path))
+            if not self._path:
+                raise ValueError("FileSource was given an empty list of paths")
+
+    def __repr__(self) -> str:
+        return _describe("FileSource", self._path, self._reader)
+
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        rejects = getattr(self._reader, "_rejects", None)
+        return () if rejects is None else (rejects._sink,)
+
+    def _places(self) -> list[Place]:
+        if self._file is not None:
+            return [self._file]
+        paths = [self._path] if isinstance(self._path, str) else self._path
+        found = (place for path in paths for place in locate(path, self._filesystem).expand())
+        return sorted(found, key=attrgetter("name"))
+
+    def _read(self, run: Run, columns: Columns) -> Iterator[Batch]:
+        return _read_places(self._places(), self._reader, run, columns)
+
+
+def _read_places(
+    places: list[Place], reader: Reader | None, run: Run, columns: Columns
+) -> Iterator[Batch]:
+    readers = [reader or _by_suffix(place.name, "Reader") for place in places]
+    rejects = getattr(reader, "_rejects", None)
+    log = None if rejects is None else rejects._open(run)
+    known = pa.schema([])
+    fix = "Give it one type, with types={{name}: ...} on the reader."
+    for place, each in zip(places, readers, strict=True):
+        reading = Reading(place.name, columns, known, log)
+        with place.open() as file:
+            stream = decompressed(file, place.codec, place.name)
+            with closing(_tables(each, stream, reading)) as tables:
+                for table in tables:
+                    try:
+                        known = widen_schema(known, table.schema, fix) if known else table.schema
+                        table = conform(table, known)
+                    except ValueError as error:
+                        raise reading.error(error) from None
+                    yield Batch(table)
+    if log is not None:
+        log.catch_up()
+
+
+def _tables(reader: Reader, stream: BinaryIO, reading: Reading) -> Generator[pa.Table, None, None]:
+    if isinstance(reader, BuiltinReader) and type(reader).read is BuiltinReader.read:
+        yield from reader._tables(stream, reading)
+        return
+    items = iter(reader.read(stream))
+    try:
+        yield from (batch.table for batch in as_batches(items))
+    finally:
+        close_iterator(items, None)
+
+
+class FileSink(RunSink[TableItem]):
+    """Writes one file, which replaces the old one only when the whole run has succeeded.
+
+    The format and compression go by the suffix, unless `writer` is given.
+
+    >>> from io import BytesIO
+    >>> from etlrelay import CsvWriter
+    >>> FileSink(out := BytesIO(), CsvWriter()).write([{"a": 1}, {"a": 2}])
+    >>> out.getvalue()
+    b'a\\n1\\n2\\n'
+    """
+
+    def __init__(
+        self, path: PathLike | BinaryIO, writer: Writer | None = None, *, filesystem: Any = None
+    ) -> None:
+        self._given: Writer | None = _require_format(writer, "write")
+        self._filesystem = filesystem
+        self._file = None if isinstance(path, str | os.PathLike) else OpenFile(path)
+        self._path: Any = os.fsdecode(path) if isinstance(path, str | os.PathLike) else path
+        if self._file is not None and not hasattr(path, "write"):
+            raise TypeError(f"FileSink takes one path or binary file, not {describe(path)}")
+        name = self._file.name if self._file else without_secrets(str(self._path))
+        chosen: Any = writer or _by_suffix(name, "Writer")
+        self._writer: Writer = chosen._for_file(name) if has_method(chosen, "_for_file") else chosen
+
+    def __repr__(self) -> str:
+        return _describe("FileSink", self._path, self._given)
+
+    def _place(self, stem: str | None) -> Place:
+        if self._file is not None:
+            return self._file
+        path = self._path if stem is None else self._path.replace("{stem}", stem)
+        return locate(path, self._filesystem)
+
+    def _write(self, items: Iterable[TableItem], run: Run) -> None:
+        place = self._place(run.resource(INPUT_STEM, lambda: None))
+        run.claim((FileSink, place.identity), place.name)
+        stream = place.stage(run)
+        batches = as_batches(items, getattr(self._writer, "_schema", None))
+        if place.codec is None:
+            return self._writer.write(batches, stream)
+        with Lent(stream, partial(pa.CompressedOutputStream, compression=place.codec)) as packed:
+            return self._writer.write(batches, packed)

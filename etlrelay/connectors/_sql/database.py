@@ -1,0 +1,62 @@
+"""A database given by URL or engine, and the one transaction that a run has on it."""
+
+import os
+from collections.abc import Hashable
+
+import sqlalchemy as sa
+
+from etlrelay.core._run import Phase, Run
+
+UrlOrEngine = str | sa.URL | sa.Engine
+
+
+class Database:
+    def __init__(self, url_or_engine: UrlOrEngine) -> None:
+        self._engine = url_or_engine if isinstance(url_or_engine, sa.Engine) else None
+        try:
+            self.url = sa.make_url(getattr(url_or_engine, "url", url_or_engine))  # type: ignore[arg-type]
+        except (sa.exc.ArgumentError, ValueError):
+            # Without the original, whose message may hold the password.
+            raise ValueError(
+                "expected a SQLAlchemy engine, or a URL such as 'sqlite:///data.db' or "
+                "'postgresql+psycopg://user:password@host/database'"
+            ) from None
+        if "@" in (self.url.host or ""):
+            raise ValueError("the URL has two @ signs: write an @ in the password as %40")
+
+    def __repr__(self) -> str:
+        return repr(self.url.set(query={}).render_as_string(hide_password=True))
+
+    @property
+    def is_sqlite(self) -> bool:
+        return self.url.get_backend_name() == "sqlite"
+
+    def connect(self) -> sa.Connection:
+        """A connection in a transaction, even from an engine that is set to autocommit."""
+        engine = self._engine or sa.create_engine(self.url, poolclass=sa.NullPool)
+        connection = engine.connect()
+        if level := connection.default_isolation_level:
+            connection.execution_options(isolation_level=level)
+        return connection
+
+    def identity(self) -> Hashable:
+        url = self.url
+        if not self.is_sqlite:
+            return url.set(drivername=url.get_backend_name())
+        in_memory = url.database in (None, "", ":memory:")
+        return id(self._engine) if in_memory else os.path.realpath(str(url.database))
+
+    def transaction(self, run: Run) -> sa.Connection:
+        """The connection that all of `run`'s sinks on this database share, and the run commits."""
+
+        def begin() -> sa.Connection:
+            connection = self.connect()
+            run.cleanup(connection.close)  # rolls back whatever was not committed
+            connection.begin()
+            driver = connection.connection.driver_connection
+            if self.is_sqlite and not getattr(driver, "in_transaction", True):
+                connection.exec_driver_sql("BEGIN IMMEDIATE")  # sqlite3 would not, before DDL
+            run.defer(Phase.COMMIT, connection.commit)
+            return connection
+
+        return run.resource((Database, self.identity()), begin)

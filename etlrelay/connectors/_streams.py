@@ -1,0 +1,116 @@
+"""Binary streams: lending them to libraries that close them, and compression."""
+
+import io
+import shutil
+import tempfile
+from contextlib import AbstractContextManager, nullcontext, suppress
+from pathlib import PurePosixPath
+from typing import Any, BinaryIO
+
+import pyarrow as pa
+
+_CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+
+
+class Borrowed(io.BufferedIOBase):
+    """A stream that stays open when this view of it closes."""
+
+    name = "stream"
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        self._written = 0
+        self._muted = False
+
+    def readable(self) -> bool:
+        return True
+
+    def writable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> Any:
+        return self._stream.read(size)
+
+    read1 = read
+
+    def write(self, data: Any) -> int:
+        rest = memoryview(data).cast("B")
+        size = len(rest)
+        while rest and not self._muted:  # an unbuffered stream may take only a part
+            taken = self._stream.write(rest)
+            rest = rest[size if taken is None else taken :]
+        self._written += size
+        return size
+
+    def tell(self) -> int:
+        return self._written
+
+    def mute(self) -> None:
+        """Drop what follows, so that closing after a failure cannot complete a partial file."""
+        self._muted = True
+
+
+def split_name(name: str) -> tuple[str, str, str | None]:
+    """The stem, the format's suffix and the compression of a file name.
+
+    >>> split_name("in/Trips.2024.CSV.gz")
+    ('Trips.2024', '.csv', 'gzip')
+    """
+    path = PurePosixPath(name.replace("\\", "/"))
+    if (codec := _CODECS.get(path.suffix.lower())) is not None:
+        path = PurePosixPath(path.stem)
+    return path.stem, path.suffix.lower(), codec
+
+
+class _Decompressed(io.RawIOBase):
+    def __init__(self, stream: BinaryIO, codec: str, name: str) -> None:
+        self._stream = pa.CompressedInputStream(pa.PythonFile(Borrowed(stream), "r"), codec)
+        self._source, self._codec, self.name = stream, codec, name
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> Any:
+        try:
+            size = self._stream.readinto(buffer)
+            if not size and self._source.seekable() and not self._source.tell():
+                raise OSError("it is empty")
+        except OSError as error:
+            raise OSError(
+                f"{self.name}: the {self._codec} data is cut short or damaged ({error}). "
+                "Fetch the file again, or mend its suffix."
+            ) from error
+        return size
+
+
+def decompressed(stream: BinaryIO, codec: str | None, name: str) -> BinaryIO:
+    return stream if codec is None else io.BufferedReader(_Decompressed(stream, codec, name))
+
+
+def seekable(stream: BinaryIO) -> AbstractContextManager[Any]:
+    """`stream`, or a temporary copy of it, for the formats that are read from the end."""
+    if stream.seekable() and stream.tell() == 0:
+        return nullcontext(stream)
+    copy = tempfile.TemporaryFile()  # noqa: SIM115
+    shutil.copyfileobj(stream, copy)
+    copy.seek(0)
+    return copy
+
+
+class Lent:
+    """A library's writer over a borrowed stream, which gets its ending only on success."""
+
+    def __init__(self, stream: Any, open_writer: Any) -> None:
+        self._view = Borrowed(stream)
+        self._writer = open_writer(pa.PythonFile(self._view, "w"))
+
+    def __enter__(self) -> Any:
+        return self._writer
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if error is None:
+            self._writer.close()
+            return
+        self._view.mute()
+        with suppress(Exception):  # must not hide the error
+            self._writer.close()

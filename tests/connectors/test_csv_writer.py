@@ -1,0 +1,72 @@
+import csv
+import io
+from datetime import UTC, datetime
+from decimal import Decimal
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from etlrelay import Batch, CsvReader, CsvWriter
+from tests.helpers import read_bytes
+
+
+def written(rows, schema=None, **options):
+    CsvWriter(**options).write([Batch.from_rows(rows, schema)], out := io.BytesIO())
+    return out.getvalue().decode()
+
+
+def test_values_are_written_exactly():
+    row = {
+        "f": 2.0,
+        "g": 0.1 + 0.2,
+        "d": Decimal("1.50"),
+        "t": datetime(2024, 1, 2, 3, 4, 10, tzinfo=UTC),
+        "n": {"k": ["é"]},
+    }
+    assert written([row]).splitlines()[1] == (
+        '2.0,0.30000000000000004,1.50,2024-01-02T03:04:10Z,"{""k"":[""é""]}"'
+    )
+
+
+awkward = st.text(st.sampled_from('a,;|\t" \r\n\ufeff=sep'), max_size=4)
+
+
+@given(
+    st.lists(awkward.filter(bool), min_size=1, max_size=3, unique=True),
+    st.data(),
+    st.sampled_from(",;\t"),
+)
+def test_awkward_names_and_text_come_back(names, data, delimiter):
+    row = st.fixed_dictionaries(dict.fromkeys(names, st.none() | awkward))
+    rows = data.draw(st.lists(row.filter(lambda r: set(r.values()) != {None}), max_size=4))
+    text = written(rows, dict.fromkeys(names, str), delimiter=delimiter)
+    assert read_bytes(text, CsvReader(types=str)) == rows
+    assert list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)) == [
+        names,
+        *([row[name] or "" for name in names] for row in rows),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("schema", "line"),
+    [({"a": int}, '""'), ({"a": int, "b": str}, '"",'), ({"a": str, "b": int}, ',""')],
+)
+def test_a_row_of_only_nulls_survives(schema, line):
+    rows = [dict.fromkeys(schema)]
+    assert written(rows, schema).splitlines()[1] == line
+    assert read_bytes(written(rows, schema), CsvReader(types=schema)) == rows
+
+
+def test_where_all_columns_are_text_the_null_row_survives_with_a_warning():
+    with pytest.warns(UserWarning, match="read back as empty text"):
+        assert written([{"a": None, "b": None}], {"a": str, "b": str}) == 'a,b\n"",\n'
+
+
+def test_formulas_stay_text_for_a_spreadsheet():
+    rows = [{"=h": text, "n": -1} for text in ("=1+1", "+1", "-x", "@a", " =a", "a=b")]
+    assert written(rows, for_spreadsheet=True).splitlines() == [
+        "'=h,n",
+        *(f"{text},-1" for text in ("'=1+1", "'+1", "'-x", "'@a", "' =a", "a=b")),
+    ]
+    assert written(rows[:1]) == "=h,n\n=1+1,-1\n"

@@ -1,0 +1,63 @@
+from datetime import UTC, datetime
+
+import pyarrow as pa
+import pytest
+from pyiceberg.catalog.sql import SqlCatalog
+
+from etlrelay import Batch, IcebergSink, IcebergSource, Tee, source
+from etlrelay.testing import check_sink, check_source
+from tests.helpers import Boom, Tracked, rows_of
+
+
+@pytest.fixture
+def catalog(tmp_path):
+    with SqlCatalog("c", uri=f"sqlite:///{tmp_path}/c.db", warehouse=str(tmp_path)) as catalog:
+        yield catalog
+
+
+def test_each_run_is_one_snapshot_and_comes_back_in_order(catalog):
+    sink, at = IcebergSink(catalog, "db.t"), datetime(2024, 1, 1, tzinfo=UTC)
+    with pytest.raises(Boom):
+        (Tracked([{"n": 0}], Boom()) | sink).run()
+    assert not catalog.table_exists("db.t")
+    sink.write(Batch.from_rows([row]) for row in [{"n": 1, "l": None}, {"n": 2.5, "l": [1]}])
+    sink.write([{"at": at, "n": 3}])
+    assert len(catalog.load_table("db.t").snapshots()) == 2
+    assert rows_of(IcebergSource(catalog, "db.t")) == [
+        {"n": 1, "l": None, "at": None},
+        {"n": 2.5, "l": [1], "at": None},
+        {"n": 3, "l": None, "at": at},
+    ]
+
+
+def test_a_value_that_the_table_would_change_is_refused(catalog):
+    IcebergSink(catalog, "db.t").write([{"n": 1}])
+    for table in (
+        pa.table({"n": ["1"]}),
+        pa.table({"n": [2.5]}),
+        pa.table({"n": pa.array([2**63], pa.uint64())}),
+    ):
+        with pytest.raises(ValueError, match="column 'n'"):
+            (source(table) | IcebergSink(catalog, "db.t")).run()
+    assert rows_of(IcebergSource(catalog, "db.t")) == [{"n": 1}]
+
+
+def test_a_partitioned_table_and_an_empty_one(catalog):
+    IcebergSink(catalog, "db.t").write([Batch.from_rows([], {"n": int})])
+    assert [batch.schema.names for batch in IcebergSource(catalog, "db.t")] == [["n"]]
+    with catalog.load_table("db.t").update_spec() as spec:
+        spec.add_identity("n")
+    IcebergSink(catalog, "db.t").write([{"n": 1}, {"n": 2}])
+    assert sorted(row["n"] for row in rows_of(IcebergSource(catalog, "db.t"))) == [1, 2]
+
+
+def test_two_sinks_on_one_table_are_refused(catalog):
+    with pytest.raises(ValueError, match="two sinks"):
+        (Tee(IcebergSink(catalog, ("db", "t"))) | IcebergSink(catalog, "db.t")).write([{"n": 1}])
+    assert not catalog.table_exists("db.t")
+
+
+def test_the_laws(catalog):
+    src = IcebergSource(catalog, "db.t")
+    check_sink(IcebergSink(catalog, "db.t"), read_back=src, max_examples=3)
+    check_source(src)

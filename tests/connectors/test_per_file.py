@@ -1,0 +1,59 @@
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from etlrelay import Collect, FileSink, FileSource, Rejects, Tee, rows, run_per_file
+from tests.helpers import Boom, add_pid, rows_of
+
+
+@pytest.fixture
+def folder(tmp_path):
+    for number, name in enumerate(["a.csv", "b.v2.csv.gz", "c.csv"]):
+        FileSink(tmp_path / "in" / name).write([{"n": number}])
+    return tmp_path
+
+
+def job(folder, step=None, out="{stem}.parquet"):
+    return FileSource(folder / "in/*") | (step or rows(add_pid)) | FileSink(folder / "out" / out)
+
+
+@pytest.mark.parametrize("pool", [None, "processes", "dask_executor"])
+def test_each_file_is_handled_in_a_worker_and_a_failure_names_its_file(folder, pool, request):
+    executor = pool and request.getfixturevalue(pool)
+    run_per_file(job(folder), executor=executor)
+    assert sorted(os.listdir(folder / "out")) == ["a.parquet", "b.v2.parquet", "c.parquet"]
+    found = rows_of(FileSource(folder / "out/*"))
+    assert [row["n"] for row in found] == [0, 1, 2]
+    assert os.getpid() not in {row["pid"] for row in found}
+
+    FileSink(folder / "in/d.csv").write([{"n": -1}])
+    with pytest.raises(Boom, match="negative") as caught:
+        run_per_file(job(folder), executor=executor, skip_existing=True)
+    assert caught.value.__notes__[-1].endswith("d.csv")
+
+
+def test_skip_existing_resumes(folder):
+    FileSink(folder / "out/a.parquet").write([{"n": 99}])
+    with ThreadPoolExecutor() as pool:
+        run_per_file(job(folder), executor=pool, skip_existing=True)
+    assert [row["n"] for row in rows_of(FileSource(folder / "out/*"))] == [99, 1, 2]
+
+
+def test_side_outputs_are_per_file_too(folder, processes):
+    FileSink(folder / "in/d.csv").write([{"n": -1}])
+    step = rows(add_pid, rejects=Rejects(FileSink(folder / "bad/{stem}.jsonl")))
+    run_per_file(job(folder, step), executor=processes)
+    assert [row["item"] for row in rows_of(FileSource(folder / "bad/d.jsonl"))] == [{"n": -1}]
+
+
+def test_clashes_are_refused_before_any_work(folder):
+    for pipeline in (job(folder, out="all.csv"), job(folder, Tee(FileSink(folder / "side.csv")))):
+        with pytest.raises(ValueError, match="would both use"):
+            run_per_file(pipeline)
+    FileSink(folder / "in/a.jsonl").write([{"n": 1}])
+    with pytest.raises(ValueError, match=r"a\.csv and .*a\.jsonl would both use"):
+        run_per_file(job(folder))
+    with pytest.raises(TypeError, match="Collect"):
+        run_per_file(job(folder, Tee(Collect())))
+    assert not (folder / "out").exists()
