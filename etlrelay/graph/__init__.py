@@ -1,0 +1,32 @@
+"""Pipelines that branch and join: steps that read and write named datasets."""
+
+from etlrelay.core._errors import needs_extra
+
+with needs_extra("graph"):
+    import pydantic  # noqa: F401
+
+from etlrelay.graph._builder import PipelineBuilder
+from etlrelay.graph._data import DataCatalog, PipelineContext
+from etlrelay.graph._errors import (
+    DataValidationError,
+    PipelineCycleError,
+    PipelineError,
+    PipelineValidationError,
+    StepExecutionError,
+)
+from etlrelay.graph._pipeline import GraphPipeline
+from etlrelay.graph._testable import TestRunResult, make_pipeline_fixture
+
+__all__ = [
+    "DataCatalog",
+    "DataValidationError",
+    "GraphPipeline",
+    "PipelineBuilder",
+    "PipelineContext",
+    "PipelineCycleError",
+    "PipelineError",
+    "PipelineValidationError",
+    "StepExecutionError",
+    "TestRunResult",
+    "make_pipeline_fixture",
+]

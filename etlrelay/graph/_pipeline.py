@@ -1,0 +1,113 @@
+"""`GraphPipeline`: a checked graph that can run, and draw itself."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from typing import TYPE_CHECKING, Any, Generic
+
+from more_itertools import unique_everseen
+
+from etlrelay.concurrency._remote import capacity
+from etlrelay.core._diagram import Drawable, flowchart, quote
+from etlrelay.core._errors import did_you_mean, require_count
+from etlrelay.graph._data import Ctx, DataCatalog
+from etlrelay.graph._errors import PipelineValidationError
+from etlrelay.graph._execute import Execution
+from etlrelay.graph._step import Step, Validator
+
+if TYPE_CHECKING:
+    from etlrelay.graph._testable import TestableGraph
+
+_DEFAULT_WIDTH = 32
+
+
+class GraphPipeline(Drawable, Generic[Ctx]):
+    """What `PipelineBuilder.build` returns."""
+
+    def __init__(self, steps: tuple[Step, ...], seeds: Mapping[str, Validator | None]) -> None:
+        self._steps, self._seeds = steps, seeds
+
+    @property
+    def steps(self) -> tuple[Step, ...]:
+        """The steps in running order, each with `name`, `kind`, `inputs` and `output`."""
+        return self._steps
+
+    def run(
+        self,
+        ctx: Ctx,
+        catalog: Mapping[str, Any] | None = None,
+        target: str | None = None,
+        *,
+        parallel: bool | int = False,
+        executor: Executor | None = None,
+    ) -> DataCatalog:
+        """Run every step, or only those that `target` needs, and return the catalog.
+
+        A `DataCatalog` is filled in place; any other mapping is copied into a new one.
+        """
+        if not isinstance(parallel, bool):
+            require_count("parallel", parallel)
+        catalog = catalog if isinstance(catalog, DataCatalog) else DataCatalog(catalog)
+        steps, seeds = self._needed_for(target)
+        execution = Execution(steps, seeds, ctx, catalog)
+        if executor is None and not parallel:
+            execution.sequentially()
+        else:
+            # No wider than the executor, where a queued step could start after a failure.
+            width = capacity(executor, _DEFAULT_WIDTH) if isinstance(parallel, bool) else parallel
+            execution.in_parallel(width, executor)
+        return catalog
+
+    def to_testable(
+        self,
+        reads: Mapping[str, Any] | None = None,
+        mock_writes: bool = True,
+        target: str | None = None,
+    ) -> TestableGraph[Ctx]:
+        """This graph with `reads` in place of those read steps and seeds, and writes captured."""
+        from etlrelay.graph._testable import TestableGraph
+
+        return TestableGraph(self, dict(reads or {}), mock_writes, target)
+
+    def to_mermaid(self, direction: str = "TD", target: str | None = None) -> str:
+        """A Mermaid flowchart of the steps, or of those that `target` needs."""
+        return flowchart(direction, _diagram(self._needed_for(target)[0]))
+
+    def __repr__(self) -> str:
+        return f"<GraphPipeline of {len(self._steps)} steps>"
+
+    def _needed_for(
+        self, target: str | None
+    ) -> tuple[tuple[Step, ...], Mapping[str, Validator | None]]:
+        if target is None:
+            return self._steps, self._seeds
+        keys = [*self._seeds, *(step.output for step in self._steps if step.output is not None)]
+        if target not in keys:
+            raise PipelineValidationError(
+                f"no step produces the target {target!r}.{did_you_mean(target, keys)}"
+            )
+        needed = {target}
+        for step in reversed(self._steps):
+            if step.output in needed:
+                needed.update(step.inputs)
+        seeds = {key: check for key, check in self._seeds.items() if key in needed}
+        return tuple(step for step in self._steps if step.output in needed), seeds
+
+
+def _diagram(steps: tuple[Step, ...]) -> Iterator[str]:
+    producers = {step.output: f"n{index}" for index, step in enumerate(steps)}
+    consumed = dict.fromkeys(key for step in steps for key in step.inputs)
+    seeds = {key: f"seed{n}" for n, key in enumerate(k for k in consumed if k not in producers)}
+    left = (key for key in producers if key is not None and key not in consumed)
+    outs = {key: f"out{n}" for n, key in enumerate(left)}
+    for index, step in enumerate(steps):
+        yield f"n{index}[{quote(step.name)}]:::{step.kind}"
+    for key, node in (seeds | outs).items():
+        yield f"{node}([{quote(key)}]):::data"
+    for index, step in enumerate(steps):
+        for key in unique_everseen(step.inputs):
+            start = f"{seeds[key]} -->" if key in seeds else f"{producers[key]} -->|{quote(key)}|"
+            yield f"{start} n{index}"
+    for key, node in outs.items():
+        yield f"{producers[key]} --> {node}"

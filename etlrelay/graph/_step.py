@@ -1,0 +1,143 @@
+"""One step of a graph, whether it is a function or a part of a linear pipeline."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from types import GeneratorType
+from typing import Any, Literal
+
+from etlrelay.core._base import BaseProcessor, BaseSource, BaseStep, Columns, Operand, Passthrough
+from etlrelay.core._chains import StepChain, split_step
+from etlrelay.core._kinds import has_method
+from etlrelay.core._lift import source, step
+from etlrelay.core._pipeline import Pipeline
+from etlrelay.core._run import Run
+from etlrelay.core._wrappers import as_sink
+from etlrelay.graph._errors import DataValidationError, PipelineValidationError, StepExecutionError
+
+StepKind = Literal["read", "transform", "write"]
+
+
+@dataclass(frozen=True)
+class Validator:
+    key: str
+    phase: Literal["read", "write"]
+    check: Callable[[Any], object]
+
+    def __call__(self, value: Any) -> Any:
+        try:
+            verdict: Any = self.check(value)
+            verdict = verdict.as_py() if has_method(verdict, "as_py") else verdict  # Arrow's
+            if type(verdict).__name__ in ("bool", "bool_") and not verdict:  # NumPy's too
+                raise ValueError("the validator returned False")
+        except Exception as error:
+            raise DataValidationError(self.key, self.phase, error) from error
+        return value
+
+
+@dataclass(frozen=True)
+class Step:
+    """An entry of `GraphPipeline.steps`."""
+
+    name: str
+    kind: StepKind
+    inputs: tuple[str, ...]
+    output: str | None
+    _action: Any = field(repr=False)
+    _validator: Validator | None = field(repr=False)
+    _index: int = field(default=0, repr=False)
+    _graph: str = field(default="", repr=False)
+
+    def _failure(self, error: BaseException) -> BaseException:
+        """`error` under this step's name, unless an earlier, lazy step has claimed it."""
+        if isinstance(error, StepExecutionError) and error._graph == self._graph:
+            return error
+        failure = StepExecutionError(self.name, self._index, error)
+        failure.__cause__, failure._graph = error, self._graph
+        return failure
+
+    def _call(self, ctx: object, inputs: Sequence[Any]) -> Any:
+        action = self._action
+        if not isinstance(action, Operand):
+            result = action(ctx, *inputs)
+            if self.kind == "write" and isinstance(result, Pipeline):
+                raise TypeError("it built a pipeline and did not run it: add .run()")
+        elif self.kind == "write":
+            return (source(inputs[0]) | as_sink(action)).run()
+        elif isinstance(action, BaseStep):
+            claimed = (part for each in split_step(action) for part in self._claiming(each))
+            return self._checked(source(inputs[0]) | StepChain(tuple(claimed)), self._validator)
+        else:
+            result = action
+        if isinstance(result, BaseSource):
+            result |= _Claim(self)
+        return self._checked(result, self._validator)
+
+    def _claiming(self, part: BaseStep[Any, Any]) -> tuple[BaseStep[Any, Any], ...]:
+        # A processor is wrapped, not followed by a stage, so that a long chain stays one loop.
+        if isinstance(part, BaseProcessor):
+            return (_ClaimingProcessor(self, part),)
+        return part, _Claim(self)
+
+    def _checked(self, value: Any, validator: Validator | None) -> Any:
+        """`value`, checked now; or if it is a stream, with each item checked as it passes."""
+        if validator is None:
+            return value
+        if isinstance(value, BaseSource):
+            return value | _ClaimingProcessor(self, step(validator))
+        if isinstance(value, Iterator):
+            raise PipelineValidationError(
+                f"{validator.key!r} is a one-shot iterator, which its validator would use up. "
+                "Make it a list, or source(function) to check each item."
+            )
+        return validator(value)
+
+    def _claimed(self, items: Iterable[Any]) -> Iterator[Any]:
+        try:
+            yield from items
+        except Exception as error:
+            failure = self._failure(error)
+        else:
+            return
+        raise failure
+
+    def _stored(self, value: Any) -> Any:
+        # Only bare iterators: a file or a cursor has other methods, which a wrapper would lose.
+        lazy = isinstance(value, GeneratorType | map | filter | zip)
+        return self._claimed(value) if lazy else value
+
+
+class _Claim(Passthrough):
+    """Names the graph step to blame for whatever has failed upstream and is not yet claimed."""
+
+    def __init__(self, owner: Step) -> None:
+        self._owner = owner
+
+    def __repr__(self) -> str:
+        return f"<step {self._owner.name!r}>"
+
+    def _stream(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
+        return self._owner._claimed(items)
+
+
+class _ClaimingProcessor(BaseProcessor[Any, Any]):
+    def __init__(self, owner: Step, processor: BaseProcessor[Any, Any]) -> None:
+        self._owner, self._processor = owner, processor
+
+    def __repr__(self) -> str:
+        return self._processor._label()
+
+    def _needs(self, later: Columns) -> Columns:
+        return self._processor._needs(later)
+
+    def process(self, item: Any, /) -> Any:
+        return self._claiming(self._processor.process, item)
+
+    def _bind(self, run: Run) -> Callable[[Any], Any]:
+        return partial(self._claiming, self._claiming(self._processor._bind, run))
+
+    def _claiming(self, function: Callable[[Any], Any], argument: Any) -> Any:
+        try:
+            return function(argument)
+        except Exception as error:
+            raise self._owner._failure(error) from error
