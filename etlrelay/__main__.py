@@ -1,0 +1,4 @@
+from etlrelay.cli import console
+
+if __name__ == "__main__":
+    console()

@@ -1,0 +1,7 @@
+"""YAML pipelines of SQL on ClickHouse."""
+
+from etlrelay.core._errors import needs_extra
+
+with needs_extra("clickhouse"):
+    import pydantic  # noqa: F401
+    import yaml  # noqa: F401
