@@ -1,0 +1,82 @@
+"""The code in the README, the manual and the examples runs, and prints what the text says."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import duckdb
+import pytest
+
+from tests.helpers import ROOT
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+BLOCK = re.compile(r'^```(\w+)(?: title="(.*?)")?\n(.*?)^```\n', re.M | re.S)
+
+
+def blocks(page):
+    return BLOCK.findall(page.read_text("utf-8"))
+
+
+def run(folder, *arguments):
+    result = subprocess.run(
+        [sys.executable, *arguments], cwd=folder, capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
+)
+def test_code_blocks(page, tmp_path):
+    shutil.copytree(ROOT / "examples/data", tmp_path, dirs_exist_ok=True)
+    found = blocks(page)
+    for _, name, text in found:
+        if name:
+            (tmp_path / name).write_text(text)
+        elif text.startswith("etlrelay "):
+            run(tmp_path, "-m", *shlex.split(text))
+    (tmp_path / "page.py").write_text("".join(text for kind, _, text in found if kind == "python"))
+    assert run(tmp_path, "page.py") == "".join(text for kind, _, text in found if kind == "text")
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+PRINTS = {
+    "asyncio_service.py": "[['tea=3.00', 'coffee=6.00'], ['milk=4.00']]",
+    "check_a_step.py": "drop_repeats breaks the law 'split_invariant'",
+    "dask_cluster.py": "3614 flights",
+    "enrich_from_http.py": "15 enriched and 1 rejected in 31 calls",
+    "flights.py": "Read 3,614 flights, and wrote 1,606",
+    "flights_and_weather.py": "{'origin': 'JFK', 'flights': 90}",
+    "host_library.py": "['the ###### plan', 'the other plan']",
+    "run.py": "2350 readings",
+    "upsert_sqlite.py": "2      '10001'  31.5    'TEN'",
+}
+
+
+@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/**/*.py")), ids=lambda p: p.name)
+def test_examples(example, tmp_path):
+    assert PRINTS[example.name] in run(tmp_path, example)
+
+
+def test_the_flights_example_agrees_with_duckdb(tmp_path):
+    run(tmp_path, ROOT / "examples/flights.py")
+    query = """
+        SELECT flights.* EXCLUDE (line), dep_delay - arr_delay AS gain, name
+        FROM (SELECT *, row_number() OVER () AS line FROM read_csv(?, nullstr = 'NA')) AS flights
+        LEFT JOIN read_csv(?) USING (carrier) WHERE dep_delay > 0 ORDER BY line
+    """
+    files = [str(ROOT / "examples/data" / name) for name in ("flights.csv", "airlines.csv")]
+    expected = duckdb.sql(query, params=files).to_arrow_table()
+    assert duckdb.read_parquet(str(tmp_path / "output/late.parquet")).to_arrow_table() == expected
