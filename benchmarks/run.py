@@ -1,0 +1,159 @@
+"""Run each job here and in its peers: in separate processes, in turn, with outputs compared.
+
+Usage: python benchmarks/run.py [JOB ...] [--repeats N] [--chart FILE.svg]
+"""
+
+import argparse
+import json
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from random import Random
+from statistics import median
+
+import duckdb
+import inputs
+
+WORKER = Path(__file__).with_name("worker.py")
+
+
+@dataclass
+class Job:
+    title: str
+    contenders: dict[str, str]  # the first is measured against the others
+    source: Callable[[], object] = str
+    output: str = ""
+    repeats: int = 9
+
+
+def against_streamable(title, function, **others):
+    libraries = {name: f"{function}_{name}" for name in ("etlrelay", "streamable")}
+    return Job(title, libraries | others)
+
+
+LATE = {name: f"files.late_{name.lower()}" for name in ("etlrelay", "Polars", "DuckDB")}
+SELECT = {"3 columns": "files.read_three", "all 19": "files.read_all"}
+JOBS = {
+    "flights": Job(
+        "310 MB CSV to Parquet",
+        LATE | {"open_csv loop": "files.late_arrow_loop"},
+        partial(inputs.flights, 10),
+        "out.parquet",
+    ),
+    "flights-large": Job(
+        "3.1 GB CSV to Parquet", LATE, partial(inputs.flights, 100), "out.parquet", repeats=3
+    ),
+    "select-csv": Job("Select from CSV", SELECT, partial(inputs.flights, 10)),
+    "select-parquet": Job("Select from Parquet", SELECT, inputs.flights_parquet),
+    **{
+        name: Job(
+            f"31 MB CSV to CSV, {title}",
+            {"etlrelay": f"files.route_{name}", "petl": "files.route_petl"},
+            partial(inputs.flights, 1),
+            "out.csv",
+        )
+        for name, title in [("derive", "Derive(lambda)"), ("rows", "rows(fn)")]
+    },
+    "functions": against_streamable(
+        "Five functions", "streams.functions", generator="streams.functions_by_hand"
+    ),
+    "threads": against_streamable("Pipe, 4 threads", "streams.threads"),
+    "async": against_streamable("Pipe, 64 coroutines", "streams.async"),
+    "per-file": Job(
+        "run_per_file, 8 files",
+        {"2 processes": "files.per_file_two_processes", "1 process": "files.per_file_one_process"},
+        inputs.eight_files,
+        "out",
+        repeats=3,
+    ),
+    "yaml": Job(
+        "YAML, 500 tasks",
+        {"etlrelay": "sql.tasks_etlrelay", "chdb": "sql.tasks_chdb"},
+        output="out.parquet",
+    ),
+    "import": against_streamable("Import", "files.import"),
+}
+
+
+def fingerprint(path):
+    """The columns, and a hash of the rows in any order, since DuckDB's join keeps none."""
+    if path.suffix == ".csv":
+        table = duckdb.read_csv(str(path), na_values=["NA", ""])
+    else:
+        table = duckdb.read_parquet(str(path / "*.parquet" if path.is_dir() else path))
+    cells = ", ".join(f"{name}::VARCHAR" for name in table.columns)
+    return table.columns, table.aggregate(f"count(*), sum(hash({cells}))").fetchall()
+
+
+def run_once(function, source, output, *, inspect):
+    with tempfile.TemporaryDirectory() as folder:
+        target = Path(folder, output)
+        command = [sys.executable, WORKER, function, str(source), target]
+        seconds, megabytes, result = json.loads(subprocess.check_output(command))
+        return seconds, megabytes, fingerprint(target) if output and inspect else result
+
+
+def measure(job, repeats):
+    """Median seconds and megabytes, by contender. A first round warms up and compares outputs."""
+    run = partial(run_once, source=job.source(), output=job.output)
+    results = {name: run(function, inspect=True)[2] for name, function in job.contenders.items()}
+    if len(set(map(repr, results.values()))) > 1:
+        sys.exit(f"{job.title}: the outputs differ: {results}")
+    # Each round in a new order, since a run inherits the state that the last one left.
+    shuffled = partial(Random(0).sample, list(job.contenders.items()), len(job.contenders))
+    rounds = [
+        {name: run(function, inspect=False) for name, function in shuffled()}
+        for _ in range(repeats)
+    ]
+    return {
+        name: [median(each[name][figure] for each in rounds) for figure in (0, 1)]
+        for name in job.contenders
+    }
+
+
+def draw(speeds, path):
+    import matplotlib.pyplot as plt
+
+    plt.rcParams["svg.fonttype"] = "none"
+    figure, axes = plt.subplots(figsize=(8, 0.3 * len(speeds) + 1), layout="constrained")
+    colours = ["#2563eb" if speed >= 1 else "#d97706" for speed in speeds.values()]
+    bars = axes.barh(list(speeds), list(speeds.values()), color=colours)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 1})
+    axes.invert_yaxis()
+    axes.margins(x=0.1, y=0.02)
+    axes.set_xlabel("Speed relative to the peer (below 1 is slower)")
+    figure.savefig(path, metadata={"Date": None, "Creator": None})
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
+    parser.add_argument("--repeats", type=int, help="rounds (default: 9, or 3 for long jobs)")
+    parser.add_argument("--chart", metavar="FILE.svg")
+    arguments = parser.parse_args()
+    if unknown := set(arguments.jobs) - JOBS.keys():
+        parser.error(f"unknown jobs: {', '.join(unknown)}")
+    speeds = {}
+    print(
+        "| Job | Contender | Seconds | Peak MB | Time of the first / this |\n|---|---|--:|--:|--:|"
+    )
+    for job in map(JOBS.get, arguments.jobs or JOBS):
+        figures = measure(job, arguments.repeats or job.repeats)
+        ours = next(iter(figures))
+        for name, (seconds, megabytes) in figures.items():
+            title, ratio = job.title, ""
+            if name != ours:
+                title, ratio = "", f"{figures[ours][0] / seconds:.2f}"
+                speeds[f"{job.title}, against {name}"] = seconds / figures[ours][0]
+            print(f"| {title} | {name} | {seconds:.3f} | {megabytes:.0f} | {ratio} |", flush=True)
+    if arguments.chart:
+        draw(speeds, arguments.chart)
+
+
+if __name__ == "__main__":
+    main()
