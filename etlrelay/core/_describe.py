@@ -8,6 +8,7 @@ from typing import Any, Self
 
 _short = reprlib.Repr()
 _short.maxstring = _short.maxother = 200
+_short.maxdict = 20
 
 
 def describe(value: object) -> str:
@@ -20,7 +21,7 @@ def describe(value: object) -> str:
         return describe_call("partial", (value.func, *value.args), value.keywords)
     if isinstance(value, os.PathLike):
         return repr(os.fspath(value))
-    if type(value) is dict and len(value) <= 20:
+    if type(value) is dict and len(value) <= _short.maxdict:
         return "{" + ", ".join(f"{describe(k)}: {describe(v)}" for k, v in value.items()) + "}"
     if isinstance(value, Described):
         return repr(value)

@@ -6,6 +6,10 @@ from contextlib import contextmanager
 _NOTE_PREFIX = "etlrelay: "
 
 
+class _Detail(str):
+    """A note that `blame` takes into its own, so that the caller still finds only one."""
+
+
 def blame(error: BaseException, step: str, position: int | str | None) -> BaseException:
     """The exception to raise for `error`: itself, with one note that says where it arose."""
     if not isinstance(error, Exception):
@@ -13,10 +17,23 @@ def blame(error: BaseException, step: str, position: int | str | None) -> BaseEx
     if isinstance(error, StopIteration | StopAsyncIteration):
         cause, error = error, RuntimeError(f"{step} raised {type(error).__name__}")
         error.__cause__ = cause
-    if not any(str(note).startswith(_NOTE_PREFIX) for note in getattr(error, "__notes__", ())):
+    if not _is_blamed(error):
+        notes = vars(error).setdefault("__notes__", [])
+        detail = f", {notes.pop()}" if notes and isinstance(notes[-1], _Detail) else ""
         where = f"at item {position} (from 0)" if isinstance(position, int) else position
-        add_note(error, f"{_NOTE_PREFIX}in {step}, {where or 'before the first item'}")
+        notes.append(f"{_NOTE_PREFIX}in {step}, {where or 'before the first item'}{detail}")
     return error
+
+
+def pinpoint(error: Exception, detail: str) -> None:
+    """Say where within its item `error` arose, for `blame` to pass on."""
+    if not _is_blamed(error):
+        others = (n for n in getattr(error, "__notes__", ()) if not isinstance(n, _Detail))
+        vars(error)["__notes__"] = [*others, _Detail(detail)]
+
+
+def _is_blamed(error: BaseException) -> bool:
+    return any(str(note).startswith(_NOTE_PREFIX) for note in getattr(error, "__notes__", ()))
 
 
 def add_note(error: BaseException, note: str) -> None:

@@ -1,7 +1,8 @@
 """`Batch`: some rows of a table."""
 
 import html
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from operator import length_hint
 from typing import Any, NoReturn, Protocol, Self
 
 import pyarrow as pa
@@ -9,7 +10,9 @@ from more_itertools import duplicates_everseen
 from pyarrow import types as is_
 
 from etlrelay.core._describe import describe
+from etlrelay.core._errors import pinpoint
 from etlrelay.core._kinds import has_method
+from etlrelay.tables._detach import detached
 from etlrelay.tables._dicts import to_dicts
 from etlrelay.tables._equality import comparable_values
 from etlrelay.tables._types import SchemaLike, is_list, optional_schema, require_columns
@@ -47,7 +50,7 @@ class Batch:
     @classmethod
     def from_rows(cls, rows: Iterable[Mapping[str, Any]], schema: SchemaLike | None = None) -> Self:
         """A batch with a column for every key of any row, or with the columns of `schema`."""
-        return cls(to_table(list(rows), optional_schema(schema)))
+        return cls(to_table(list(map(detached, rows)), optional_schema(schema)))
 
     @property
     def table(self) -> pa.Table:
@@ -135,6 +138,12 @@ class UnknownRows(Batch):
 
 def as_batch(item: Any) -> Batch:
     return item if isinstance(item, Batch) else Batch(item)
+
+
+def name_the_row(error: Exception, table: pa.Table, unseen: Iterator[Any]) -> None:
+    """Put in the note on `error` the row of `table` that was last taken from `unseen`."""
+    [row] = Batch(table.slice(len(table) - length_hint(unseen) - 1, 1)).rows()
+    pinpoint(error, f"on the row {describe(row)}")
 
 
 def _unpickle(kind: type[Batch], buffer: pa.Buffer) -> Batch:

@@ -17,7 +17,7 @@ from etlrelay.core._errors import require_count
 from etlrelay.core._kinds import Kind, cannot_take, kind_of
 from etlrelay.core._run import Run
 from etlrelay.core._wrappers import Lifted
-from etlrelay.tables._batch import Batch, TableLike, UnknownRows, as_batch
+from etlrelay.tables._batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables._detach import cannot_change, detached
 from etlrelay.tables._dicts import to_columns, to_dicts
 from etlrelay.tables._types import SchemaLike, optional_schema
@@ -107,18 +107,23 @@ def _column(name: str, parts: list[Part], table: pa.Table) -> Any:
 
 class _Rows(_RowFunction, RowsStep):
     def process(self, item: TableLike, /) -> Batch:
-        return self._convert(as_batch(item), self._apply)
+        batch = as_batch(item)
+        return self._convert(batch, partial(self._apply, batch))
 
-    def _apply(self, start: int, rows: list[Row]) -> list[Any]:
-        function = self._target
-        if self._yields:
-            return [detached(result) for row in rows for result in function(row)]
-        return [
-            row
-            if (result := function(row)) is row and cannot_change(row.values())
-            else detached(result)
-            for row in rows
-        ]
+    def _apply(self, batch: Batch, start: int, rows: list[Row]) -> list[Any]:
+        function, unseen = self._target, iter(rows)
+        try:
+            if self._yields:
+                return [detached(result) for row in unseen for result in function(row)]
+            return [
+                row
+                if (result := function(row)) is row and cannot_change(row.values())
+                else detached(result)
+                for row in unseen
+            ]
+        except Exception as error:
+            name_the_row(error, batch.table.slice(start, len(rows)), unseen)
+            raise
 
 
 class _RejectingRows(_RowFunction, Rejecting[TableLike, Batch]):

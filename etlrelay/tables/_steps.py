@@ -11,7 +11,7 @@ from more_itertools import duplicates_everseen
 from etlrelay.core._base import BaseProcessor, Columns
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._kinds import Kind, kind_of
-from etlrelay.tables._batch import Batch, TableLike, UnknownRows, as_batch
+from etlrelay.tables._batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables._cast import cast_column
 from etlrelay.tables._detach import IMMUTABLE, detached
 from etlrelay.tables._expr import Expr, literal
@@ -83,16 +83,22 @@ class _ColumnFunction:
     def values(self, table: pa.Table) -> list[Any]:
         function = self._function
         columns = [to_python(table.column(name)) for name in self._columns]
-        arguments = zip(*columns, strict=True) if columns else [()] * len(table)
+        unseen = [iter(column) for column in columns]
+        arguments = zip(*unseen, strict=True) if columns else [()] * len(table)
         # Not `map`, which would take the function's StopIteration for the end of the rows.
         # The usual cases are written out, because a call with * takes twice as long.
         if len(columns) == 1:
-            results = (function(value) for value in columns[0])
+            results = (function(value) for value in unseen[0])
         elif len(columns) == 2:
             results = (function(first, second) for first, second in arguments)
         else:
             results = (function(*row) for row in arguments)
-        return [value if type(value) in IMMUTABLE else detached(value) for value in results]
+        try:
+            return [value if type(value) in IMMUTABLE else detached(value) for value in results]
+        except Exception as error:
+            if columns:
+                name_the_row(error, table.select(self._columns), unseen[0])
+            raise
 
 
 class Where(TableStep):

@@ -283,7 +283,9 @@ def test_to_batches_is_safe_from_a_reused_dict_and_keeps_columns():
         (bytearray, lambda value: value, [b"\1", b"\1\2"]),
     ],
 )
-@pytest.mark.parametrize("way", ["in place", "new row", "yield", "Derive", "ToBatches", "sink"])
+@pytest.mark.parametrize(
+    "way", ["in place", "new row", "yield", "Derive", "ToBatches", "from_rows", "sink"]
+)
 def test_a_value_that_its_producer_goes_on_changing(tmp_path, way, empty, wrap, expected):
     so_far = empty()
 
@@ -308,9 +310,38 @@ def test_a_value_that_its_producer_goes_on_changing(tmp_path, way, empty, wrap, 
         "yield": numbers | rows(generate),
         "Derive": numbers | Derive(v=grow),
         "ToBatches": dicts | ToBatches(2),
+        "from_rows": source(lambda: [Batch.from_rows(dicts)]),
         "sink": FileSource(tmp_path / "a.parquet"),
     }[way]
     assert [row["v"] for row in rows_of(chain)] == expected
+
+
+@pytest.mark.parametrize("bad", [0, 511, 512, 1199])
+@pytest.mark.parametrize("way", ["rows", "yield", "Derive", "Where"])
+def test_the_one_note_shows_the_row_as_it_was_given(way, bad):
+    error = ValueError("no")
+
+    def check(n, text):
+        if n == bad:
+            raise error
+        return True
+
+    def spoil(row):
+        return {"ok": check(row.pop("n"), row.pop("text"))}
+
+    def generate(row):
+        yield spoil(row)
+
+    steps = {"rows": rows(spoil), "yield": rows(generate)}
+    step = (steps | {"Derive": Derive(ok=check), "Where": Where(check)})[way]
+    batches = [Batch.from_rows({"n": n, "text": "x"} for n in r) for r in ([-1], range(1200))]
+    for _ in range(2):
+        with pytest.raises(ValueError, match="no") as caught:
+            list(source(batches) | step)
+        assert caught.value is error
+        assert error.__notes__ == [
+            f"etlrelay: in {step!r}, at item 1 (from 0), on the row {{'n': {bad}, 'text': 'x'}}"
+        ]
 
 
 def test_a_row_that_holds_itself_is_refused():
