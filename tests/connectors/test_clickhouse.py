@@ -45,6 +45,12 @@ def test_no_rows_errors_and_the_laws(dsn):
     assert "hunter2" not in repr(ClickHouseSource("SELECT 1", dsn))
 
 
+@pytest.mark.parametrize("query", ["SELECT 1 FORMAT CSV", "SELECT 1; -- done", "SHOW DATABASES"])
+def test_what_is_not_one_select_is_refused_with_the_reason(dsn, query):
+    with pytest.raises(ValueError, match="(?s)must be one SELECT.*Syntax error"):
+        list(ClickHouseSource(query, dsn))
+
+
 def test_an_endless_query_can_be_stopped_and_a_stray_config_is_ignored(tmp_path, monkeypatch):
     (tmp_path / "config.xml").write_text("not XML")
     monkeypatch.chdir(tmp_path)

@@ -7,7 +7,13 @@ from typing import Any
 
 import pyarrow as pa
 
-from etlrelay.connectors._clickhouse.engines import Engine, LocalEngine, RemoteEngine
+from etlrelay.connectors._clickhouse.engines import (
+    Connection,
+    Engine,
+    LocalEngine,
+    RemoteEngine,
+    error_code,
+)
 from etlrelay.connectors._clickhouse.values import ROW_FORMAT, escape, literal, parse_rows
 from etlrelay.connectors._places import without_secrets
 from etlrelay.core._base import Columns, RunSource
@@ -15,6 +21,7 @@ from etlrelay.core._describe import describe_call
 from etlrelay.core._run import Run
 from etlrelay.tables._batch import Batch
 
+_SYNTAX_ERROR = 62
 _QUOTED = r"'(?:[^'\\]|\\.)*'"
 # The types that ClickHouse's Arrow output turns into bare numbers or bytes.
 _RESPELLINGS = {
@@ -46,7 +53,7 @@ class ClickHouseSource(RunSource[Batch]):
         engine: Engine = self._remote or LocalEngine.shared()
         query = f"(\n{self._query.rstrip().removesuffix(';')}\n)"
         with closing(engine), closing(engine.connect(self._settings)) as connection:
-            described = parse_rows(connection.execute(f"DESCRIBE {query}", ROW_FORMAT).data)
+            described = _columns_of(query, connection)
             casts = [
                 cast for column in described if (cast := _cast(column["name"], column["type"]))
             ]
@@ -58,6 +65,17 @@ class ClickHouseSource(RunSource[Batch]):
             if table is None:
                 empty = connection.execute(f"{query} LIMIT 0", "ArrowStream").data
                 yield Batch(pa.ipc.open_stream(empty).read_all())
+
+
+def _columns_of(query: str, connection: Connection) -> list[dict[str, Any]]:
+    try:
+        return parse_rows(connection.execute(f"DESCRIBE {query}", ROW_FORMAT).data)
+    except Exception as error:
+        if error_code(error) != _SYNTAX_ERROR:
+            raise
+        raise ValueError(
+            f"the query must be one SELECT, with no FORMAT and nothing after its `;`. {error}"
+        ) from error
 
 
 def _cast(name: str, kind: str) -> str | None:
