@@ -156,6 +156,7 @@ class AsyncItems(AsyncIterator[Any]):
         self._replies: asyncio.Queue[Any] = asyncio.Queue()
         self._asked = False  # stays set if a wait is cancelled, so that no item is lost
         self._exhausted = self._raised = False
+        self._turn = asyncio.Lock()  # several tasks may share the items
 
         def serve(run: Run) -> None:
             run.on_stop(lambda: self._requests.put(False))
@@ -168,15 +169,16 @@ class AsyncItems(AsyncIterator[Any]):
         self._thread.done.add_done_callback(lambda _: self._replies.put_nowait(_END))
 
     async def __anext__(self) -> Any:
-        if not self._exhausted:
-            if not self._asked:
-                self._asked = True
-                self._requests.put(True)
-            item = await self._replies.get()
-            self._asked = False
-            if item is not _END:
-                return item
-            self._exhausted = True
+        async with self._turn:
+            if not self._exhausted:
+                if not self._asked:
+                    self._asked = True
+                    self._requests.put(True)
+                item = await self._replies.get()
+                self._asked = False
+                if item is not _END:
+                    return item
+                self._exhausted = True
         if self._thread.run.error is not None:
             self._raised = True
             raise self._thread.run.error

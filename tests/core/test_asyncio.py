@@ -159,3 +159,14 @@ def test_context_variables_reach_threads_and_tasks():
             return [item async for item in chain | Pipe(in_task)]
 
     assert asyncio.run(main()) == [["r1"] * 4]
+
+
+def test_several_tasks_can_share_one_opened_stream():
+    async def take_all(items):
+        return [item async for item in items]
+
+    async def main():
+        async with source(range(9)).open() as items, asyncio.timeout(PATIENCE):
+            return await asyncio.gather(*(take_all(items) for _ in range(3)))
+
+    assert sorted(item for share in asyncio.run(main()) for item in share) == list(range(9))
