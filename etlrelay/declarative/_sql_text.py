@@ -11,6 +11,7 @@ _find_opening = re.compile(r"""['"`;]|--|//|#[ !]|/\*|(?<![\w$])\$\w*\$""").sear
 _find_comment_mark = re.compile(r"/\*|\*/").search
 _find_closing = {quote: re.compile(rf"\\.?|{quote}", re.S).search for quote in _QUOTES}
 _starts_select = re.compile(r"\s*\(*\s*(select|with)\b", re.I).match
+_find_format = re.compile(r"\bformat\s+(JSON|CSV|TSV|Tab)\w*(?=\s*$|\s+settings\b)", re.I).search
 
 
 class _Scanner:
@@ -83,4 +84,7 @@ def join_sql(pieces: Iterable[str | Value]) -> str:
         sql += text
     if len(scanner.statements) > 1 and sum(bool(_starts_select(s)) for s in scanner.statements) > 1:
         raise ValueError("it has more than one SELECT statement; define a query for each")
+    for statement in filter(_starts_select, scanner.statements):
+        if clause := _find_format(statement):  # its first rows could pass for names and types
+            raise ValueError(f"it has {clause[0]}; give the query no FORMAT clause")
     return sql

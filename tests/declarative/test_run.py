@@ -131,6 +131,8 @@ def test_the_options_of_a_reference(run):
     ("sql", "message"),
     [
         ("SELECT 1 FORMAT CSV", "no FORMAT clause"),
+        ("SELECT 1 FORMAT Pretty", "no FORMAT clause"),
+        ("SELECT number FROM numbers(3) FORMAT JSONCompactEachRow", "no FORMAT clause"),
         ("SELECT 1; SELECT 2", "more than one SELECT"),
         ("SELECT {{.NONE}}", "line 1: the var NONE"),
     ],
