@@ -24,7 +24,7 @@ from etlrelay.concurrency._workers import (
     Work,
     Workers,
 )
-from etlrelay.core._base import BaseProcessor, T, U
+from etlrelay.core._base import BaseProcessor, BaseSink, T, U
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import blame, require_amount, require_count, require_exceptions
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
@@ -111,6 +111,10 @@ class Pipe(Described, Rejecting[T, U]):
         self._rate = None if rate is None else require_amount("rate", rate)
         self._rejects = require_rejects(rejects)
 
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        inner = self._op._branches() if isinstance(self._op, BaseProcessor) else ()
+        return *inner, *super()._branches()
+
     def _work(self, run: Run) -> Work:
         op = _function_of(self._op)
         yields = self._kind in (Kind.GENERATOR, Kind.ASYNC_GENERATOR)
@@ -153,6 +157,7 @@ class Pipe(Described, Rejecting[T, U]):
                 detail()
             else:
                 reader.make_room()
+        workers.close()  # the run may go on for long, as it does after a nested source
         if work.log is not None:
             work.log.catch_up()
 

@@ -116,6 +116,9 @@ class _RejectingStep(Rejecting[T, U]):
     def __repr__(self) -> str:
         return f"step({self._name}, rejects={self._rejects!r})"
 
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        return *self._processor._branches(), *super()._branches()
+
     def _stream(self, items: Iterable[T], run: Run) -> Iterator[U]:
         log = self._rejects._open(run)
         process = self._processor._bind(run)

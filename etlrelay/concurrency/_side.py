@@ -1,5 +1,6 @@
 """Sinks that are fed from the side of a chain."""
 
+import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -47,11 +48,13 @@ class SideSink:
         self._backlog: deque[Any] = deque()
         self._hungry = self._input_ended = self._released = False
         self._satisfied = False  # the branch wants no more items
+        self._was_sent_to = False
         self._run.on_stop(self._wake)
         run.defer(self._run.flush_at, self._flush)
         run.defer(Phase.RELEASE, self._release)
         self._thread = spawn("side-sink", self._serve)
         run.cleanup(lambda: run.join(self._thread, blocked=lambda: not self._run.closing))
+        run.cleanup(self._report_if_dropped)
 
     def send(self, item: Any) -> None:
         with self._changed:
@@ -59,6 +62,7 @@ class SideSink:
             if self._input_ended:
                 raise RuntimeError(f"{self._sink!r} got an item after its input had ended")
             if not self._satisfied:
+                self._was_sent_to = True
                 self._backlog.append(item)
                 self._changed.notify_all()
 
@@ -118,3 +122,12 @@ class SideSink:
         self._released = True
         self._wake()
         self._thread.join()
+
+    def _report_if_dropped(self) -> None:
+        """The one failure that no exception tells of, as when `zip` ends on another argument."""
+        if self._was_sent_to and self._run.root.failed and self._run.error is None:
+            logging.getLogger("etlrelay").warning(
+                "%r was not committed, because a loop left its source before the end. "
+                "To commit after an early stop, loop inside `with source.open() as items:`.",
+                self._sink,
+            )

@@ -1,7 +1,7 @@
 """`FileSource` and `FileSink`."""
 
 import os
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Hashable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from importlib import import_module
@@ -187,8 +187,14 @@ class FileSink(RunSink[TableItem]):
         path = self._path if stem is None else self._path.replace("{stem}", stem)
         return locate(path, self._filesystem)
 
+    def _replaces(self) -> Hashable:
+        return None if self._file else (FileSink, self._place(None).identity)
+
     def _write(self, items: Iterable[TableItem], run: Run) -> None:
-        place = self._place(run.resource(INPUT_STEM, lambda: None))
+        stem = run.resource(INPUT_STEM, lambda: None)
+        if stem is None and self._file is None and "{stem}" in self._path:
+            raise ValueError(f"{self!r} has {{stem}}, which only run_per_file(pipeline) fills in")
+        place = self._place(stem)
         run.claim((FileSink, place.identity), place.name)
         stream = place.stage(run)
         batches = as_batches(items, getattr(self._writer, "_schema", None))

@@ -1,8 +1,8 @@
 """`run_per_file`: one run for each input file, on other processes or machines."""
 
 import multiprocessing
+import pickle
 from collections import deque
-from collections.abc import Iterator
 from concurrent.futures import (
     FIRST_COMPLETED,
     BrokenExecutor,
@@ -19,8 +19,7 @@ from etlrelay.concurrency._remote import Raised, capacity, guarded
 from etlrelay.connectors._files import INPUT_STEM, FileSink, FileSource
 from etlrelay.connectors._places import Place
 from etlrelay.connectors._streams import split_name
-from etlrelay.core._base import BaseSink, Operand
-from etlrelay.core._chains import split_sink
+from etlrelay.core._chains import sinks_of
 from etlrelay.core._errors import add_note
 from etlrelay.core._execute import drain
 from etlrelay.core._lift import Collect
@@ -39,14 +38,26 @@ def run_per_file(
     source = getattr(pipeline, "_source", None)
     if not isinstance(source, FileSource) or source._file is not None:
         raise TypeError("run_per_file needs a pipeline that starts with FileSource(paths)")
-    sinks = list(_sinks_of(pipeline._parts()))
+    sinks = list(sinks_of(pipeline._parts()))
     files = [sink for sink in sinks if isinstance(sink, FileSink)]
     if any(isinstance(sink, Collect) for sink in sinks) or any(sink._file for sink in files):
         raise TypeError("what a worker puts in Collect() or a file object is lost: use FileSink")
+    for sink in sinks:
+        if not isinstance(sink, FileSink) and sink._replaces() is not None:
+            raise ValueError(
+                f"{sink!r} would keep only the last file's rows. "
+                "Use mode='append' or 'upsert', or call run() on the whole pipeline."
+            )
     if skip_existing and not isinstance(pipeline._sink, FileSink):
         raise ValueError("skip_existing=True needs a pipeline that ends with FileSink(path)")
     plan = [(place, [sink._place(_stem(place)) for sink in files]) for place in source._places()]
     _refuse_clashes(plan)
+    for place, outputs in plan if skip_existing else ():
+        if any(output.identity == place.identity for output in outputs):
+            raise ValueError(
+                f"{place.name} is its own output, so skip_existing=True would take it for done. "
+                "Write to another folder."
+            )
     inputs = [
         place
         for place, outputs in plan
@@ -54,6 +65,7 @@ def run_per_file(
     ]
     if executor is not None:
         return _run_all(pipeline, inputs, executor)
+    _require_picklable(pipeline)
     # A forked child would inherit the locks of Arrow's threads, but not the threads.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         return _run_all(pipeline, inputs, pool)
@@ -63,12 +75,14 @@ def _stem(place: Place) -> str:
     return split_name(place.name)[0]
 
 
-def _sinks_of(parts: tuple[Operand, ...]) -> Iterator[BaseSink[Any]]:
-    for part in parts:
-        for steps, sink in map(split_sink, part._branches()):
-            yield from _sinks_of((*steps, sink))
-        if isinstance(part, BaseSink):
-            yield part
+def _require_picklable(pipeline: Pipeline) -> None:
+    try:
+        pickle.dumps(pipeline)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise TypeError(
+            f"the pipeline cannot be sent to other processes: {error}. Define its functions at "
+            "the top of a module, or pass executor=ThreadPoolExecutor()."
+        ) from error
 
 
 def _refuse_clashes(plan: list[tuple[Place, list[Place]]]) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, overload
 
 from etlrelay.core._kinds import refuse_coroutine
@@ -222,6 +222,10 @@ class BaseSink(Operand, ABC, Generic[In]):
     def _write(self, items: Iterable[In], run: Run) -> None:
         write: Callable[[Iterable[In]], object] = self.write
         refuse_coroutine(write(items), self)
+
+    def _replaces(self) -> Hashable:
+        """What another run of this sink would overwrite, or None if it would only add."""
+        return None
 
     @overload
     def __ror__(self, other: Source[In], /) -> Pipeline: ...

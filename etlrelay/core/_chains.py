@@ -1,6 +1,6 @@
 """What `|` returns before a chain is complete: flat tuples of steps."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,10 +26,26 @@ def plan(steps: Iterable[BaseStep[Any, Any]], run: Run) -> Steps:
     return tuple(part for step in steps for part in step._plan(run))
 
 
+def branches_of(parts: Iterable[Operand]) -> tuple[BaseSink[Any], ...]:
+    return tuple(branch for part in parts for branch in part._branches())
+
+
+def sinks_of(parts: Iterable[Operand]) -> Iterator[BaseSink[Any]]:
+    """The sinks among `parts`, and their side sinks at any depth."""
+    for part in parts:
+        for steps, sink in map(split_sink, part._branches()):
+            yield from sinks_of((*steps, sink))
+        if isinstance(part, BaseSink):
+            yield part
+
+
 @dataclass(frozen=True, repr=False)
 class SourceChain(RunSource[Any]):
     source: BaseSource[Any]
     steps: Steps
+
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        return branches_of((self.source, *self.steps))
 
     def __repr__(self) -> str:
         return expression(self.source, *self.steps)
@@ -41,6 +57,9 @@ class StepChain(RunStage[Any, Any]):
 
     def _plan(self, run: Run) -> Steps:
         return plan(self.steps, run)
+
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        return branches_of(self.steps)
 
     def __repr__(self) -> str:
         return expression(*self.steps)

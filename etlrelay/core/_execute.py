@@ -1,6 +1,6 @@
 """Turning a chain into running iterators."""
 
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Generator, Iterator
 from functools import partial, reduce
 from typing import Any, Generic
 
@@ -21,7 +21,7 @@ def open_stream(source: BaseSource[Any], steps: Steps, run: Run) -> Stream:
     return stream
 
 
-def within(source: BaseSource[Any], run: Run) -> Iterator[Any]:
+def within(source: BaseSource[Any], run: Run) -> Generator[Any, None, None]:
     """The items of a source that turns up during `run`, so that its side sinks share that run."""
     stream = _link(source, (), run)
     try:

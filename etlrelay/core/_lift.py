@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, Callable, Hashable, Iterable
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, overload
 
 from etlrelay.core._base import BaseProcessor, BaseSink, BaseSource, BaseStage, BaseStep, T, U
@@ -143,6 +143,9 @@ class Collect(BaseSink[Item]):
         self.items = kept
         kept.extend(items)
 
+    def _replaces(self) -> Hashable:
+        return Collect, id(self)
+
     def _write(self, items: Iterable[Item], run: Run) -> None:
-        run.claim((Collect, id(self)), "one Collect()")
+        run.claim(self._replaces(), "one Collect()")
         super()._write(items, run)

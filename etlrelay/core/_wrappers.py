@@ -85,6 +85,9 @@ class _DuckStage(_Bare, BaseStage[Any, Any]):
     def stream(self, items: Iterable[Any], /) -> Iterator[Any]:
         return as_items(self._target.stream(items), self)
 
+    def _stream(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
+        return as_items(joined(self._target.stream(items), run), self)
+
 
 class _Processor(_Bare, BaseProcessor[Any, Any]):
     _lifter = "step"
@@ -103,7 +106,7 @@ class FunctionStage(Lifted, RunStage[Any, Any]):
     _lifter = "stage"
 
     def _stream(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
-        return as_items(self._target(items, *self._args, **self._kwargs), self)
+        return as_items(joined(self._target(items, *self._args, **self._kwargs), run), self)
 
 
 class FunctionSink(Lifted, BaseSink[Any]):
@@ -113,10 +116,13 @@ class FunctionSink(Lifted, BaseSink[Any]):
         refuse_coroutine(self._target(items), self)
 
 
-def _joined(items: Iterable[T], run: Run) -> Iterable[T]:
+def joined(items: Iterable[T], run: Run) -> Iterable[T]:
+    """`items`; if they are a source, as a part of `run`, whose side sinks it then shares."""
+    if not isinstance(items, BaseSource):
+        return items
     from etlrelay.core._execute import within
 
-    return within(items, run) if isinstance(items, BaseSource) else items
+    return within(items, run)
 
 
 class Given(RunSource[T]):
@@ -126,7 +132,7 @@ class Given(RunSource[T]):
         self._items = items
 
     def _read(self, run: Run, columns: object) -> Iterable[T]:
-        return _joined(self._items, run)
+        return joined(self._items, run)
 
     def __repr__(self) -> str:
         return "the input"
@@ -144,7 +150,7 @@ class IterableSource(Lifted, RunSource[Any]):
         if is_frame(items):
             return (items,)
         if isinstance(items, Iterable):
-            return self._claim(iter(_joined(items, run)))
+            return self._claim(iter(joined(items, run)))
         if isinstance(items, AsyncIterable):
             from etlrelay.core._aio import iterate
 

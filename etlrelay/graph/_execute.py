@@ -13,6 +13,7 @@ from etlrelay.core._errors import did_you_mean
 from etlrelay.core._lift import source
 from etlrelay.graph._errors import PipelineValidationError
 from etlrelay.graph._order import Schedule
+from etlrelay.graph._outputs import Outputs
 from etlrelay.graph._step import Step, Validator
 
 Job = tuple[int, Step, object, list[Any]]
@@ -37,6 +38,7 @@ class Execution:
         self._consumers = Counter(key for step in steps for key in step.inputs)
         self._unchecked = {key: check for key, check in seeds.items() if check is not None}
         self._checked: dict[str, Any] = {}
+        self._outputs = Outputs()
         for key in seeds:
             if key not in catalog:
                 raise PipelineValidationError(
@@ -79,6 +81,8 @@ class Execution:
         inputs = [
             (self._checked if key in self._checked else self._catalog)[key] for key in step.inputs
         ]
+        if step.kind == "write":
+            _unwrapped(step, guarded(self._outputs.claim, step, inputs))
         return index, step, self._ctx, inputs
 
     def _finish(self, index: int, outcome: Any) -> None:

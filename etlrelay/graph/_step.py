@@ -1,13 +1,22 @@
 """One step of a graph, whether it is a function or a part of a linear pipeline."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from types import GeneratorType
+from types import CoroutineType, GeneratorType
 from typing import Any, Literal
 
-from etlrelay.core._base import BaseProcessor, BaseSource, BaseStep, Columns, Operand, Passthrough
+from etlrelay.core._base import (
+    BaseProcessor,
+    BaseSink,
+    BaseSource,
+    BaseStep,
+    Columns,
+    Operand,
+    Passthrough,
+)
 from etlrelay.core._chains import StepChain, split_step
+from etlrelay.core._describe import describe
 from etlrelay.core._kinds import has_method
 from etlrelay.core._lift import source, step
 from etlrelay.core._pipeline import Pipeline
@@ -16,6 +25,24 @@ from etlrelay.core._wrappers import as_sink
 from etlrelay.graph._errors import DataValidationError, PipelineValidationError, StepExecutionError
 
 StepKind = Literal["read", "transform", "write"]
+
+# Only bare iterators: a file or a cursor has other methods, which a wrapper would lose.
+_LAZY = (GeneratorType, map, filter, zip)
+
+
+def _is_mask(value: Any) -> bool:
+    """True for a column of booleans from Arrow, NumPy, pandas or Polars."""
+    kind = getattr(value, "dtype", getattr(value, "type", None))
+    return has_method(value, "__len__") and str(kind).lower().startswith("bool")
+
+
+def _as_stream(dataset: Any, key: str) -> BaseSource[Any]:
+    if isinstance(dataset, Mapping):
+        raise TypeError(
+            f"{key!r} is a mapping, of which only the keys would go on. "
+            "Produce its .items(), or a list that holds it."
+        )
+    return source(dataset)
 
 
 @dataclass(frozen=True)
@@ -30,6 +57,11 @@ class Validator:
             verdict = verdict.as_py() if has_method(verdict, "as_py") else verdict  # Arrow's
             if type(verdict).__name__ in ("bool", "bool_") and not verdict:  # NumPy's too
                 raise ValueError("the validator returned False")
+            if _is_mask(verdict) and not _is_mask(value):
+                raise TypeError(
+                    "the validator returned a boolean for each row. "
+                    "Return one, as with mask.all() or pyarrow.compute.all(mask)."
+                )
         except Exception as error:
             raise DataValidationError(self.key, self.phase, error) from error
         return value
@@ -60,13 +92,17 @@ class Step:
         action = self._action
         if not isinstance(action, Operand):
             result = action(ctx, *inputs)
-            if self.kind == "write" and isinstance(result, Pipeline):
-                raise TypeError("it built a pipeline and did not run it: add .run()")
+            if isinstance(result, CoroutineType):
+                result.close()
+                raise TypeError("it returned a coroutine that nothing awaits: add asyncio.run(...)")
+            if self.kind == "write" and not any(result is each for each in inputs):
+                _refuse_unrun(result)
         elif self.kind == "write":
-            return (source(inputs[0]) | as_sink(action)).run()
+            return (_as_stream(inputs[0], self.inputs[0]) | as_sink(action)).run()
         elif isinstance(action, BaseStep):
             claimed = (part for each in split_step(action) for part in self._claiming(each))
-            return self._checked(source(inputs[0]) | StepChain(tuple(claimed)), self._validator)
+            stream = _as_stream(inputs[0], self.inputs[0]) | StepChain(tuple(claimed))
+            return self._checked(stream, self._validator)
         else:
             result = action
         if isinstance(result, BaseSource):
@@ -102,9 +138,17 @@ class Step:
         raise failure
 
     def _stored(self, value: Any) -> Any:
-        # Only bare iterators: a file or a cursor has other methods, which a wrapper would lose.
-        lazy = isinstance(value, GeneratorType | map | filter | zip)
-        return self._claimed(value) if lazy else value
+        return self._claimed(value) if isinstance(value, _LAZY) else value
+
+
+def _refuse_unrun(result: object) -> None:
+    if isinstance(result, Pipeline):
+        raise TypeError("it built a pipeline and did not run it: add .run()")
+    if isinstance(result, (Operand, *_LAZY)):
+        raise TypeError(
+            f"it returned {describe(result)}, which nothing would run. "
+            "Do the writing inside the function, as in (data | FileSink(path)).run()."
+        )
 
 
 class _Claim(Passthrough):
@@ -129,6 +173,9 @@ class _ClaimingProcessor(BaseProcessor[Any, Any]):
 
     def _needs(self, later: Columns) -> Columns:
         return self._processor._needs(later)
+
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        return self._processor._branches()
 
     def process(self, item: Any, /) -> Any:
         return self._claiming(self._processor.process, item)

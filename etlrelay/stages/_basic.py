@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from etlrelay.core._base import Columns, Passthrough, RunStage, T, U
+from etlrelay.core._base import BaseSource, Columns, Passthrough, RunStage, T, U
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import require_count
 from etlrelay.core._kinds import Kind, kind_of, refuse_coroutine
 from etlrelay.core._run import Run
-from etlrelay.core._wrappers import as_items
+from etlrelay.core._wrappers import as_items, joined
 
 
 def _require_plain(function: T, step: str, *kinds: Kind) -> T:
@@ -54,6 +54,9 @@ class FlatMap(Described, RunStage[T, U]):
     def _stream(self, items: Iterable[T], run: Run) -> Iterator[U]:
         for item in items:
             result: Any = self._fn(item)
+            # Any other source is a run of its own, which leaves nothing behind for each item.
+            if isinstance(result, BaseSource) and result._branches():
+                result = joined(result, run)
             yield from as_items(iter(result) if isinstance(result, str) else result, self)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from etlrelay.concurrency._rejects import Rejecting
 from etlrelay.core._base import BaseSink, BaseStep, Passthrough, RunStage, T
-from etlrelay.core._chains import split_step
 from etlrelay.core._describe import Described
 from etlrelay.core._run import Run
 from etlrelay.core._wrappers import as_step
@@ -37,8 +36,7 @@ class Metrics(Described, RunStage[Any, Any]):
         self.stats = Stats()
 
     def _branches(self) -> tuple[BaseSink[Any], ...]:
-        steps = () if self._step is None else split_step(self._step)
-        return tuple(branch for step in steps for branch in step._branches())
+        return () if self._step is None else self._step._branches()
 
     def _plan(self, run: Run) -> Iterable[BaseStep[Any, Any]]:
         self.stats = stats = Stats()

@@ -1,13 +1,15 @@
 """`Lookup`: joining a small table."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any, Literal
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etlrelay.core._base import BaseProcessor
+from etlrelay.core._base import BaseProcessor, BaseSink
 from etlrelay.core._describe import Described
+from etlrelay.core._execute import within
 from etlrelay.core._kinds import is_frame
 from etlrelay.core._protocols import Source
 from etlrelay.core._run import Run
@@ -38,6 +40,8 @@ class Lookup(Described, BaseProcessor[TableLike, Batch]):
     ) -> None:
         if how not in ("left", "inner"):
             raise ValueError(f"how must be 'left' or 'inner', not {how!r}")
+        if isinstance(on, Mapping):
+            raise TypeError("on= takes names that both sides have: use Rename(...) on one side")
         self._source = Given([Batch(source)]) if is_frame(source) else as_source(source)  # type: ignore[arg-type]
         self._keys = require_names("Lookup", [on] if isinstance(on, str) else on)
         if not self._keys:
@@ -48,8 +52,11 @@ class Lookup(Described, BaseProcessor[TableLike, Batch]):
         with Run() as run:
             return self._bind(run)(item)
 
+    def _branches(self) -> tuple[BaseSink[Any], ...]:
+        return self._source._branches()
+
     def _bind(self, run: Run) -> Callable[[TableLike], Batch]:
-        with self._source.open() as items:
+        with closing(within(self._source, run)) as items:
             small = gather(items)
         require_columns(self._keys, small.column_names)
         index, added = _Index(small, self._keys), small.drop_columns(list(self._keys))

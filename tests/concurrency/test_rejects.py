@@ -11,16 +11,19 @@ from etlrelay import (
     CsvReader,
     FileSink,
     FileSource,
+    FlatMap,
     JsonlReader,
+    Lookup,
     Pipe,
     Rejects,
     Tee,
     ToRows,
     rows,
     source,
+    stage,
     step,
 )
-from tests.helpers import Boom, Committing, raising, read_bytes, rows_of
+from tests.helpers import Boom, Committing, our_threads, raising, read_bytes, rows_of
 
 
 def refuse_multiples(divisor):
@@ -123,3 +126,49 @@ def test_an_item_is_kept_although_a_part_of_it_cannot_be_copied():
         | step(refuse_multiples(2), rejects=Rejects(bad))
     )
     assert bad.items[0]["item"]["n"] == 2
+
+
+@pytest.fixture
+def read_ragged(tmp_path):
+    """Reads a file with one bad row. All such files share one `Rejects`."""
+    reader = CsvReader(rejects=Rejects(FileSink(tmp_path / "bad.jsonl")))
+
+    def read(column):
+        (tmp_path / f"{column}.csv").write_text(f"k,{column}\n1,x\n{column}\n")
+        return FileSource(tmp_path / f"{column}.csv", reader)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda read: read("a") | Lookup(read("b"), on="k"),
+        lambda read: read("a") | Pipe(Lookup(read("b"), on="k")),
+        lambda read: source(["a", "b"]) | FlatMap(read),
+        lambda read: read("a") | stage(lambda items: list(items) and read("b")),
+    ],
+)
+def test_a_nested_source_shares_the_runs_rejects(nest, read_ragged, tmp_path):
+    with pytest.raises(Boom):
+        list(nest(read_ragged) | raising(Boom()))
+    assert not (tmp_path / "bad.jsonl").exists()
+    list(nest(read_ragged))
+    assert sorted(row["item"] for row in rows_of(FileSource(tmp_path / "bad.jsonl"))) == ["a", "b"]
+
+
+def test_nested_sources_share_the_limit_and_keep_no_workers():
+    rejects = Rejects(Collect(), limit=20)
+    parse = FlatMap(lambda text: source([text, "x"]) | Pipe(int, concurrency=2, rejects=rejects))
+    threads = list(source(["1"] * 20) | parse | (lambda _: len(our_threads())))
+    assert max(threads) <= 4
+    with pytest.raises(RuntimeError, match="more than 20"):
+        list(source(["1"] * 21) | parse)
+
+
+def test_rejects_that_a_dropped_loop_discards_are_logged(tmp_path, caplog):
+    numbers = source(["1", "x", "2"]) | step(int, rejects=Rejects(FileSink(tmp_path / "bad.csv")))
+    assert list(numbers) == [1, 2]
+    assert not caplog.text
+    assert list(zip("ab", numbers, strict=False)) == [("a", 1), ("b", 2)]
+    assert "bad.csv') was not committed" in caplog.text

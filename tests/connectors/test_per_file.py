@@ -3,7 +3,18 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from etlrelay import Collect, FileSink, FileSource, Rejects, Tee, rows, run_per_file
+from etlrelay import (
+    Collect,
+    CsvReader,
+    FileSink,
+    FileSource,
+    Lookup,
+    Rejects,
+    SqlSink,
+    Tee,
+    rows,
+    run_per_file,
+)
 from tests.helpers import Boom, add_pid, rows_of
 
 
@@ -57,3 +68,39 @@ def test_clashes_are_refused_before_any_work(folder):
     with pytest.raises(TypeError, match="Collect"):
         run_per_file(job(folder, Tee(Collect())))
     assert not (folder / "out").exists()
+
+
+@pytest.fixture
+def two_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text("n\n1\n")
+    return FileSource("?.csv")
+
+
+def test_a_table_that_each_file_would_replace_is_refused(two_files):
+    replacing = SqlSink("sqlite:///x.db", "t", mode="replace")
+    for job in (two_files | replacing, two_files | Tee(replacing) | FileSink("{stem}.json")):
+        with pytest.raises(ValueError, match="only the last file's rows"):
+            run_per_file(job)
+    assert sorted(os.listdir()) == ["a.csv", "b.csv"]
+
+
+def test_an_input_is_not_taken_for_its_own_finished_output(two_files):
+    with pytest.raises(ValueError, match="a.csv is its own output"):
+        run_per_file(two_files | FileSink("{stem}.csv"), skip_existing=True)
+
+
+def test_stem_is_filled_in_a_lookups_rejects(two_files, tmp_path):
+    (tmp_path / "names.csv").write_text("n,name\n1,one\n2\n")
+    names = FileSource("names.csv", CsvReader(rejects=Rejects(FileSink("bad/{stem}.jsonl"))))
+    with ThreadPoolExecutor(1) as executor:
+        run_per_file(two_files | Lookup(names, on="n") | FileSink("{stem}.json"), executor=executor)
+    assert sorted(os.listdir("bad")) == ["a.jsonl", "b.jsonl"]
+
+
+def test_misuses_name_their_fix(two_files):
+    with pytest.raises(ValueError, match="only run_per_file"):
+        (two_files | FileSink("{stem}.json")).run()
+    with pytest.raises(TypeError, match="top of a module"):
+        run_per_file(two_files | (lambda batch: batch) | FileSink("{stem}.json"))

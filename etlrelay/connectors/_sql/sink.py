@@ -1,6 +1,6 @@
 """`SqlSink`."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any, Literal
 
@@ -61,9 +61,14 @@ class SqlSink(RunSink[TableItem]):
         key = "" if self._key is None else f", key={self._key!r}"
         return f"SqlSink({self._database!r}, {self._table!r}{mode}{key})"
 
+    def _target(self) -> Hashable:
+        return self._database.identity(), self._namespace, self._folded(self._name)
+
+    def _replaces(self) -> Hashable:
+        return self._target() if self._mode == "replace" else None
+
     def _write(self, items: Iterable[TableItem], run: Run) -> None:
-        target = self._database.identity(), self._namespace, self._folded(self._name)
-        run.claim(target, f"the table {self._name!r}", alone=self._mode == "replace")
+        run.claim(self._target(), f"the table {self._name!r}", alone=self._mode == "replace")
         if not self._database.is_sqlite:
             self._database.connect().close()  # a wrong address should fail before the work
         # Rows wait on disk until the source has closed and the schema has stopped widening.

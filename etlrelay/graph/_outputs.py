@@ -1,0 +1,48 @@
+"""Keeping one write step from overwriting another's work, as each is a run of its own."""
+
+from collections.abc import Hashable, Iterator, Sequence
+from typing import Any
+
+from etlrelay.core._base import BaseSink, BaseSource, Operand
+from etlrelay.core._chains import sinks_of, split_sink, split_source
+from etlrelay.graph._errors import PipelineValidationError
+from etlrelay.graph._step import Step
+
+
+class Outputs:
+    """The files, tables and `Collect`s that the write steps of one run replace."""
+
+    def __init__(self) -> None:
+        self._claims: dict[Hashable, tuple[str, list[Hashable]]] = {}
+
+    def claim(self, step: Step, inputs: Sequence[Any]) -> None:
+        """Refuse `step` if an earlier one has filled one of its sinks from elsewhere."""
+        sinks: dict[Hashable, BaseSink[Any]] = {}
+        origins: dict[Hashable, list[Hashable]] = {}
+        for sink, origin in _fed_by(step, inputs):
+            if (target := sink._replaces()) is not None:
+                sinks[target] = sink
+                origins.setdefault(target, []).append(origin)
+        for target, ours in origins.items():
+            name, theirs = self._claims.setdefault(target, (step.name, ours))
+            if theirs != ours:  # a stream that is only read again writes the same again
+                raise PipelineValidationError(
+                    f"{sinks[target]!r} would lose what the step {name!r} puts there. "
+                    "Give each write step its own output, and each branch its own Rejects."
+                )
+
+
+def _fed_by(step: Step, inputs: Sequence[Any]) -> Iterator[tuple[BaseSink[Any], Hashable]]:
+    """Each sink that `step` fills, with the identity of all that is upstream of it."""
+    for value in inputs:
+        parts: list[Operand] = []
+        if isinstance(value, BaseSource):
+            first, steps = split_source(value)
+            parts += [first, *steps]
+        if isinstance(step._action, BaseSink):
+            steps, last = split_sink(step._action)
+            parts += [*steps, last]
+        root = () if isinstance(value, BaseSource) else (id(value),)
+        for end, part in enumerate(parts, 1):
+            for sink in sinks_of([part]):
+                yield sink, (*root, *map(id, parts[:end]))
