@@ -11,7 +11,8 @@ import pyarrow.parquet as pq
 from etlrelay.connectors._formats import BuiltinReader, Reading
 from etlrelay.connectors._spool import OneSchemaWriter, row_groups
 from etlrelay.connectors._streams import Lent, seekable
-from etlrelay.tables._batch import Batch, with_range_index
+from etlrelay.tables._batch import Batch
+from etlrelay.tables._frames import with_range_index
 from etlrelay.tables._types import SchemaLike, is_list, plain
 
 _BATCH_ROWS = 65_536

@@ -6,16 +6,14 @@ from operator import length_hint
 from typing import Any, NoReturn, Protocol, Self
 
 import pyarrow as pa
-from more_itertools import duplicates_everseen
-from pyarrow import types as is_
 
 from etlrelay.core._describe import describe
 from etlrelay.core._errors import pinpoint
-from etlrelay.core._kinds import has_method
 from etlrelay.tables._detach import detached
 from etlrelay.tables._dicts import to_dicts
 from etlrelay.tables._equality import comparable_values
-from etlrelay.tables._types import SchemaLike, is_list, optional_schema, require_columns
+from etlrelay.tables._frames import arrow_table
+from etlrelay.tables._types import SchemaLike, optional_schema, require_columns
 from etlrelay.tables._values import to_python, to_table
 
 _SHOWN_ROWS = 10
@@ -45,7 +43,8 @@ class Batch:
     _table: pa.Table
 
     def __init__(self, table: TableLike) -> None:
-        object.__setattr__(self, "_table", _arrow_table(table))
+        held = table.table if isinstance(table, Batch) else arrow_table(table)
+        object.__setattr__(self, "_table", held)
 
     @classmethod
     def from_rows(cls, rows: Iterable[Mapping[str, Any]], schema: SchemaLike | None = None) -> Self:
@@ -157,61 +156,3 @@ def _cell(scalar: pa.Scalar) -> str:
         value = scalar.value
     text = repr(value) if isinstance(value, str) else str(value)
     return text if len(text) <= _SHOWN_CHARACTERS else text[: _SHOWN_CHARACTERS - 3] + "..."
-
-
-def _arrow_table(value: Any) -> pa.Table:
-    if isinstance(value, Batch):
-        return value.table
-    if isinstance(value, pa.Table):
-        table = value
-    elif has_method(value, "__arrow_c_stream__"):
-        table = _without_pandas_residue(pa.RecordBatchReader.from_stream(value).read_all())
-    else:
-        raise TypeError(
-            f"expected a Batch, an Arrow table or a data frame, not {describe(value)}. "
-            "Use ToBatches(size) on a stream of dicts, or Batch.from_rows(rows) on a list of them."
-        )
-    for name in duplicates_everseen(table.column_names):
-        raise ValueError(f"two columns are named {name!r}; rename one")
-    if "_view" in str(table.schema.types):
-        fields = [field.with_type(_without_views(field.type)) for field in table.schema]
-        table = table.cast(pa.schema(fields, table.schema.metadata))
-    return table
-
-
-def with_range_index(table: pa.Table, offset: int = 0) -> pa.Table:
-    """With a column for a named pandas index of evenly spaced integers, which has only metadata."""
-    for index in (table.schema.pandas_metadata or {}).get("index_columns", ()):
-        if isinstance(index, dict) and index["name"] not in (None, *table.column_names):
-            values = range(index["start"], index["stop"], index["step"])[offset:][: len(table)]
-            if len(values) == len(table):
-                table = table.append_column(str(index["name"]), pa.array(values, pa.int64()))
-    return table
-
-
-def _without_pandas_residue(table: pa.Table) -> pa.Table:
-    """Without the row numbers of a filtered frame, and metadata that steps would outdate."""
-    if table.schema.pandas_metadata is None:
-        return table
-    table = with_range_index(table)
-    row_numbers = [
-        field.name
-        for field in table.schema
-        if field.name == "__index_level_0__" and is_.is_integer(field.type)
-    ]
-    return table.drop_columns(row_numbers).replace_schema_metadata()
-
-
-def _without_views(kind: pa.DataType) -> pa.DataType:
-    """Polars exports text as views, which many of Arrow's kernels cannot take."""
-    if is_.is_string_view(kind):
-        return pa.large_string()
-    if is_.is_binary_view(kind):
-        return pa.large_binary()
-    if "_view" not in str(kind):
-        return kind
-    if is_.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _without_views(kind.value_type), kind.ordered)
-    if is_.is_struct(kind):
-        return pa.struct([field.with_type(_without_views(field.type)) for field in kind])
-    return pa.large_list(_without_views(kind.value_type)) if is_list(kind) else kind

@@ -1,6 +1,7 @@
 """Casts that change no value. Arrow's "safe" casts still round floats, and drop times and keys."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from decimal import Decimal
 from typing import Any
 
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from etlrelay.core._describe import describe
-from etlrelay.tables._types import is_list, is_text, spell
+from etlrelay.tables._types import is_list, is_number, is_text, spell
 
 # Any text of this many digits survives a trip through a float.
 FLOAT_DIGITS = 15
@@ -58,7 +59,9 @@ def cast_column(column: Any, target: pa.DataType, name: str) -> Any:
             suspects = suspects[len(half) :]
         except _FAILURES as error:
             reason, suspects = error, half
-    value = f"the value {describe(suspects[0].as_py())}" if len(suspects) else "its values"
+    value = "a value"
+    with suppress(IndexError, OverflowError, ValueError):  # none, or beyond Python's own times
+        value = f"the value {describe(suspects[0].as_py())}"
     raise ValueError(
         f"column {name!r}: {value} cannot go from {spell(column.type)} to {spell(target)} "
         f"unchanged ({reason}). Choose a type that holds it, or change the value first."
@@ -114,7 +117,13 @@ def _cast_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
 def _cast_flat(array: pa.Array, target: pa.DataType) -> pa.Array:
     kind = array.type
     if is_text(target):
-        return array.cast(target)
+        text = array.cast(target)
+        return in_range(text) if is_.is_temporal(kind) else text
+    if is_number(kind) and is_.is_temporal(target) and not is_.is_duration(target):
+        raise ValueError(
+            "a number does not say what it counts; for seconds since 1970, use "
+            "col(name).apply(pyarrow.compute.cast, pa.timestamp('s', 'UTC'))"
+        )
     if is_.is_decimal(target) and not is_.is_boolean(kind):
         return _to_decimal(array, target)
     if is_text(kind):
@@ -132,6 +141,13 @@ def _cast_flat(array: pa.Array, target: pa.DataType) -> pa.Array:
     if same.false_count:
         raise ValueError("part of it would be lost")
     return result
+
+
+def in_range(moments: pa.Array) -> pa.Array:
+    """Dates or times as text, unless Arrow has written "<value out of range: ...>" for one."""
+    if pc.starts_with(moments, "<").true_count:
+        raise ValueError("a date or time is too far off to be written as text; Cast it to int")
+    return moments
 
 
 def _to_decimal(array: pa.Array, target: pa.DataType) -> pa.Array:

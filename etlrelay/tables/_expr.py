@@ -63,11 +63,13 @@ class Expr(Described):
             kinds = " and ".join(str(value.type) for value in values)
             raise TypeError(
                 f"{self!r} cannot be computed on {kinds}. "
-                "Give the column another type with Cast(...), or with types= on its reader."
+                "Write a constant in its column's type, such as date(2024, 1, 31), or give the "
+                "column another type with Cast(...) or with types= on its reader."
             ) from error
         except (pa.ArrowInvalid, ArithmeticError) as error:
             reason = "divide by zero" if isinstance(error, ZeroDivisionError) else error
-            raise ValueError(f"{self!r} failed: {reason}") from error
+            fix = ". Cast its columns to a wider type." if "overflow" in str(reason) else ""
+            raise ValueError(f"{self!r} failed: {reason}{fix}") from error
 
     def __repr__(self) -> str:
         return self._text
@@ -121,8 +123,16 @@ class Expr(Described):
 
     def apply(self, function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Expr:
         """Call a `pyarrow.compute` function on this, and on any expressions among `args`."""
-        if not callable(function):
-            raise TypeError(f"apply() takes a pyarrow.compute function, not {describe(function)}")
+        if not callable(function) or getattr(function, "__objclass__", None) is str:
+            raise TypeError(
+                f"apply() takes a pyarrow.compute function, not {describe(function)}. "
+                "For a Python function of each value, write Derive(name=lambda column: ...)."
+            )
+        if _looks_across_rows(function):
+            raise TypeError(
+                f"apply({describe(function)}) looks at other rows, so its result would depend on "
+                "where a batch happens to end. Keep such state in a stage(...) of your own."
+            )
         text = describe_call(f"{self._as_operand()}.apply", (function, *args), kwargs)
         operands = [self, *(arg for arg in args if isinstance(arg, Expr))]
         return Expr(text, partial(_apply, function, (self, *args), kwargs), operands)
@@ -139,6 +149,13 @@ class _Column(Expr):
 
 def _column(name: str, table: pa.Table) -> Any:
     return table.column(name)
+
+
+def _looks_across_rows(function: Any) -> bool:
+    name = getattr(function, "__arrow_compute_function__", {}).get("name")
+    if name is None or name.startswith("dictionary_"):
+        return False
+    return bool(pc.get_function(name).kind in ("vector", "meta"))
 
 
 def _apply(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any], *values: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any
 
 import pyarrow as pa
@@ -19,9 +19,10 @@ from etlrelay.tables._types import SchemaLike, require_columns, spell, to_schema
 from etlrelay.tables._values import to_column, to_python
 
 _IF_LATE = "If only later rows have it, name it in the reader's types=, or in rows(fn, schema=). "
+_IF_ROW = "A function's parameters name columns; for the whole row, use rows(fn). "
 
 
-def with_columns(item: TableLike, names: Iterable[str]) -> Batch:
+def with_columns(item: TableLike, names: Collection[str]) -> Batch:
     """`item` as a batch that is sure to have the columns `names`."""
     batch = as_batch(item)
     if isinstance(batch, UnknownRows):
@@ -30,7 +31,7 @@ def with_columns(item: TableLike, names: Iterable[str]) -> Batch:
             if name not in table.column_names:
                 table = table.append_column(name, pa.nulls(0))
         return UnknownRows(table)
-    require_columns(names, batch.table.column_names, _IF_LATE)
+    require_columns(names, batch.table.column_names, _IF_ROW if "row" in names else _IF_LATE)
     return batch
 
 

@@ -65,6 +65,8 @@ def optional_schema(spec: SchemaLike | None) -> pa.Schema | None:
 
 def spell(kind: pa.DataType) -> str:
     """`kind` as a user would write it."""
+    if kind == pa.float32():  # which Arrow calls float
+        return "float32"
     return next((py.__name__ for py, arrow in _PYTHON_TYPES.items() if arrow == kind), str(kind))
 
 

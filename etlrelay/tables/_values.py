@@ -97,6 +97,9 @@ def to_array(values: Sequence[Any], like: pa.DataType = _NULL, depth: int = 0) -
         raise Unstorable(f"it is nested more than {MAX_DEPTH} levels deep")
     if any(family.__module__ == "numpy" for family in families):
         return to_array(list(map(_from_numpy, values)), like, depth + 1)
+    if any(family.__name__ == "NAType" for family in families):  # pandas' NA
+        known = [None if type(value).__name__ == "NAType" else value for value in values]
+        return to_array(known, like, depth)
     if is_.is_map(like) and families <= {list, Mapping}:
         with suppress(Unstorable):
             return _maps(values, like, depth)

@@ -124,3 +124,41 @@ def test_a_key_outside_the_schema_and_a_repeated_name_are_errors():
         Batch.from_rows([{"a": 1, "z": 2}], {"a": int})
     with pytest.raises(ValueError, match="two columns are named 'k'"):
         Batch(pa.table([[1], [2]], names=["k", "k"]))
+
+
+def test_pandas_objects_are_held_to_the_rules_for_rows():
+    moments = pd.Index([date(2024, 1, 1), datetime(2024, 1, 1, 5)], dtype=object, name="at")
+    frame = pd.DataFrame({"a": list(moments), "b": [True, np.nan]}, moments, dtype=object)
+    untouched = frame.copy()
+    assert Batch(frame).rows() == [
+        {"a": datetime(2024, 1, 1), "b": True, "at": datetime(2024, 1, 1)},
+        {"a": datetime(2024, 1, 1, 5), "b": None, "at": datetime(2024, 1, 1, 5)},
+    ]
+    assert repr(frame) == repr(untouched)
+    assert column_of([1, pd.NA]) == [1, None]
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        [1.5, True],
+        ["x", b"y"],
+        [time(5, tzinfo=UTC)],
+        [datetime(2024, 1, 1), datetime(2024, 1, 1, tzinfo=UTC)],
+    ],
+)
+def test_pandas_objects_that_no_column_holds_are_refused(values):
+    with pytest.raises(ValueError, match="column 'a'"):
+        Batch(pd.DataFrame({"a": values}, dtype=object))
+
+
+def test_polars_objects_are_not_read_as_their_addresses():
+    with pytest.raises(TypeError, match="column 'a' holds Python objects"):
+        Batch(pl.DataFrame({"a": pl.Series([object()], dtype=pl.Object)}))
+
+
+def test_periods_and_intervals_are_their_labels():
+    months = pd.PeriodIndex(["2024-01", None], freq="M")
+    frame = pd.DataFrame({"month": months, "bin": pd.cut([70, 1], [0, 5])})
+    expected = [{"month": "2024-01", "bin": None}, {"month": None, "bin": "(0, 5]"}]
+    assert Batch(frame).rows() == Batch(pa.table(frame)).rows() == expected

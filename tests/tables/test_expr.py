@@ -1,6 +1,6 @@
 import operator
 import pickle
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from decimal import Decimal
 
 import pyarrow as pa
@@ -95,3 +95,36 @@ def test_filling_nulls():
     assert computed(col("a").apply(pc.coalesce, col("b")), a=[None], b=["x"]) == ["x"]
     assert computed(col("a").apply(pc.fill_null, 0), a=[None]) == [0]
     assert computed(col("a").apply(pc.fill_null, 0.5), a=[None, 1]) == [0.5, 1]
+
+
+def test_decimals_stay_exact_beside_integers():
+    a = [Decimal("1.1"), Decimal("-7.5"), None]
+    assert computed(col("a") // 2, a=a) == [0, -4, None]
+    assert computed(col("a") % 2, a=a) == [Decimal("1.1"), Decimal("0.5"), None]
+    assert computed(col("a") ** 2, a=a) == [Decimal("1.21"), Decimal("56.25"), None]
+
+
+def test_a_decimal_is_not_rounded_to_be_compared_with_a_float():
+    a, f = [Decimal("12345678901234567.89"), Decimal("0.1"), None], 12345678901234568.0
+    assert computed(col("a") == f, a=a) == [False, False, None]
+    assert computed(col("a") == 0.1, a=a) == [False, True, None]
+    assert computed(col("a") < 1e300, a=a) == [True, True, None]
+    assert computed(col("f") > col("a"), a=a, f=[f, float("nan"), 1.0]) == [True, False, None]
+
+
+def test_a_date_moved_by_whole_days_is_a_date():
+    a = [date(2024, 1, 1)]
+    assert computed(col("a") + timedelta(30), a=a) == [date(2024, 1, 31)]
+    assert computed(col("a") - timedelta(1), a=a) == [date(2023, 12, 31)]
+    assert computed(col("a") + timedelta(hours=5), a=a) == [datetime(2024, 1, 1, 5)]
+
+
+@pytest.mark.parametrize("function", [pc.cumulative_sum, pc.rank, pc.fill_null_forward])
+def test_apply_refuses_what_would_depend_on_the_batch(function):
+    with pytest.raises(TypeError, match="looks at other rows"):
+        col("a").apply(function)
+
+
+def test_apply_points_a_python_function_to_derive():
+    with pytest.raises(TypeError, match="lambda column"):
+        col("a").apply(str.upper)

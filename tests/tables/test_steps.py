@@ -364,3 +364,21 @@ def test_a_row_generator_may_reuse_its_dict():
             yield row
 
     assert rows(numbered).process(PEOPLE).column("n").to_pylist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("kind", [datetime, date, pa.timestamp("s"), pa.time32("s")])
+def test_a_number_is_not_guessed_to_be_a_time(kind):
+    with pytest.raises(ValueError, match="does not say what it counts"):
+        Cast({"a": kind}).process(pa.table({"a": pa.array([20240101], pa.int32())}))
+
+
+def test_a_far_date_does_not_become_arrows_placeholder():
+    with pytest.raises(ValueError, match="column 'a'.*too far off"):
+        Cast({"a": str}).process(pa.table({"a": pa.array([20240101], pa.date32())}))
+
+
+def test_idioms_of_other_libraries_get_their_fix():
+    with pytest.raises(KeyError, match=r"use rows\(fn\)"):
+        Derive(b=lambda row: row["age"]).process(PEOPLE)
+    with pytest.raises(TypeError, match="Rename"):
+        Lookup(PEOPLE, on={"who": "name"})

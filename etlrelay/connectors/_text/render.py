@@ -10,7 +10,7 @@ from more_itertools import peekable
 from pyarrow import types as is_
 
 from etlrelay.connectors._text.blocks import in_parallel
-from etlrelay.tables._cast import as_entries, cast, relist, whole
+from etlrelay.tables._cast import as_entries, cast, in_range, relist, whole
 from etlrelay.tables._constants import large_text as text
 from etlrelay.tables._json import quote
 from etlrelay.tables._types import is_bytes, is_list, is_number, is_text
@@ -52,18 +52,11 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         iso = pc.replace_substring(encoded.dictionary.cast(TEXT), " ", "T")
         if kind.unit != "s":
             iso = pc.ascii_rtrim(pc.ascii_rtrim(iso, "0"), ".")
-        return _in_range(concat(iso, "Z") if kind.tz else iso).take(encoded.indices)
+        return in_range(concat(iso, "Z") if kind.tz else iso).take(encoded.indices)
     if is_bytes(kind):
         encode = base64.b64encode
         return pa.array([value and encode(value) for value in array.to_pylist()], TEXT)
-    result = cast(array, TEXT)
-    return _in_range(result) if is_.is_temporal(kind) else result
-
-
-def _in_range(moments: pa.Array) -> pa.Array:
-    if pc.starts_with(moments, "<").true_count:  # Arrow's "<value out of range: ...>"
-        raise ValueError("a date or time is too far off to be written as text; Cast it to int")
-    return moments
+    return cast(array, TEXT)
 
 
 def _decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
