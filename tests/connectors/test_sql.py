@@ -2,7 +2,7 @@ import os
 import traceback
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from uuid import uuid4
+from uuid import UUID, uuid4
 
 import pyarrow as pa
 import pytest
@@ -199,6 +199,7 @@ def test_replace_never_drops_what_it_could_not_make_again(url):
 
 
 def test_a_colon_in_a_string_is_text(url):
+    execute(url, "CREATE TABLE t (n INTEGER)")
     query = """SELECT '{"a":1}' AS a -- it's\n WHERE 1 = :n"""
     assert rows_of(SqlSource(url, query, {"n": 1})) == [{"a": '{"a":1}'}]
 
@@ -223,3 +224,24 @@ def test_two_sinks_may_share_a_table_unless_one_replaces_it(url, modes):
     with pytest.raises(ValueError, match="two sinks"):
         (source(ROWS) | Tee(side) | main).run()
     assert [row["id"] for row in table(url)] == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize(
+    "value",
+    [datetime(2024, 1, 1, 5), datetime(2024, 1, 1, 5, tzinfo=UTC), date(2024, 1, 1), UUID(int=7)],
+)
+def test_a_parameter_matches_the_value_that_the_sink_wrote(url, value):
+    SqlSink(url, "t").write([{"id": 1, "v": value}])
+    assert rows_of(SqlSource(url, "SELECT id FROM t WHERE v = :v", {"v": value})) == [{"id": 1}]
+    assert rows_of(SqlSource(url, "SELECT id FROM t WHERE v > :v", {"v": value})) == []
+
+
+def test_reading_makes_no_database_at_a_mistyped_path(tmp_path):
+    with pytest.raises(FileNotFoundError, match="typo.db"):
+        list(SqlSource(f"sqlite:///{tmp_path}/typo.db", "SELECT * FROM t"))
+    assert not os.listdir(tmp_path)
+
+
+def test_parameters_go_by_name():
+    with pytest.raises(TypeError, match=":name"):
+        SqlSource("sqlite://", "SELECT ?", (1,))

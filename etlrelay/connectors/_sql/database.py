@@ -1,5 +1,6 @@
 """A database given by URL or engine, and the one transaction that a run has on it."""
 
+import errno
 import os
 from collections.abc import Hashable
 
@@ -30,6 +31,13 @@ class Database:
     @property
     def is_sqlite(self) -> bool:
         return self.url.get_backend_name() == "sqlite"
+
+    def require_file(self) -> None:
+        """Before reading, because SQLite would make an empty database at a mistyped path."""
+        path = self.url.database
+        is_path = self.is_sqlite and path not in (None, "", ":memory:") and not self.url.query
+        if is_path and not os.path.exists(str(path)):
+            raise FileNotFoundError(errno.ENOENT, "No such SQLite database", path)
 
     def connect(self) -> sa.Connection:
         """A connection in a transaction, even from an engine that is set to autocommit."""

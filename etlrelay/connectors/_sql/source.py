@@ -7,8 +7,10 @@ from typing import Any
 import pyarrow as pa
 import sqlalchemy as sa
 from more_itertools import duplicates_everseen
+from toolz import valmap
 
 from etlrelay.connectors._sql.database import Database, UrlOrEngine
+from etlrelay.connectors._sql.values import as_sqlite_stores
 from etlrelay.core._base import Columns, RunSource
 from etlrelay.core._describe import describe
 from etlrelay.core._run import Run
@@ -38,19 +40,24 @@ class SqlSource(RunSource[Batch]):
         parameters: Mapping[str, Any] | None = None,
     ) -> None:
         self._database = Database(url_or_engine)
+        if not isinstance(parameters, Mapping | None):
+            raise TypeError("parameters is a dict: write :name in the query, and {'name': value}")
         self._query, self._parameters = query, dict(parameters or {})
 
     def __repr__(self) -> str:
         return f"SqlSource({self._database!r}, {describe(str(self._query))})"
 
     def _read(self, run: Run, columns: Columns) -> Iterator[Batch]:
-        query = self._query
+        self._database.require_file()
+        query, parameters = self._query, self._parameters
         if isinstance(query, str):
             query = sa.text(_quoted(lambda text: re.sub(r"(?<!\\):", r"\\:", text[0]), query))
+        if self._database.is_sqlite and isinstance(query, sa.TextClause):
+            parameters = valmap(as_sqlite_stores, parameters)
         streaming = {"stream_results": True, "max_row_buffer": _BATCH_ROWS}
         with (
             self._database.connect() as connection,
-            connection.execute(query, self._parameters, execution_options=streaming) as result,
+            connection.execute(query, parameters, execution_options=streaming) as result,
         ):
             names = list(map(str, result.keys()))
             for name in duplicates_everseen(names):

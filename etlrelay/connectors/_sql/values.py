@@ -1,6 +1,8 @@
 """Arrow columns as SQL columns. Databases round and truncate quietly, so each is checked first."""
 
+from datetime import date, time
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,7 +12,7 @@ from pyarrow import types as is_
 from etlrelay.connectors._text.render import TEXT, as_json, as_text, concat
 from etlrelay.tables._cast import cast_column, try_cast, whole
 from etlrelay.tables._types import decimal_type, is_bytes, is_number, is_text, plain
-from etlrelay.tables._values import to_python
+from etlrelay.tables._values import to_array, to_python
 
 SqlType = sa.types.TypeEngine[Any]
 
@@ -123,6 +125,13 @@ def _refuse_changed(texts: pa.Array, name: str) -> None:
             f"column {name!r} would turn the text {texts[0].as_py()!r} into a number. "
             "Make it a text column in the table, or Cast the values first."
         )
+
+
+def as_sqlite_stores(value: Any) -> Any:
+    """A query's parameter in the form in which the sink writes it, since SQLite compares text."""
+    if not isinstance(value, date | time | UUID):
+        return value
+    return _for_sqlite(to_array([value]), "a parameter")[0].as_py()
 
 
 def _for_sqlite(array: pa.Array, name: str) -> pa.Array:
