@@ -1,6 +1,7 @@
 """`FileSource` and `FileSink`."""
 
 import os
+import warnings
 from collections.abc import Generator, Hashable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
@@ -11,11 +12,11 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 from etlrelay.connectors._formats import BuiltinReader, Reader, Reading, Writer
-from etlrelay.connectors._places import OpenFile, Place, without_secrets
+from etlrelay.connectors._places import OpenFile, Place, partition_keys, without_secrets
 from etlrelay.connectors._stores import locate
-from etlrelay.connectors._streams import Lent, decompressed, split_name
+from etlrelay.connectors._streams import Lent, decompressed, require_known_compression, split_name
 from etlrelay.core._base import BaseSink, Columns, RunSink, RunSource
-from etlrelay.core._describe import describe, describe_call
+from etlrelay.core._describe import Described, describe, describe_call
 from etlrelay.core._kinds import has_method
 from etlrelay.core._run import Run
 from etlrelay.core._stream import close_iterator
@@ -44,11 +45,13 @@ _FORMATS = {
 
 def _by_suffix(name: str, role: str) -> Any:
     """The reader or writer for a file's name. Only that format's modules are imported."""
+    require_known_compression(name)
     suffix = split_name(name)[1]
     if suffix not in _FORMATS:
         raise ValueError(
             f"the format of {name} is unknown. Use one of {', '.join(_FORMATS)}, "
             f"or pass a {role.lower()}, such as Csv{role}()."
+            + (" For a folder, give a glob such as folder/**/*.parquet." * os.path.isdir(name))
         )
     reader_module, writer_module, stem = _FORMATS[suffix]
     module = import_module(f"{__package__}.{reader_module if role == 'Reader' else writer_module}")
@@ -115,7 +118,15 @@ class FileSource(RunSource[Batch]):
         return sorted(found, key=attrgetter("name"))
 
     def _read(self, run: Run, columns: Columns) -> Iterator[Batch]:
-        return _read_places(self._places(), self._reader, run, columns)
+        places = self._places()
+        if len(places) > 1 and isinstance(self._path, str):
+            for place in (p for p in places if run.is_claimed((FileSink, p.identity))):
+                warnings.warn(
+                    f"{self!r} also matches {place.name}, which this run writes, so an earlier "
+                    "run's rows are read again. Write elsewhere, or give a list of the paths.",
+                    stacklevel=1,
+                )
+        return _read_places(places, self._reader, run, columns)
 
 
 def _read_places(
@@ -140,6 +151,13 @@ def _read_places(
                     yield Batch(table)
     if log is not None:
         log.catch_up()
+    for key in sorted(partition_keys(places).difference(known.names)) if columns is None else ():
+        warnings.warn(
+            f"the files are in folders named {key}=..., which are not read as a column. To keep "
+            f"it, read each folder with Derive({key}=...), or use source(dataset.to_batches) on a "
+            "pyarrow dataset.",
+            stacklevel=1,
+        )
 
 
 def _tables(reader: Reader, stream: BinaryIO, reading: Reading) -> Generator[pa.Table, None, None]:
@@ -175,6 +193,8 @@ class FileSink(RunSink[TableItem]):
         if self._file is not None and not hasattr(path, "write"):
             raise TypeError(f"FileSink takes one path or binary file, not {describe(path)}")
         name = self._file.name if self._file else without_secrets(str(self._path))
+        if isinstance(writer, Described) and self._file is None:  # the user's own may compress
+            require_known_compression(name)
         chosen: Any = writer or _by_suffix(name, "Writer")
         self._writer: Writer = chosen._for_file(name) if has_method(chosen, "_for_file") else chosen
 

@@ -12,10 +12,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from more_itertools import duplicates_everseen
+
 from etlrelay.connectors._streams import split_name
 from etlrelay.core._run import Phase, Run
 
 has_wildcard = re.compile(r"[*?\[]").search
+_find_partitions = re.compile(r"(?<![^/\\])(\w+)=([^/\\]*)(?=[/\\])").findall
 
 
 def without_secrets(path: str) -> str:
@@ -63,6 +66,12 @@ class Place(ABC):
     @abstractmethod
     def stage(self, run: Run) -> BinaryIO:
         """A stream whose bytes take this place when `run` commits."""
+
+
+def partition_keys(places: list[Place]) -> set[str]:
+    """The keys whose values differ among folders named as in Hive's `year=2024`."""
+    pairs = {pair for place in places for pair in _find_partitions(place.name)}
+    return set(duplicates_everseen(key for key, _ in pairs))
 
 
 class LocalPath(Place):

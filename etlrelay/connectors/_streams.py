@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import pyarrow as pa
 
 _CODECS = {".gz": "gzip", ".bz2": "bz2", ".zst": "zstd"}
+_OTHER_COMPRESSIONS = (".xz", ".lzma", ".lz4", ".br", ".zip", ".7z", ".gzip", ".zstd", ".snappy")
 
 
 class Borrowed(io.BufferedIOBase):
@@ -60,6 +61,14 @@ def split_name(name: str) -> tuple[str, str, str | None]:
     if (codec := _CODECS.get(path.suffix.lower())) is not None:
         path = PurePosixPath(path.stem)
     return path.stem, path.suffix.lower(), codec
+
+
+def require_known_compression(name: str) -> None:
+    if (suffix := split_name(name)[1]) in _OTHER_COMPRESSIONS:
+        raise ValueError(
+            f"{name}: {suffix} compression is not built in. Use one of {', '.join(_CODECS)}, "
+            "or pass a file object that does it, such as lzma.open(path), with a reader or writer."
+        )
 
 
 class _Decompressed(io.RawIOBase):

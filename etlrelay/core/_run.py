@@ -94,6 +94,9 @@ class Run:
                 "several steps can share one Rejects object."
             )
 
+    def is_claimed(self, target: Hashable) -> bool:
+        return (Run.claim, target) in self.root._resources
+
     def defer(self, phase: Phase, action: Action) -> None:
         """Call `action` once all iterators are closed, only if nothing has failed."""
         self.root._deferred.append((phase, action))

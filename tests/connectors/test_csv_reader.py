@@ -362,3 +362,24 @@ def test_taking_one_batch_and_exiting_is_clean(tmp_path):
 def test_a_columns_own_date_format_and_padded_null_values():
     assert column("20240131", date_format={"v": "%Y%m%d"}) == [date(2024, 1, 31)]
     assert column(" -999", " 5", null_values=["-999"]) == [None, 5]
+
+
+@pytest.mark.parametrize("first", ["1,Ann,9.5", "2024-01-31,Ann,x", "7,Ann,true"])
+def test_a_header_that_looks_like_a_row_gets_a_warning(first):
+    text = f"{first}\n{first.replace('Ann', 'Bo')}\n"
+    with pytest.warns(UserWarning, match="looks like a value.*names="):
+        read(text)
+    assert len(read(text, names=["a", "b", "c"])) == 2
+    assert len(read(text, types={"Ann": str})) == 1
+
+
+@pytest.mark.parametrize("header", ["land,2019,2020", "0,1,2", "land,2024-01-01,2024-02-01"])
+def test_numbers_and_dates_can_name_columns(header):
+    assert [list(row) for row in read(f"{header}\nx,1,2\n")] == [header.split(",")]
+
+
+def test_integers_that_fit_the_date_format_get_a_warning():
+    with pytest.warns(UserWarning, match=r"date_format=\{'v': '%Y%m%d'\}"):
+        assert column("20240131", date_format="%Y%m%d") == [20240131]
+    assert column("20240131", date_format={"v": "%Y%m%d"}) == [date(2024, 1, 31)]
+    assert column("202411", date_format="%Y%m%d") == [202411]

@@ -1,5 +1,6 @@
 import gzip
 import io
+import lzma
 import os
 import random
 import stat
@@ -9,6 +10,7 @@ from datetime import date, datetime
 import fsspec
 import pandas as pd
 import pyarrow as pa
+import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
 
@@ -288,3 +290,29 @@ def test_a_named_pandas_range_index_is_a_column(tmp_path):
     frame.to_parquet(tmp_path / "a.parquet", row_group_size=1)
     expected = [{"v": 4, "id": 7}, {"v": 5, "id": 8}]
     assert Batch(frame).rows() == rows_of(FileSource(tmp_path / "a.parquet")) == expected
+
+
+def test_a_glob_that_reads_the_runs_own_output_gets_a_warning(tmp_path):
+    (tmp_path / "a.csv").write_text("n\n1\n")
+    job = FileSource(tmp_path / "*.csv") | FileSink(tmp_path / "all.csv")
+    job.run()
+    with pytest.warns(UserWarning, match="also matches .*all.csv"):
+        job.run()
+
+
+def test_hive_folders_get_a_warning_whose_advice_works(tmp_path):
+    pq.write_to_dataset(pa.table({"v": [1, 2], "year": [2023, 2024]}), tmp_path, ["year"])
+    with pytest.warns(UserWarning, match="folders named year="):
+        assert rows_of(FileSource(tmp_path / "**/*.parquet")) == [{"v": 1}, {"v": 2}]
+    dataset = pyarrow.dataset.dataset(tmp_path, partitioning="hive")
+    assert rows_of(source(dataset.to_batches)) == [{"v": 1, "year": 2023}, {"v": 2, "year": 2024}]
+
+
+def test_an_unknown_compression_is_not_written_as_plain_text(tmp_path):
+    path = tmp_path / "a.csv.xz"
+    with pytest.raises(ValueError, match="xz compression is not built in"):
+        FileSink(path, CsvWriter())
+    with lzma.open(path, "wb") as file:
+        FileSink(file, CsvWriter()).write(ROWS)
+    with lzma.open(path) as file:
+        assert rows_of(FileSource(file, CsvReader())) == ROWS

@@ -14,7 +14,7 @@ from etlrelay.connectors._csv.header import Header, HeaderReader
 from etlrelay.connectors._csv.parse import BlockParser, Parsed
 from etlrelay.connectors._csv.syntax import delimiter_by_name, require_mark
 from etlrelay.connectors._formats import BuiltinReader, Reading
-from etlrelay.connectors._text.advice import advise
+from etlrelay.connectors._text.advice import advise, advise_on_header, advise_on_integers
 from etlrelay.connectors._text.blocks import (
     Cutter,
     Malformed,
@@ -111,7 +111,7 @@ class CsvReader(BuiltinReader):
         # Semicolons are the mark of the locales that write a thousand as 1.000.
         dot_may_group = header.syntax.delimiter == ";" and not self._decimal_is_known
         known = dict(zip(reading.known.names, reading.known.types, strict=True))
-        columns = []
+        columns, advice = [], []
         for name, text in sample.items():
             notation = replace(
                 self._notation, date_format=formats.get(name), dot_may_group=dot_may_group
@@ -125,11 +125,15 @@ class CsvReader(BuiltinReader):
                 column = replace(column, kind=kind, declared=True)
             elif column.kind == pa.null():
                 column = column.inferred(text)
-                if column.kind == pa.string() and (
-                    advice := advise(name, column.cleaned(text), notation)
-                ):
-                    warnings.warn(f"{reading.where()}: {advice}", stacklevel=1)
+                if column.kind == pa.string():
+                    advice.append(advise(name, column.cleaned(text), notation))
+                elif column.kind == pa.int64() and notation.date_format:
+                    advice.append(advise_on_integers(name, column.cleaned(text), notation))
             columns.append(column)
+        if self._names is None and reading.columns is None and not reading.known:
+            advice.append(advise_on_header(columns))
+        for each in filter(None, advice):
+            warnings.warn(f"{reading.where()}: {each}", stacklevel=1)
         return tuple(columns)
 
 

@@ -1,9 +1,11 @@
 """What to tell a user whose numbers or dates were kept as text."""
 
 import re
+from collections.abc import Sequence
 
 import pyarrow as pa
 
+from etlrelay.connectors._text.columns import Column
 from etlrelay.connectors._text.notation import NULL_MARKERS, Notation
 from etlrelay.core._describe import describe
 
@@ -30,6 +32,7 @@ _FORMS = [
 _STRAY = "null_values=[{value}], or skip_rows= if the header is not on the first line"
 _is_code = re.compile(r"[+0][0-9][0-9A-Za-z.]*|\+[0-9]|0[xX][0-9A-Fa-f]+|[0-9]+E[0-9]+").fullmatch
 _may_be_value = re.compile(r"[-(.\u22120-9]|[A-Z][a-z]+ [0-9]").match
+_is_year = re.compile(r"(?:19|20)[0-9]{2}").fullmatch
 _MOST_EXAMINED = 1000
 
 
@@ -54,6 +57,41 @@ def advise(name: str, sample: pa.Array, notation: Notation) -> str | None:
     return (
         f"column {name!r} is kept as text because of values such as {describe(value)}. "
         f"To read it, pass {option}. To keep it as text quietly, pass types={{{name!r}: str}}."
+    )
+
+
+def advise_on_integers(name: str, sample: pa.Array, notation: Notation) -> str | None:
+    """A warning, if this integer column also fits the one `date_format`, as with %Y%m%d."""
+    form = notation.date_format or ""
+    texts = [text for text in sample.drop_null()[:_MOST_EXAMINED].to_pylist() if text.isdigit()]
+    moments = zip(texts, map(notation.formatted_moment, texts), strict=True)
+    if not texts or not all(moment and moment.strftime(form) == text for text, moment in moments):
+        return None
+    return (
+        f"column {name!r} is read as integers, though they fit date_format=. For dates, pass "
+        f"date_format={{{name!r}: {form!r}}}; for integers, types={{{name!r}: int}}."
+    )
+
+
+def advise_on_header(columns: Sequence[Column]) -> str | None:
+    """A warning, if the name of each column that is not text could be one of its values."""
+    typed = [column for column in columns if column.kind not in (pa.string(), pa.null())]
+    names = [column.name for column in typed]
+    if not typed or any(column.declared for column in columns):
+        return None
+    counts_up = all(column.name == str(place) for place, column in enumerate(columns))
+    if counts_up or all(map(_is_year, names)):
+        return None  # as a pivot table or pandas names its columns
+    if not all(
+        _is_read(column.name, column.notation) or column.notation.boolean(column.name) is not None
+        for column in typed
+    ):
+        return None
+    if any(column.convert(pa.array([column.name]))[1] for column in typed):
+        return None
+    return (
+        f"the first line is taken as the header, but {describe(names[0])} looks like a value. If "
+        "the file has no header, pass names=[...]; if it has, name any column in types=."
     )
 
 
