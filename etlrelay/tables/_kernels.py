@@ -18,7 +18,7 @@ from pyarrow import types as is_
 from etlrelay.tables._cast import cast
 from etlrelay.tables._equality import comparable, comparable_values
 from etlrelay.tables._types import is_number, is_text, plain, spell, widen
-from etlrelay.tables._values import to_column, to_decimals, to_python
+from etlrelay.tables._values import as_printed, to_column, to_decimals, to_python
 
 _DAY = timedelta(days=1)
 _QUOTIENT_DIGITS = 28  # as in Python
@@ -54,10 +54,6 @@ def _exact(kernel: Any, operation: Callable[[Any, Any], Any], left: Any, right: 
     return _in_python(operation, _EXACT_DIGITS, left, right)
 
 
-def _as_printed(number: float | Decimal) -> Decimal:
-    return Decimal(str(number))
-
-
 def _compare(kernel: Any, operation: Callable[[Any, Any], bool], left: Any, right: Any) -> Any:
     if is_.is_decimal(left.type) and isinstance(right, pa.DoubleScalar):
         with suppress(ValueError, ArithmeticError):  # no decimal holds NaN or 1e300
@@ -68,7 +64,7 @@ def _compare(kernel: Any, operation: Callable[[Any, Any], bool], left: Any, righ
 
     # Arrow would round the decimal, and so find unequal amounts equal.
     def exactly(a: Any, b: Any) -> bool:
-        return operation(nan, nan) if a != a or b != b else operation(*map(_as_printed, (a, b)))
+        return operation(nan, nan) if a != a or b != b else operation(as_printed(a), as_printed(b))
 
     return _in_python(exactly, _EXACT_DIGITS, left, right).cast(pa.bool_())
 
@@ -170,7 +166,7 @@ def is_in(values: list[Any], column: Any) -> Any:
     if widen(kind, wanted.type) is None and not (is_number(kind) and is_number(wanted.type)):
         raise TypeError(f"isin() was given {spell(wanted.type)} values for a {spell(kind)} column")
     if is_.is_decimal(kind):
-        values = [Decimal(repr(value)) if isinstance(value, float) else value for value in values]
+        values = list(map(as_printed, values))
     elif is_.is_floating(kind):
         values = [float(value) if isinstance(value, Decimal) else value for value in values]
     members = set(map(comparable, values))

@@ -170,10 +170,13 @@ def _flat(values: Sequence[Any], families: set[type], like: pa.DataType) -> Any:
     return pa.array(values)
 
 
+def as_printed(value: Any) -> Any:
+    """A float as the decimal that it prints as, so that 0.1 is 0.1. Other values are unchanged."""
+    return Decimal(repr(float(value))) if isinstance(value, float) else value
+
+
 def to_decimals(values: Sequence[Any]) -> pa.Array:
-    exact = [
-        v if v is None else Decimal(repr(float(v)) if isinstance(v, float) else v) for v in values
-    ]
+    exact = [value if value is None else Decimal(as_printed(value)) for value in values]
     whole_digits = scale = 0
     kind = None
     for number in exact:

@@ -3,6 +3,7 @@ import pickle
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pytest
@@ -128,3 +129,9 @@ def test_apply_refuses_what_would_depend_on_the_batch(function):
 def test_apply_points_a_python_function_to_derive():
     with pytest.raises(TypeError, match="lambda column"):
         col("a").apply(str.upper)
+
+
+@pytest.mark.parametrize("tenth", [0.1, np.float64(0.1)])
+def test_a_float_is_looked_for_among_decimals_as_it_prints(tenth):
+    a = [Decimal("0.1"), Decimal("0.2")]
+    assert computed(col("a").isin([tenth, 1e-9]), a=a) == [True, False]

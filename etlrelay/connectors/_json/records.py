@@ -1,7 +1,6 @@
 """Decoded JSON records as tables whose schema only widens."""
 
 from collections.abc import Iterator, Sequence
-from decimal import Decimal
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -13,7 +12,7 @@ from etlrelay.tables._cast import cast
 from etlrelay.tables._dicts import MAX_KEYS, TooManyKeys, to_columns
 from etlrelay.tables._tables import gather
 from etlrelay.tables._types import is_list, spell, widen
-from etlrelay.tables._values import to_array
+from etlrelay.tables._values import as_printed, to_array
 
 
 class Record(NamedTuple):
@@ -86,7 +85,7 @@ class TableBuilder:
 def _decimals_where(value: Any, known: pa.DataType) -> Any:
     """`value` with decimals for its floats, wherever earlier records have needed decimals."""
     if isinstance(value, float) and pa.types.is_decimal(known):
-        return Decimal(repr(value))
+        return as_printed(value)
     if isinstance(value, list) and is_list(known):
         return [_decimals_where(each, known.value_type) for each in value]
     if isinstance(value, dict) and pa.types.is_struct(known):

@@ -23,7 +23,7 @@ from etlrelay.connectors._text.shortcuts import keep, shortcut
 from etlrelay.tables._cast import cast, try_cast
 from etlrelay.tables._dicts import Unstorable
 from etlrelay.tables._types import is_bytes, is_number, is_text, plain, widen
-from etlrelay.tables._values import to_array, to_decimals
+from etlrelay.tables._values import as_printed, to_array, to_decimals
 
 _MISFIT: Any = object()
 _EXACT_IN_FLOAT = 2**53
@@ -148,8 +148,7 @@ def _decimals(values: list[Any], kind: pa.DataType) -> tuple[pa.Array, list[int]
         wider = widen(kind, to_decimals(present).type) if present else kind
     except Unstorable:
         wider = None
-    exact = [Decimal(repr(value)) if isinstance(value, float) else value for value in values]
-    return _fit(exact, kind if wider is None else wider)
+    return _fit(list(map(as_printed, values)), kind if wider is None else wider)
 
 
 def _as_moment(value: Any, kind: pa.DataType) -> Any:
