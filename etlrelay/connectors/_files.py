@@ -48,10 +48,10 @@ def _by_suffix(name: str, role: str) -> Any:
     require_known_compression(name)
     suffix = split_name(name)[1]
     if suffix not in _FORMATS:
+        glob = " For a folder, give a glob such as folder/**/*.parquet."
         raise ValueError(
             f"the format of {name} is unknown. Use one of {', '.join(_FORMATS)}, "
-            f"or pass a {role.lower()}, such as Csv{role}()."
-            + (" For a folder, give a glob such as folder/**/*.parquet." * os.path.isdir(name))
+            f"or pass a {role.lower()}, such as Csv{role}().{glob if os.path.isdir(name) else ''}"
         )
     reader_module, writer_module, stem = _FORMATS[suffix]
     module = import_module(f"{__package__}.{reader_module if role == 'Reader' else writer_module}")
@@ -151,7 +151,12 @@ def _read_places(
                     yield Batch(table)
     if log is not None:
         log.catch_up()
-    for key in sorted(partition_keys(places).difference(known.names)) if columns is None else ():
+    if columns is None:
+        _warn_of_unread_folders(places, known.names)
+
+
+def _warn_of_unread_folders(places: list[Place], names: list[str]) -> None:
+    for key in sorted(partition_keys(places).difference(names)):
         warnings.warn(
             f"the files are in folders named {key}=..., which are not read as a column. To keep "
             f"it, read each folder with Derive({key}=...), or use source(dataset.to_batches) on a "

@@ -32,12 +32,16 @@ class Database:
     def is_sqlite(self) -> bool:
         return self.url.get_backend_name() == "sqlite"
 
+    @property
+    def _file(self) -> str | None:
+        """The path of a SQLite database, unless it is in memory."""
+        path = self.url.database
+        return path if self.is_sqlite and path and path != ":memory:" else None
+
     def require_file(self) -> None:
         """Before reading, because SQLite would make an empty database at a mistyped path."""
-        path = self.url.database
-        is_path = self.is_sqlite and path not in (None, "", ":memory:") and not self.url.query
-        if is_path and not os.path.exists(str(path)):
-            raise FileNotFoundError(errno.ENOENT, "No such SQLite database", path)
+        if self._file and not self.url.query and not os.path.exists(self._file):
+            raise FileNotFoundError(errno.ENOENT, "No such SQLite database", self._file)
 
     def connect(self) -> sa.Connection:
         """A connection in a transaction, even from an engine that is set to autocommit."""
@@ -51,8 +55,7 @@ class Database:
         url = self.url
         if not self.is_sqlite:
             return url.set(drivername=url.get_backend_name())
-        in_memory = url.database in (None, "", ":memory:")
-        return id(self._engine) if in_memory else os.path.realpath(str(url.database))
+        return os.path.realpath(self._file) if self._file else id(self._engine)
 
     def transaction(self, run: Run) -> sa.Connection:
         """The connection that all of `run`'s sinks on this database share, and the run commits."""

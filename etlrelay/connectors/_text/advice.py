@@ -1,4 +1,4 @@
-"""What to tell a user whose numbers or dates were kept as text."""
+"""What to tell a user whose file may not be read as it was meant."""
 
 import re
 from collections.abc import Sequence
