@@ -30,13 +30,13 @@ _LAZY = {
     "connectors._clickhouse.source": ("ClickHouseSource",),
     "connectors._iceberg.tables": ("IcebergSink", "IcebergSource"),
     "declarative._compile": ("load_pipeline",),
-    "connectors._columnar": ("ArrowReader", "ArrowWriter", "ParquetReader", "ParquetWriter"),
-    "connectors._csv.reader": ("CsvReader",),
-    "connectors._csv.writer": ("CsvWriter",),
+    "formats._columnar": ("ArrowReader", "ArrowWriter", "ParquetReader", "ParquetWriter"),
+    "formats._csv.reader": ("CsvReader",),
+    "formats._csv.writer": ("CsvWriter",),
     "connectors._files": ("FileSink", "FileSource"),
-    "connectors._formats": ("Reader", "Writer"),
-    "connectors._json.readers": ("JsonReader", "JsonlReader"),
-    "connectors._json.writers": ("JsonWriter", "JsonlWriter"),
+    "formats._contract": ("Reader", "Writer"),
+    "formats._json.readers": ("JsonReader", "JsonlReader"),
+    "formats._json.writers": ("JsonWriter", "JsonlWriter"),
     "connectors._per_file": ("run_per_file",),
     "connectors._sql.sink": ("SqlSink",),
     "connectors._sql.source": ("SqlSource",),
@@ -45,12 +45,12 @@ _LAZY = {
     "stages._tee": ("Tee",),
     "stages._timing": ("Buffer", "Prefetch", "Sleep", "Throttle"),
     "stages._watch": ("Debug", "Progress"),
-    "tables._across": ("Dedupe", "TakeRows"),
-    "tables._batch": ("Batch",),
-    "tables._expr": ("col",),
-    "tables._lookup": ("Lookup",),
-    "tables._rows": ("ToBatches", "ToRows", "rows"),
-    "tables._steps": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
+    "tables._steps.across": ("Dedupe", "TakeRows"),
+    "tables._values.batch": ("Batch",),
+    "tables._expr.tree": ("col",),
+    "tables._steps.lookup": ("Lookup",),
+    "tables._steps.rows": ("ToBatches", "ToRows", "rows"),
+    "tables._steps.columns": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
 }
 _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
 
@@ -58,30 +58,30 @@ if TYPE_CHECKING:
     from etlrelay.concurrency._pipe import Pipe
     from etlrelay.concurrency._rejects import Rejects
     from etlrelay.connectors._clickhouse.source import ClickHouseSource
-    from etlrelay.connectors._columnar import ArrowReader, ArrowWriter, ParquetReader, ParquetWriter
-    from etlrelay.connectors._csv.reader import CsvReader
-    from etlrelay.connectors._csv.writer import CsvWriter
     from etlrelay.connectors._files import FileSink, FileSource
-    from etlrelay.connectors._formats import Reader, Writer
     from etlrelay.connectors._iceberg.tables import IcebergSink as IcebergSink
     from etlrelay.connectors._iceberg.tables import IcebergSource as IcebergSource
-    from etlrelay.connectors._json.readers import JsonlReader, JsonReader
-    from etlrelay.connectors._json.writers import JsonlWriter, JsonWriter
     from etlrelay.connectors._per_file import run_per_file
     from etlrelay.connectors._sql.sink import SqlSink as SqlSink
     from etlrelay.connectors._sql.source import SqlSource as SqlSource
     from etlrelay.declarative._compile import load_pipeline as load_pipeline
+    from etlrelay.formats._columnar import ArrowReader, ArrowWriter, ParquetReader, ParquetWriter
+    from etlrelay.formats._contract import Reader, Writer
+    from etlrelay.formats._csv.reader import CsvReader
+    from etlrelay.formats._csv.writer import CsvWriter
+    from etlrelay.formats._json.readers import JsonlReader, JsonReader
+    from etlrelay.formats._json.writers import JsonlWriter, JsonWriter
     from etlrelay.stages._basic import Filter, FlatMap, Take
     from etlrelay.stages._metrics import Metrics
     from etlrelay.stages._tee import Tee
     from etlrelay.stages._timing import Buffer, Prefetch, Sleep, Throttle
     from etlrelay.stages._watch import Debug, Progress
-    from etlrelay.tables._across import Dedupe, TakeRows
-    from etlrelay.tables._batch import Batch
-    from etlrelay.tables._expr import col
-    from etlrelay.tables._lookup import Lookup
-    from etlrelay.tables._rows import ToBatches, ToRows, rows
-    from etlrelay.tables._steps import Cast, Derive, Drop, Rename, Select, Where
+    from etlrelay.tables._expr.tree import col
+    from etlrelay.tables._steps.across import Dedupe, TakeRows
+    from etlrelay.tables._steps.columns import Cast, Derive, Drop, Rename, Select, Where
+    from etlrelay.tables._steps.lookup import Lookup
+    from etlrelay.tables._steps.rows import ToBatches, ToRows, rows
+    from etlrelay.tables._values.batch import Batch
 else:
 
     def __getattr__(name):

@@ -1,1 +1,1 @@
-"""Files and their formats, SQL databases, ClickHouse and Iceberg."""
+"""Sources and sinks: files, SQL databases, ClickHouse and Iceberg."""

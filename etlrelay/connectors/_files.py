@@ -5,65 +5,42 @@ import warnings
 from collections.abc import Generator, Hashable, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from importlib import import_module
 from operator import attrgetter
 from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from etlrelay.connectors._formats import BuiltinReader, Reader, Reading, Writer
-from etlrelay.connectors._places import OpenFile, Place, partition_keys, without_secrets
-from etlrelay.connectors._stores import locate
-from etlrelay.connectors._streams import Lent, decompressed, require_known_compression, split_name
 from etlrelay.core._base import BaseSink, Columns, RunSink, RunSource
 from etlrelay.core._describe import Described, describe, describe_call
 from etlrelay.core._kinds import has_method
 from etlrelay.core._run import Run
 from etlrelay.core._stream import close_iterator
-from etlrelay.tables._batch import Batch
-from etlrelay.tables._cast import conform
-from etlrelay.tables._tables import TableItem, as_batches
-from etlrelay.tables._types import widen_schema
+from etlrelay.formats._contract import Reader, Reading, TableReader, Writer
+from etlrelay.formats._registry import Method, format_for, known_suffixes, require_format
+from etlrelay.storage._places import OpenFile, Place, partition_keys, without_secrets
+from etlrelay.storage._stores import locate
+from etlrelay.storage._streams import Lent, decompressed, require_known_compression, split_name
+from etlrelay.tables._values.batch import Batch
+from etlrelay.tables._values.cast import conform
+from etlrelay.tables._values.types import widen_schema
+from etlrelay.tables._values.widening import TableItem, as_batches
 
 PathLike = str | os.PathLike[str]
 
 # The run's resource that `run_per_file` sets, to fill in {stem}.
 INPUT_STEM = "input stem"
 
-# By suffix: the modules of the reader and the writer, and the stem of their names.
-_CSV = ("_csv.reader", "_csv.writer", "Csv")
-_JSON = ("_json.readers", "_json.writers")
-_COLUMNAR = ("_columnar", "_columnar")
-_FORMATS = {
-    **dict.fromkeys([".csv", ".tsv"], _CSV),
-    **dict.fromkeys([".jsonl", ".ndjson"], (*_JSON, "Jsonl")),
-    ".json": (*_JSON, "Json"),
-    ".parquet": (*_COLUMNAR, "Parquet"),
-    **dict.fromkeys([".arrow", ".feather", ".ipc"], (*_COLUMNAR, "Arrow")),
-}
 
-
-def _by_suffix(name: str, role: str) -> Any:
-    """The reader or writer for a file's name. Only that format's modules are imported."""
+def _by_suffix(name: str, method: Method) -> Any:
     require_known_compression(name)
-    suffix = split_name(name)[1]
-    if suffix not in _FORMATS:
+    if (found := format_for(split_name(name)[1], method)) is None:
+        role = "Reader" if method == "read" else "Writer"
         glob = " For a folder, give a glob such as folder/**/*.parquet."
         raise ValueError(
-            f"the format of {name} is unknown. Use one of {', '.join(_FORMATS)}, "
+            f"the format of {name} is unknown. Use one of {', '.join(known_suffixes(method))}, "
             f"or pass a {role.lower()}, such as Csv{role}().{glob if os.path.isdir(name) else ''}"
         )
-    reader_module, writer_module, stem = _FORMATS[suffix]
-    module = import_module(f"{__package__}.{reader_module if role == 'Reader' else writer_module}")
-    return getattr(module, stem + role)()
-
-
-def _require_format(value: Any, method: str) -> Any:
-    if value is not None and not has_method(value, method):
-        name = describe(value)
-        fix = f"write {name}(), not {name}" if isinstance(value, type) else f"it needs .{method}()"
-        raise TypeError(f"{name} cannot {method} a format: {fix}")
-    return value
+    return found
 
 
 def _describe(name: str, path: Any, format_: object) -> str:
@@ -92,7 +69,7 @@ class FileSource(RunSource[Batch]):
         *,
         filesystem: Any = None,
     ) -> None:
-        self._reader: Reader | None = _require_format(reader, "read")
+        self._reader: Reader | None = reader and require_format(reader, "read")
         self._filesystem = filesystem
         self._file: Place | None = OpenFile(path) if hasattr(path, "read") else None
         self._path: Any = path
@@ -107,7 +84,7 @@ class FileSource(RunSource[Batch]):
         return _describe("FileSource", self._path, self._reader)
 
     def _branches(self) -> tuple[BaseSink[Any], ...]:
-        rejects = getattr(self._reader, "_rejects", None)
+        rejects = getattr(self._reader, "rejects", None)
         return () if rejects is None else (rejects._sink,)
 
     def _places(self) -> list[Place]:
@@ -132,8 +109,8 @@ class FileSource(RunSource[Batch]):
 def _read_places(
     places: list[Place], reader: Reader | None, run: Run, columns: Columns
 ) -> Iterator[Batch]:
-    readers = [reader or _by_suffix(place.name, "Reader") for place in places]
-    rejects = getattr(reader, "_rejects", None)
+    readers = [reader or _by_suffix(place.name, "read") for place in places]
+    rejects = getattr(reader, "rejects", None)
     log = None if rejects is None else rejects._open(run)
     known = pa.schema([])
     fix = "Give it one type, with types={{name}: ...} on the reader."
@@ -166,8 +143,8 @@ def _warn_of_unread_folders(places: list[Place], names: list[str]) -> None:
 
 
 def _tables(reader: Reader, stream: BinaryIO, reading: Reading) -> Generator[pa.Table, None, None]:
-    if isinstance(reader, BuiltinReader) and type(reader).read is BuiltinReader.read:
-        yield from reader._tables(stream, reading)
+    if isinstance(reader, TableReader) and type(reader).read is TableReader.read:
+        yield from reader.read_tables(stream, reading)
         return
     items = iter(reader.read(stream))
     try:
@@ -191,7 +168,7 @@ class FileSink(RunSink[TableItem]):
     def __init__(
         self, path: PathLike | BinaryIO, writer: Writer | None = None, *, filesystem: Any = None
     ) -> None:
-        self._given: Writer | None = _require_format(writer, "write")
+        self._given: Writer | None = writer and require_format(writer, "write")
         self._filesystem = filesystem
         self._file = None if isinstance(path, str | os.PathLike) else OpenFile(path)
         self._path: Any = os.fsdecode(path) if isinstance(path, str | os.PathLike) else path
@@ -200,8 +177,8 @@ class FileSink(RunSink[TableItem]):
         name = self._file.name if self._file else without_secrets(str(self._path))
         if isinstance(writer, Described) and self._file is None:  # the user's own may compress
             require_known_compression(name)
-        chosen: Any = writer or _by_suffix(name, "Writer")
-        self._writer: Writer = chosen._for_file(name) if has_method(chosen, "_for_file") else chosen
+        chosen: Any = writer or _by_suffix(name, "write")
+        self._writer: Writer = chosen.for_file(name) if has_method(chosen, "for_file") else chosen
 
     def __repr__(self) -> str:
         return _describe("FileSink", self._path, self._given)
@@ -222,7 +199,7 @@ class FileSink(RunSink[TableItem]):
         place = self._place(stem)
         run.claim((FileSink, place.identity), place.name)
         stream = place.stage(run)
-        batches = as_batches(items, getattr(self._writer, "_schema", None))
+        batches = as_batches(items, getattr(self._writer, "schema", None))
         if place.codec is None:
             return self._writer.write(batches, stream)
         with Lent(stream, partial(pa.CompressedOutputStream, compression=place.codec)) as packed:

@@ -17,14 +17,14 @@ from uuid import uuid4
 
 from etlrelay.concurrency._remote import Raised, capacity, guarded
 from etlrelay.connectors._files import INPUT_STEM, FileSink, FileSource
-from etlrelay.connectors._places import Place
-from etlrelay.connectors._streams import split_name
 from etlrelay.core._chains import sinks_of
 from etlrelay.core._errors import add_note
 from etlrelay.core._execute import drain
 from etlrelay.core._lift import Collect
 from etlrelay.core._pipeline import Pipeline
 from etlrelay.core._run import Run
+from etlrelay.storage._places import Place
+from etlrelay.storage._streams import split_name
 
 
 def run_per_file(

@@ -60,7 +60,7 @@ def serve(function: str) -> None:
     warnings.simplefilter("ignore")  # to ClickHouse, anything on stderr is a failure
     try:
         from etlrelay.connectors._iceberg.folder import FolderTable
-        from etlrelay.tables._json import dumps
+        from etlrelay.tables._values.json import dumps
 
         for call in map(json.loads, sys.stdin.buffer):
             table, argument = FolderTable(call["location"], _caller_is_alive), call["argument"]

@@ -9,9 +9,9 @@ from typing import Any
 
 from etlrelay.core._describe import describe
 from etlrelay.core._kinds import has_method, is_frame
-from etlrelay.tables._batch import Batch, TableLike, as_batch
-from etlrelay.tables._equality import comparable
-from etlrelay.tables._tables import gather
+from etlrelay.tables._values.batch import Batch, TableLike, as_batch
+from etlrelay.tables._values.equality import comparable
+from etlrelay.tables._values.widening import gather
 
 _MOST_SHOWN = 8
 

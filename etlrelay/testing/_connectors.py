@@ -10,7 +10,7 @@ from etlrelay.core._base import BaseSink, BaseSource
 from etlrelay.core._errors import require_count
 from etlrelay.core._protocols import Sink, Source
 from etlrelay.core._wrappers import as_sink, as_source
-from etlrelay.tables._batch import Batch
+from etlrelay.tables._values.batch import Batch
 from etlrelay.testing._compare import rows_in
 from etlrelay.testing._probes import Feed, UpstreamError, raised_by, require_tidy
 from etlrelay.testing._search import Broken, Inconclusive, chosen, failure, search

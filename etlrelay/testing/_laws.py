@@ -16,9 +16,9 @@ import pyarrow as pa
 from etlrelay.concurrency._side import snapshot
 from etlrelay.core._kinds import has_method, is_frame
 from etlrelay.core._wrappers import Given, as_step
-from etlrelay.tables._batch import Batch, as_batch
-from etlrelay.tables._tables import gather
-from etlrelay.tables._types import widen_schema
+from etlrelay.tables._values.batch import Batch, as_batch
+from etlrelay.tables._values.types import widen_schema
+from etlrelay.tables._values.widening import gather
 from etlrelay.testing._compare import rows_in
 from etlrelay.testing._probes import Feed, UpstreamError, fresh_copy, raised_by, require_tidy
 from etlrelay.testing._search import Broken, Inconclusive

@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from pyarrow import types as is_
 
 from etlrelay.core._kinds import is_frame
-from etlrelay.tables._batch import Batch, TableLike
-from etlrelay.tables._types import TypeLike, is_bytes, is_list, is_text, to_schema, to_type
-from etlrelay.tables._values import to_column, to_python
+from etlrelay.tables._values.batch import Batch, TableLike
+from etlrelay.tables._values.convert import to_column, to_python
+from etlrelay.tables._values.types import TypeLike, is_bytes, is_list, is_text, to_schema, to_type
 
 Strategy: TypeAlias = st.SearchStrategy[Any]
 Inputs: TypeAlias = Mapping[str, TypeLike | Strategy] | pa.Schema | TableLike

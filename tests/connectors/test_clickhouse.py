@@ -11,7 +11,7 @@ from etlrelay.connectors._clickhouse.engines import LocalEngine
 from etlrelay.connectors._clickhouse.values import ROW_FORMAT, ROW_SETTINGS, literal, parse_rows
 from etlrelay.declarative._sql_text import join_sql
 from etlrelay.declarative._template import Value
-from etlrelay.tables._equality import comparable
+from etlrelay.tables._values.equality import comparable
 from etlrelay.testing import check_source
 from tests.helpers import rows_of
 

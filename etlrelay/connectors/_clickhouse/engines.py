@@ -16,8 +16,8 @@ from xml.sax.saxutils import escape
 import pyarrow as pa
 
 from etlrelay.connectors._clickhouse.values import literal
-from etlrelay.connectors._streams import Borrowed
 from etlrelay.core._errors import needs_extra
+from etlrelay.storage._streams import Borrowed
 
 Settings = Mapping[str, Any]
 

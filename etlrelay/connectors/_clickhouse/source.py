@@ -15,11 +15,11 @@ from etlrelay.connectors._clickhouse.engines import (
     error_code,
 )
 from etlrelay.connectors._clickhouse.values import ROW_FORMAT, escape, literal, parse_rows
-from etlrelay.connectors._places import without_secrets
 from etlrelay.core._base import Columns, RunSource
 from etlrelay.core._describe import describe_call
 from etlrelay.core._run import Run
-from etlrelay.tables._batch import Batch
+from etlrelay.storage._places import without_secrets
+from etlrelay.tables._values.batch import Batch
 
 _SYNTAX_ERROR = 62
 _QUOTED = r"'(?:[^'\\]|\\.)*'"

@@ -18,9 +18,9 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 from pyiceberg.table.update import update_table_metadata
 from pyiceberg.utils.datetime import to_human_day, to_human_timestamp, to_human_timestamptz
 
-from etlrelay.connectors._places import LocalPath
 from etlrelay.core._run import Run
-from etlrelay.tables._types import require_columns
+from etlrelay.storage._places import LocalPath
+from etlrelay.tables._values.types import require_columns
 
 _READABLE_BOUNDS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["int", "long", "float", "double", "boolean"], lambda bound: bound),

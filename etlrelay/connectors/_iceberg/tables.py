@@ -9,14 +9,14 @@ from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.table import Transaction
 
-from etlrelay.connectors._spool import Spool, row_groups
 from etlrelay.core._base import Columns, RunSink, RunSource
 from etlrelay.core._errors import blame
 from etlrelay.core._run import Phase, Run
-from etlrelay.tables._batch import Batch
-from etlrelay.tables._cast import conform
-from etlrelay.tables._tables import TableItem, widening
-from etlrelay.tables._types import is_list, is_text, plain, spell
+from etlrelay.formats._spool import Spool, row_groups
+from etlrelay.tables._values.batch import Batch
+from etlrelay.tables._values.cast import conform
+from etlrelay.tables._values.types import is_list, is_text, plain, spell
+from etlrelay.tables._values.widening import TableItem, widening
 
 # pyiceberg holds a whole data file in memory, both to write it and to read it.
 _NEW_TABLE = {"write.target-file-size-bytes": str(64 << 20)}

@@ -9,16 +9,16 @@ import sqlalchemy as sa
 from more_itertools import duplicates_everseen
 from sqlalchemy.dialects import postgresql, sqlite
 
-from etlrelay.connectors._spool import Spool, row_groups
 from etlrelay.connectors._sql.database import Database, UrlOrEngine
 from etlrelay.connectors._sql.values import SqlType, bindable, sql_type
 from etlrelay.core._base import RunSink
 from etlrelay.core._errors import blame, did_you_mean
 from etlrelay.core._run import Phase, Run
-from etlrelay.tables._dicts import to_dicts
-from etlrelay.tables._steps import require_names
-from etlrelay.tables._tables import TableItem, widening
-from etlrelay.tables._types import require_columns
+from etlrelay.formats._spool import Spool, row_groups
+from etlrelay.tables._steps.columns import require_names
+from etlrelay.tables._values.dicts import to_dicts
+from etlrelay.tables._values.types import require_columns
+from etlrelay.tables._values.widening import TableItem, widening
 
 _MODES = ("append", "replace", "upsert")
 _UPSERTS: dict[str, Any] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}

@@ -14,11 +14,11 @@ from etlrelay.connectors._sql.values import as_sqlite_stores
 from etlrelay.core._base import Columns, RunSource
 from etlrelay.core._describe import describe
 from etlrelay.core._run import Run
-from etlrelay.tables._batch import Batch
-from etlrelay.tables._cast import conform
-from etlrelay.tables._dicts import Unstorable
-from etlrelay.tables._types import widen_schema
-from etlrelay.tables._values import to_array
+from etlrelay.tables._values.batch import Batch
+from etlrelay.tables._values.cast import conform
+from etlrelay.tables._values.convert import to_array
+from etlrelay.tables._values.dicts import Unstorable
+from etlrelay.tables._values.types import widen_schema
 
 _BATCH_ROWS = 10_000
 # A colon inside a string is text, which SQLAlchemy would take for a parameter.

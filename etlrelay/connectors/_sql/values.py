@@ -9,10 +9,10 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 from pyarrow import types as is_
 
-from etlrelay.connectors._text.render import TEXT, as_json, as_text, concat
-from etlrelay.tables._cast import cast_column, try_cast, whole
-from etlrelay.tables._types import decimal_type, is_bytes, is_number, is_text, plain
-from etlrelay.tables._values import to_array, to_python
+from etlrelay.formats._text.render import TEXT, as_json, as_text, concat
+from etlrelay.tables._values.cast import cast_column, try_cast, whole
+from etlrelay.tables._values.convert import to_array, to_python
+from etlrelay.tables._values.types import decimal_type, is_bytes, is_number, is_text, plain
 
 SqlType = sa.types.TypeEngine[Any]
 

@@ -1,0 +1,56 @@
+"""`JsonlWriter` and `JsonWriter`."""
+
+from collections.abc import Generator, Iterable
+from contextlib import closing
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from etlrelay.formats._json.readers import JsonlReader, JsonReader
+from etlrelay.formats._spool import OneSchemaWriter
+from etlrelay.formats._text.render import characters, json_objects, rendered
+from etlrelay.storage._streams import Borrowed
+from etlrelay.tables._values.batch import Batch
+
+
+def _objects(tables: Iterable[pa.Table], end: str) -> "closing[Generator[pa.Buffer, None, None]]":
+    return closing(
+        rendered(lambda t: characters(json_objects(t.column_names, t.columns, end)), tables)
+    )
+
+
+class JsonlWriter(OneSchemaWriter):
+    """Writes one JSON object a line, each with every key.
+
+    >>> from io import BytesIO
+    >>> JsonlWriter().write([Batch.from_rows([{"a": 1}, {"z": "x"}])], out := BytesIO())
+    >>> out.getvalue()
+    b'{"a":1,"z":null}\\n{"a":null,"z":"x"}\\n'
+    """
+
+    def _write_tables(
+        self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
+    ) -> None:
+        with _objects(tables, "\n") as lines:
+            Borrowed(stream).writelines(lines)
+
+    def _read_back(self, stream: BinaryIO, schema: pa.Schema) -> Iterable[Batch]:
+        return JsonlReader(types=schema).read(stream)
+
+
+class JsonWriter(OneSchemaWriter):
+    """Writes one JSON array of objects."""
+
+    def _write_tables(
+        self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
+    ) -> None:
+        out, separator = Borrowed(stream), b"\n"
+        out.write(b"[")
+        with _objects(tables, ",\n") as parts:
+            for objects in parts:
+                out.writelines([separator, objects[:-2]])
+                separator = b",\n"
+        out.write(b"\n]\n")
+
+    def _read_back(self, stream: BinaryIO, schema: pa.Schema) -> Iterable[Batch]:
+        return JsonReader(types=schema).read(stream)

@@ -1,0 +1,1 @@
+"""`col`: expressions over the columns of a batch."""

@@ -1,0 +1,75 @@
+"""Table steps that remember something from one batch to the next."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import pyarrow as pa
+
+from etlrelay.core._base import Columns, RunStage
+from etlrelay.core._describe import Described
+from etlrelay.core._errors import require_count
+from etlrelay.core._run import Run
+from etlrelay.tables._steps.columns import also, require_names, with_columns
+from etlrelay.tables._values.batch import Batch, TableLike, as_batch
+from etlrelay.tables._values.equality import comparable_values
+
+
+class Dedupe(Described, RunStage[TableLike, Batch]):
+    """Keep the first row for each key; with no `keys`, for each whole row.
+
+    Every distinct key stays in memory for the run.
+
+    >>> batch = Batch.from_rows([{"id": 1}, {"id": 1}])
+    >>> [part.rows() for part in Dedupe("id").stream([batch, batch])]
+    [[{'id': 1}], []]
+    """
+
+    def __init__(self, *keys: str) -> None:
+        self._keys = require_names("Dedupe", keys)
+
+    def _needs(self, later: Columns) -> Columns:
+        return also(later, self._keys) if self._keys else None
+
+    def _keys_of(self, table: pa.Table) -> Iterable[Any]:
+        names = self._keys or table.column_names
+        rows = zip(*(comparable_values(table[name]) for name in names), strict=True)
+        if self._keys:
+            return rows
+        # A column that comes later was null before, so nulls stay out of a whole row's key.
+        return (
+            frozenset(pair for pair in zip(names, row, strict=True) if pair[1] is not None)
+            for row in rows
+        )
+
+    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Batch]:
+        seen: set[Any] = set()
+        for item in items:
+            batch = with_columns(item, self._keys)
+            first = []
+            for key in self._keys_of(batch.table):
+                first.append(key not in seen)
+                seen.add(key)
+            yield batch if all(first) else Batch(batch.table.filter(pa.array(first, pa.bool_())))
+
+
+class TakeRows(Described, RunStage[TableLike, Batch]):
+    """The first `n` rows. No batch is pulled after the one that completes them.
+
+    >>> batch = Batch.from_rows([{"a": 1}, {"a": 2}])
+    >>> [len(part) for part in TakeRows(3).stream([batch] * 5)]
+    [2, 1]
+    """
+
+    def __init__(self, n: int) -> None:
+        self._n = require_count("n", n, 0)
+
+    def _needs(self, later: Columns) -> Columns:
+        return later
+
+    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Batch]:
+        left = self._n
+        for batch in map(as_batch, items):
+            yield batch if len(batch) <= left else Batch(batch.table.slice(0, left))
+            left -= len(batch)
+            if left <= 0:
+                return

@@ -1,0 +1,215 @@
+"""Working on rows as dicts."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import repeat
+from operator import is_
+from typing import Any, overload
+
+import pyarrow as pa
+from more_itertools import chunked, flatten
+from toolz import valmap
+
+from etlrelay.concurrency._rejects import Rejecting, Rejects, require_rejects
+from etlrelay.core._base import BaseProcessor, BaseStage, RunStage
+from etlrelay.core._describe import Described, describe
+from etlrelay.core._errors import require_count
+from etlrelay.core._kinds import Kind, cannot_take, kind_of
+from etlrelay.core._run import Run
+from etlrelay.core._wrappers import Lifted
+from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
+from etlrelay.tables._values.convert import table_of, to_column, to_python, to_table
+from etlrelay.tables._values.detach import cannot_change, detached
+from etlrelay.tables._values.dicts import to_columns, to_dicts
+from etlrelay.tables._values.types import SchemaLike, optional_schema
+
+Row = dict[str, Any]
+RowFunction = Callable[[Row], Mapping[str, Any] | Iterator[Mapping[str, Any]]]
+RowsStep = BaseProcessor[TableLike, Batch]
+RowsStage = BaseStage[TableLike, Batch]
+# A stretch of a column: Python values, or the input's own array if the function left it alone.
+Part = Any
+
+# Few enough that the dicts stay in the processor's cache, and under the collector's threshold.
+_ROWS_AT_ONCE = 512
+
+
+class _RowFunction(Lifted):
+    _lifter = "rows"
+
+    def __init__(self, function: RowFunction, /, **options: Any) -> None:
+        super().__init__(function, **options)
+        self._name = describe(function)
+        self._schema = optional_schema(options.get("schema"))
+        self._rejects = require_rejects(options.get("rejects"))
+        kind = kind_of(function) if callable(function) else None
+        if kind not in (Kind.FUNCTION, Kind.GENERATOR) or cannot_take(function, 1):
+            raise TypeError(
+                f"rows() takes a function or a generator function of one row, not {self._name}. "
+                "For async work, use ToRows() | Pipe(fn)."
+            )
+        self._yields = kind is Kind.GENERATOR
+
+    def _results(self, row: Row) -> list[Any]:
+        result = self._target(row)
+        return list(map(detached, result if self._yields else [result]))
+
+    def _convert(self, batch: Batch, apply: Callable[[int, list[Row]], list[Any]]) -> Batch:
+        table = batch.table
+        after: dict[str, list[Part]] = {}
+        size = 0
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            piece = table.slice(start, _ROWS_AT_ONCE)
+            given = dict(zip(piece.column_names, piece.columns, strict=True))
+            before = valmap(to_python, given)
+            results = apply(start, to_dicts(list(before), list(before.values())))
+            found: dict[str, Part] = self._columns_of(results)
+            for name in found.keys() & given.keys() if self._schema is None else ():
+                if _untouched(found[name], before[name], given[name].type):
+                    found[name] = given[name]
+            after |= {name: [[None] * size] if size else [] for name in found if name not in after}
+            for name, parts in after.items():
+                parts.append(found.get(name) or [None] * len(results))
+            size += len(results)
+        if self._schema is not None or (size and not after):
+            return Batch(table_of(valmap(_values, after), size, self._schema))
+        if not size:
+            return UnknownRows(table.slice(0, 0))
+        return Batch(pa.table({name: _column(name, parts, table) for name, parts in after.items()}))
+
+    def _columns_of(self, results: list[Any]) -> dict[str, list[Any]]:
+        if any(map(is_, results, repeat(None))):
+            raise TypeError(
+                f"{self._name} gave None for a row. Return the row; to drop rows, "
+                "use Where(...) or a generator function."
+            )
+        return to_columns(results)
+
+
+def _untouched(values: Sequence[Any], before: Sequence[Any], kind: pa.DataType) -> bool:
+    # Lists and dicts may have been changed in place, so for them identity proves nothing.
+    flat = not pa.types.is_nested(getattr(kind, "storage_type", kind))
+    return flat and len(values) == len(before) and all(map(is_, values, before))
+
+
+def _values(parts: list[Part]) -> list[Any]:
+    return list(flatten(to_python(p) if isinstance(p, pa.ChunkedArray) else p for p in parts))
+
+
+def _column(name: str, parts: list[Part], table: pa.Table) -> Any:
+    if table.schema.get_field_index(name) < 0:
+        return to_column(_values(parts), name)
+    column = table[name]
+    if sum(len(part) for part in parts if isinstance(part, pa.ChunkedArray)) == len(column):
+        return column
+    return to_column(_values(parts), name, column.type)
+
+
+class _Rows(_RowFunction, RowsStep):
+    def process(self, item: TableLike, /) -> Batch:
+        batch = as_batch(item)
+        return self._convert(batch, partial(self._apply, batch))
+
+    def _apply(self, batch: Batch, start: int, rows: list[Row]) -> list[Any]:
+        function, unseen = self._target, iter(rows)
+        try:
+            if self._yields:
+                return [detached(result) for row in unseen for result in function(row)]
+            return [
+                row
+                if (result := function(row)) is row and cannot_change(row.values())
+                else detached(result)
+                for row in unseen
+            ]
+        except Exception as error:
+            name_the_row(error, batch.table.slice(start, len(rows)), unseen)
+            raise
+
+
+class _RejectingRows(_RowFunction, Rejecting[TableLike, Batch]):
+    _rejects: Rejects
+
+    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Batch]:
+        log, offset = self._rejects._open(run), 0
+
+        def apply(batch: Batch, start: int, rows: list[Row]) -> list[Any]:
+            results, originals = [], None
+            for index, row in enumerate(rows):
+                try:
+                    results += self._results(row)
+                except Exception as error:
+                    originals = originals or Batch(batch.table.slice(start, len(rows))).rows()
+                    log.add(self, offset + start + index, originals[index], error)
+            return results
+
+        for batch in map(as_batch, items):
+            yield self._convert(batch, partial(apply, batch))
+            offset += len(batch)
+        log.catch_up()
+
+
+@overload
+def rows(fn: RowFunction, /, *, schema: SchemaLike | None = None) -> RowsStep: ...
+@overload
+def rows(
+    fn: RowFunction, /, *, schema: SchemaLike | None = None, rejects: Rejects | None
+) -> RowsStage: ...
+@overload
+def rows(*, schema: SchemaLike | None = None) -> Callable[[RowFunction], RowsStep]: ...
+@overload
+def rows(
+    *, schema: SchemaLike | None = None, rejects: Rejects | None
+) -> Callable[[RowFunction], RowsStage]: ...
+def rows(
+    fn: RowFunction | None = None,
+    /,
+    *,
+    schema: SchemaLike | None = None,
+    rejects: Rejects | None = None,
+) -> Any:
+    """A step that calls `fn` with each row as a dict. A generator yields any number of rows.
+
+    >>> @rows
+    ... def shout(row):
+    ...     return {**row, "name": row["name"].upper()}
+    >>> shout.process(Batch.from_rows([{"name": "a", "n": 1}])).rows()
+    [{'name': 'A', 'n': 1}]
+    """
+    if fn is None:
+        return partial(rows, schema=schema, rejects=rejects)
+    given = {"schema": schema, "rejects": rejects}
+    options = {name: value for name, value in given.items() if value is not None}
+    return (_Rows if rejects is None else _RejectingRows)(fn, **options)
+
+
+class ToRows(Described, RunStage[TableLike, Row]):
+    """Turn a stream of batches into a stream of dicts.
+
+    >>> list(ToRows().stream([Batch.from_rows([{"a": 1}, {"a": 2}])]))
+    [{'a': 1}, {'a': 2}]
+    """
+
+    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Row]:
+        for batch in map(as_batch, items):
+            yield from batch.rows()
+
+
+class ToBatches(Described, RunStage[Mapping[str, Any], Batch]):
+    """Turn a stream of dicts into batches of `size` rows.
+
+    >>> [len(batch) for batch in ToBatches(2).stream([{"a": 1}] * 3)]
+    [2, 1]
+    """
+
+    def __init__(self, size: int) -> None:
+        self._size = require_count("size", size)
+
+    def _stream(self, items: Iterable[Mapping[str, Any]], run: Run) -> Iterator[Batch]:
+        known: dict[str, pa.DataType] = {}
+        for chunk in chunked(map(detached, items), self._size):
+            table = to_table(chunk)
+            # A key that no row of this chunk has must not make its column vanish.
+            columns = {name: pa.nulls(len(table), kind) for name, kind in known.items()}
+            table = pa.table(columns | dict(zip(table.column_names, table.columns, strict=True)))
+            known = dict(zip(table.column_names, table.schema.types, strict=True))
+            yield Batch(table)

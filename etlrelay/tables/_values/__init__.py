@@ -1,0 +1,1 @@
+"""`Batch`, column types, and conversions that change no value."""
