@@ -40,17 +40,32 @@ _LAZY = {
     "connectors._per_file": ("run_per_file",),
     "connectors._sql.sink": ("SqlSink",),
     "connectors._sql.source": ("SqlSource",),
-    "stages._basic": ("Filter", "FlatMap", "Take"),
+    "stages._basic": ("Distinct", "Filter", "FlatMap", "Skip", "Take", "TakeWhile"),
     "stages._metrics": ("Metrics",),
     "stages._tee": ("Tee",),
     "stages._timing": ("Buffer", "Prefetch", "Sleep", "Throttle"),
     "stages._watch": ("Debug", "Progress"),
     "tables._steps.across": ("Dedupe", "TakeRows"),
     "tables._values.batch": ("Batch",),
-    "tables._expr.tree": ("col",),
+    "tables._expr": ("col", "row_count", "when"),
     "tables._steps.lookup": ("Lookup",),
     "tables._steps.rows": ("ToBatches", "ToRows", "rows"),
     "tables._steps.columns": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
+    "checkpoints._checkpoint": ("Checkpoint", "PerSegment"),
+    "concurrency._policy": ("RateLimit",),
+    "connectors._folders.sink": ("FolderSink",),
+    "formats._excel.reader": ("ExcelReader",),
+    "formats._excel.writer": ("ExcelWriter",),
+    "formats._lines": ("LinesReader", "LinesWriter"),
+    "stages._catch": ("Catch",),
+    "stages._merge": ("Concat", "Interleave"),
+    "stages._route": ("Route",),
+    "tables._engine.group": ("GroupBy",),
+    "tables._engine.join": ("Join",),
+    "tables._engine.query": ("Query",),
+    "tables._engine.sort": ("Sort",),
+    "tables._steps.check": ("Check",),
+    "tables._steps.nested": ("Explode", "Flatten"),
 }
 _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
 
@@ -76,7 +91,7 @@ if TYPE_CHECKING:
     from etlrelay.stages._tee import Tee
     from etlrelay.stages._timing import Buffer, Prefetch, Sleep, Throttle
     from etlrelay.stages._watch import Debug, Progress
-    from etlrelay.tables._expr.tree import col
+    from etlrelay.tables._expr import col
     from etlrelay.tables._steps.across import Dedupe, TakeRows
     from etlrelay.tables._steps.columns import Cast, Derive, Drop, Rename, Select, Where
     from etlrelay.tables._steps.lookup import Lookup
