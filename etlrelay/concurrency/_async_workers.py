@@ -20,7 +20,7 @@ class AsyncWorkers(Workers):
         self._interrupted: set[asyncio.Task[None]] = set()
         self._hiring = False
         self._active = 0
-        self._background = Background(work.run, self._supervise)
+        self._background = Background(work.scope, self._supervise)
 
     async def _supervise(self) -> None:
         try:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import time
 from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
 from concurrent.futures import Executor
 from functools import partial
 from queue import Empty
@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
 from etlrelay.concurrency._policy import RateLimit, Retry
 from etlrelay.concurrency._reader import End, Reader
-from etlrelay.concurrency._rejects import Rejecting, Rejects, require_rejects
+from etlrelay.concurrency._rejects import Rejects, require_rejects
 from etlrelay.concurrency._remote import Delegate, capacity
 from etlrelay.concurrency._workers import (
     FAILED,
@@ -24,13 +24,15 @@ from etlrelay.concurrency._workers import (
     Work,
     Workers,
 )
-from etlrelay.core._base import BaseProcessor, BaseSink, T, U
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import blame, require_amount, require_count, require_exceptions
+from etlrelay.core._extension import RunStage
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
+from etlrelay.core._lift import is_function
+from etlrelay.core._operator import BaseProcessor, T, U
 from etlrelay.core._protocols import In, Out, Processor
 from etlrelay.core._run import Run
-from etlrelay.core._stream import Stream
 
 # Items in flight for each worker: enough that threads rarely wait for one another.
 _WINDOW_PER_WORKER = 4
@@ -53,7 +55,7 @@ class _Options(TypedDict, total=False):
     rejects: Rejects | None
 
 
-class Pipe(Described, Rejecting[T, U]):
+class Pipe(Described, RunStage[T, U]):
     """Apply `op` to up to `concurrency` items at once. A `None` result is dropped.
 
     `op` is a function, a generator function, the async form of either, a processor, or a
@@ -111,23 +113,24 @@ class Pipe(Described, Rejecting[T, U]):
         self._rate = None if rate is None else require_amount("rate", rate)
         self._rejects = require_rejects(rejects)
 
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        inner = self._op._branches() if isinstance(self._op, BaseProcessor) else ()
-        return *inner, *super()._branches()
+    def traits(self) -> Traits:
+        is_step = isinstance(self._op, BaseProcessor) and not self._is_async
+        inner = (self._op if is_step else None, self._rejects)
+        return Traits(inner=inner, stateless=True, threaded=True)
 
     def _work(self, run: Run) -> Work:
         op = _function_of(self._op)
         yields = self._kind in (Kind.GENERATOR, Kind.ASYNC_GENERATOR)
         if self._executor is not None:
-            delegate = Delegate(self._executor, run)
+            delegate = Delegate(self._executor, run._scope)
             op = partial(delegate.iterate if yields else delegate.call, op)
-        elif isinstance(self._op, BaseProcessor):
-            op = self._op._bind(run)
+        elif isinstance(self._op, BaseProcessor) and self._kind is Kind.FUNCTION:
+            op = run.bind(self._op)
         rate, concurrency = None, self._concurrency
         if self._rate is not None:  # calls that waited in the executor would start in a bunch
             rate = RateLimit(self._rate)
             concurrency = min(concurrency, capacity(self._executor, concurrency))
-        return Work(run, op, yields, concurrency, self._retry, rate, self._log(run))
+        return Work(run._scope, op, yields, concurrency, self._retry, rate, self._rejects)
 
     def _workers(self, work: Work) -> Workers:
         if not self._is_async:
@@ -136,7 +139,7 @@ class Pipe(Described, Rejecting[T, U]):
 
         return AsyncWorkers(work)
 
-    def _stream(self, items: Stream, run: Run) -> Iterator[U]:
+    def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[U]:
         work = self._work(run)
         workers = self._workers(work)
         run.cleanup(workers.close)
@@ -145,9 +148,9 @@ class Pipe(Described, Rejecting[T, U]):
         reader = Reader(items, run, window, workers.submit, work.reports.put)
         for position, what, value, detail in self._reports(work):
             if what == REJECTED:
-                assert work.log is not None
+                assert self._rejects is not None
                 try:
-                    work.log.add(self, position, value, detail)
+                    self._rejects.send(run, value, detail, step=self._name, position=position)
                 except Exception as error:
                     blame(error, repr(self), position)
                     raise
@@ -158,12 +161,10 @@ class Pipe(Described, Rejecting[T, U]):
             else:
                 reader.make_room()
         workers.close()  # the run may go on for long, as it does after a nested source
-        if work.log is not None:
-            work.log.catch_up()
 
     def _reports(self, work: Work) -> Generator[Report, None, None]:
         """The workers' reports in output order, until all items are done or one has failed."""
-        run, ordered, get = work.run, self._ordered, work.reports.get
+        scope, ordered, get = work.scope, self._ordered, work.reports.get
         early: defaultdict[int, deque[Report]] = defaultdict(deque)
         done, total = 0, None
         failure: BaseException | None = None
@@ -180,8 +181,8 @@ class Pipe(Described, Rejecting[T, U]):
                 except Empty:
                     break
                 patience -= time.monotonic() - started
-            if run.halted:
-                raise run.interruption()
+            if scope.halted:
+                raise scope.interruption()
             if isinstance(report, End):
                 if failure is None:
                     total, failure = report
@@ -211,7 +212,7 @@ def _function_of(op: Any) -> Callable[[Any], Any]:
         op = op.process
     elif not callable(op) and has_method(op, "__getitem__"):
         op = op.__getitem__
-    elif not callable(op) and has_method(op, "stream"):
+    elif not is_function(op) and has_method(op, "stream"):
         raise ValueError(
             f"{describe(op)} works on a whole stream, and Pipe calls its op with one item. "
             "For rows with rejects, write ToRows() | Pipe(fn, rejects=...)."

@@ -2,11 +2,12 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
-from etlrelay.core._run import Run, spawn
+from etlrelay.core._run import Run
+from etlrelay.core._scope import spawn
 from etlrelay.core._stream import Stream
 
 
@@ -22,18 +23,19 @@ class Reader:
 
     def __init__(
         self,
-        items: Stream,
+        items: Iterable[Any],
         run: Run,
         window: int,
         deliver: Callable[[tuple[int, Any]], object],
         end: Callable[[End], object],
     ) -> None:
-        self._items, self._run = items, run
+        assert isinstance(items, Stream), "a run gives a stage its input as a Stream"
+        self._items, self._scope = items, (scope := run._scope)
         self._room: SimpleQueue[None] = SimpleQueue()
         self._stopping = False
         self._pulling = False
         self._may_close = threading.Event()
-        run.on_stop(self.stop)
+        scope.on_stop(self.stop)
         self._thread = spawn("reader", lambda: self._read(window, deliver, end))
         items.closed_by = self._close
 
@@ -69,23 +71,23 @@ class Reader:
         end(End(total, failure))
         # Downstream closes first, and by then the run knows whether it has failed.
         self._may_close.wait()
-        self._items.shut()
+        self._items.shut(taken_over=True)
 
     def _close(self) -> None:
         self.stop()
         self._may_close.set()
-        self._run.join(self._thread, blocked=lambda: self._pulling)
+        self._scope.join(self._thread, blocked=lambda: self._pulling)
 
 
 class ReadAhead(Iterator[Any]):
     """Upstream's items in order, read up to `window` ahead, with waits that can time out."""
 
-    def __init__(self, items: Stream, run: Run, window: int) -> None:
-        self._run = run
+    def __init__(self, items: Iterable[Any], run: Run, window: int) -> None:
+        self._scope = scope = run._scope
         self._over = False
         self._queue: SimpleQueue[Any] = SimpleQueue()
         self._reader = Reader(items, run, window, self._queue.put, self._queue.put)
-        run.on_stop(lambda: self._queue.put(None))
+        scope.on_stop(lambda: self._queue.put(None))
 
     def __next__(self) -> Any:
         for item in self.until(None):
@@ -102,7 +104,7 @@ class ReadAhead(Iterator[Any]):
                 entry = self._queue.get(timeout=timeout)
             except Empty:
                 return
-            self._run.check()
+            self._scope.check()
             if not isinstance(entry, End):
                 self._reader.make_room()
                 yield entry[1]

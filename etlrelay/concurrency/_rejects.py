@@ -1,23 +1,28 @@
 """`Rejects`: the one way that an error drops data."""
 
+import inspect
 import threading
-from collections.abc import Iterable, Iterator
-from typing import Any, Protocol
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 from etlrelay.concurrency._side import SideSink, snapshot
-from etlrelay.core._base import BaseProcessor, BaseSink, BaseStage, RunStage, T, U
+from etlrelay.core._contracts import InRun, Traits
 from etlrelay.core._describe import Described, describe
-from etlrelay.core._errors import require_count, require_exceptions
+from etlrelay.core._errors import require_count, require_exceptions, warn
+from etlrelay.core._extension import RunStage
+from etlrelay.core._inspect import Side
+from etlrelay.core._operator import BaseProcessor, BaseStage, T, U
 from etlrelay.core._protocols import Sink
-from etlrelay.core._run import Action, Phase, Run
-from etlrelay.core._wrappers import as_sink
+from etlrelay.core._run import Run
+
+_SHOWN_AT_THE_LIMIT = 3
 
 
 class Record(dict[str, Any]):
     """A rejected item. Table sinks know this type, and store `item` as JSON."""
 
 
-class Rejects(Described):
+class Rejects(Described, Side):
     """Where items go when a step raises one of `on`, as `step`, `position`, `error` and `item`.
 
     More than `limit` of them fail the run.
@@ -36,52 +41,72 @@ class Rejects(Described):
         on: type[Exception] | tuple[type[Exception], ...] = Exception,
         limit: int | None = None,
     ) -> None:
-        self._sink = as_sink(sink)
+        self._side = SideSink(sink)
+        self._side._flushes_late = True
+        self._plan = self._side._plan
         self._on = require_exceptions("on", on)
         self._limit = None if limit is None else require_count("limit", limit, 0)
 
-    def _open(self, run: Run) -> "RejectLog":
-        return run.resource(self, lambda: RejectLog(self, run))
+    def send(
+        self,
+        run: Run,
+        item: Any,
+        error: Exception,
+        *,
+        step: str,
+        position: int,
+        rules: Sequence[str] = (),
+    ) -> None:
+        """For a step of your own: set `item` aside, or raise `error` if it may not be.
+
+        A `Summary` counts it under each of `rules`, or else under `step`.
+        """
+        if not isinstance(error, self._on):
+            raise error
+        message = f"{type(error).__name__}: {error}"
+        record = Record(step=step, position=position, error=message, item=item)
+        if self._limit is not None:
+            run.resource(self, _Tally).add(record, error, self._limit)
+        for watcher in run._reject_watchers:
+            watcher()
+        if (summary := run._scope.root.summary) is not None:
+            summary._count_rejected(item, rules or [step])
+        self._side.send(run, record)
+
+    def _open(self, run: Run) -> object:
+        return self._side._open(run)
 
     def _around(self, processor: BaseProcessor[T, U]) -> BaseStage[T, U]:
+        for node in processor.__plan__():
+            kind = type(node.part)
+            if issubclass(kind, InRun) and "rejects" in inspect.signature(kind.__init__).parameters:
+                warn(
+                    f"step({node.label}, rejects=...) sets a whole batch aside for one bad value. "
+                    f"To set single rows aside, pass rejects= to {node.label.partition('(')[0]}."
+                )
         return _RejectingStep(processor, self)
 
 
-class Rejecter(Protocol):
-    @property
-    def _name(self) -> str: ...
-
-
-class RejectLog:
-    """One `Rejects` in one run, shared by all the steps that name it."""
-
-    def __init__(self, rejects: Rejects, run: Run) -> None:
-        self.on, self._limit = rejects._on, rejects._limit
-        self._side = SideSink(rejects._sink, run, Phase.FLUSH_REJECTS)
-        self.watchers: list[tuple[object, Action]] = []
+class _Tally:
+    def __init__(self) -> None:
         self._count = 0
-        self._counting = threading.Lock()
+        self._first: list[str] = []
+        self._lock = threading.Lock()
 
-    def add(self, by: Rejecter, position: int, item: Any, error: Exception) -> None:
-        """Set `item` aside, or raise `error` if it may not be."""
-        step = by._name
-        if not isinstance(error, self.on):
-            raise error
-        with self._counting:
+    def add(self, record: Record, error: Exception, limit: int) -> None:
+        with self._lock:
             self._count += 1
-            if self._limit is not None and self._count > self._limit:
+            if len(self._first) < _SHOWN_AT_THE_LIMIT:
+                self._first.append(
+                    f"\n  by {record['step']} at position {record['position']}: "
+                    f"{record['error']} (the item: {describe(record['item'])})"
+                )
+            if self._count > limit:
                 raise RuntimeError(
-                    f"more than {self._limit} items were rejected, the last by {step} at position "
-                    f"{position}: {error}. Mend the input, or raise Rejects(limit=)."
+                    f"more than {limit} items were rejected, the last by {record['step']} at "
+                    f"position {record['position']}: {error}. Mend the input, or raise "
+                    f"Rejects(limit=). The first were:{''.join(self._first)}"
                 ) from error
-        for watched, notify in self.watchers:
-            if watched is by:
-                notify()
-        message = f"{type(error).__name__}: {error}"
-        self._side.send(Record(step=step, position=position, error=message, item=item))
-
-    def catch_up(self) -> None:
-        self._side.catch_up()
 
 
 def require_rejects(rejects: object) -> Rejects | None:
@@ -90,44 +115,24 @@ def require_rejects(rejects: object) -> Rejects | None:
     raise ValueError(f"rejects must be Rejects(sink), not {describe(rejects)}")
 
 
-class Rejecting(RunStage[T, U]):
-    """A stage that may have `rejects=`."""
-
-    _rejects: Rejects | None
-
-    def _log(self, run: Run) -> RejectLog | None:
-        return None if self._rejects is None else self._rejects._open(run)
-
-    def _plan(self, run: Run) -> Iterable[BaseStage[Any, Any]]:
-        self._log(run)  # even a run with no items replaces the last run's rejects
-        return (self,)
-
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        return () if self._rejects is None else (self._rejects._sink,)
-
-
-class _RejectingStep(Rejecting[T, U]):
-    _rejects: Rejects
-
+class _RejectingStep(Described, RunStage[T, U]):
     def __init__(self, processor: BaseProcessor[T, U], rejects: Rejects) -> None:
         self._processor, self._rejects = processor, rejects
-        self._name = processor._label()
+        self._name = " | ".join(node.label for node in processor.__plan__())
 
     def __repr__(self) -> str:
         return f"step({self._name}, rejects={self._rejects!r})"
 
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        return *self._processor._branches(), *super()._branches()
+    def traits(self) -> Traits:
+        return Traits(inner=(self._processor, self._rejects), stateless=True)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[U]:
-        log = self._rejects._open(run)
-        process = self._processor._bind(run)
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[U]:
+        process = run.bind(self._processor)
         for position, item in enumerate(items):
             original = snapshot(item)
             try:
                 result = process(item)
             except Exception as error:
-                log.add(self, position, original, error)
+                self._rejects.send(run, original, error, step=self._name, position=position)
             else:
                 yield result
-        log.catch_up()

@@ -12,7 +12,7 @@ from typing import Any
 
 from toolz import valfilter
 
-from etlrelay.core._run import Run
+from etlrelay.core._scope import Scope
 from etlrelay.core._stream import close_iterator
 
 _END = object()
@@ -105,12 +105,12 @@ def _exhaust(function: Callable[[Any], Iterator[Any]], item: Any) -> list[Any]:
 class Delegate:
     """Makes blocking calls through an executor, for one run. Never shuts the executor down."""
 
-    def __init__(self, executor: Executor, run: Run) -> None:
-        self._executor, self._run = executor, run
+    def __init__(self, executor: Executor, scope: Scope) -> None:
+        self._executor, self._scope = executor, scope
         self._in_process = isinstance(executor, ThreadPoolExecutor)
         self._waiting: dict[Future[Any], SimpleQueue[object]] = {}
         self._cancelled = False
-        run.on_stop(self.cancel)
+        scope.on_stop(self.cancel)
 
     def call(self, function: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
         job = (guarded, function, *args)
@@ -137,7 +137,7 @@ class Delegate:
                 yield value
         finally:
             if not getattr(generator, "gi_running", False):
-                context.run(close_iterator, generator, self._run.error)
+                context.run(close_iterator, generator, self._scope.error)
 
     def _await(self, *job: Any) -> Any:
         future = self._executor.submit(*job)
@@ -148,7 +148,7 @@ class Delegate:
         del self._waiting[future]
         if self._cancelled:
             future.cancel()
-            raise self._run.interruption()
+            raise self._scope.interruption()
         return future.result()
 
     def cancel(self) -> None:

@@ -6,72 +6,140 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
+from functools import partial
+from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from etlrelay.core._base import BaseSink
-from etlrelay.core._chains import split_sink
-from etlrelay.core._execute import drain
-from etlrelay.core._run import Phase, Run, spawn
-from etlrelay.core._wrappers import FunctionStage, Given
+from etlrelay.core._adapters import FunctionStage
+from etlrelay.core._commit import Action
+from etlrelay.core._contracts import InRun
+from etlrelay.core._describe import Described
+from etlrelay.core._execute import Execution
+from etlrelay.core._inspect import Side
+from etlrelay.core._lift import lift_input, lift_sink
+from etlrelay.core._plan import Node, Plan, Role
+from etlrelay.core._protocols import Sink
+from etlrelay.core._run import Run
+from etlrelay.core._scope import Scope, spawn
 
 T = TypeVar("T")
 
 _BACKLOG = 4
 
 
-def snapshot(item: T) -> T:
-    """A copy that later changes to `item` cannot reach. What cannot be copied is shared."""
-    return _copied(item, depth=8)  # type: ignore[no-any-return]
+def snapshot(item: T, opens: Callable[[object], bool] | None = None, depth: int = 12) -> T:
+    """A copy that later changes to `item` cannot reach. What cannot be copied is shared.
 
-
-def _copied(item: Any, depth: int) -> Any:
+    The copy is made around such a part in dicts, lists, tuples and whatever `opens` accepts.
+    """
     with suppress(Exception):
         return deepcopy(item)
-    if depth and type(item) is dict:
-        return {key: _copied(value, depth - 1) for key, value in item.items()}
-    if depth and type(item) in (list, tuple):
-        return type(item)(_copied(value, depth - 1) for value in item)
-    return item
+    value: Any = item
+    inner = partial(snapshot, opens=opens, depth=depth - 1)
+    if depth and type(value) is dict:
+        value = {key: inner(each) for key, each in value.items()}
+    elif depth and type(value) in (list, tuple):
+        value = type(value)(map(inner, value))
+    elif depth and opens is not None and opens(value):
+        value = object.__new__(type(value))
+        vars(value).update(inner(vars(item)))
+    return value  # type: ignore[no-any-return]
 
 
-class SideSink:
-    """Runs a sink on its own thread, and holds back the end of its input until the run succeeds.
+class SideSink(Described, Side):
+    """A sink that a step sends items to, which commits only if the whole run succeeds.
 
-    If the run fails, the sink's input raises instead of ending, so the sink does not commit.
+    Name it in the step's `Traits(inner=...)`. It runs on a thread of its own, and gets the very
+    item that was sent, so send a copy of one that may still change.
     """
 
-    def __init__(self, sink: BaseSink[Any], run: Run, flush_at: Phase = Phase.FLUSH) -> None:
-        self._run = Run(run)
-        self._run.flush_at = max(flush_at, run.flush_at)
-        self._steps, self._sink = split_sink(sink)
+    _flushes_late = False
+
+    def __init__(self, sink: Sink[Any]) -> None:
+        self._plan = lift_sink(sink)
+
+    def send(self, run: Run, item: Any) -> None:
+        """Pass `item` to the sink, waiting if that is more than a few items behind."""
+        run._in_commit(lambda holder: self._open(holder).send(item))
+
+    def _open(self, run: Run) -> "_Branch":
+        start = partial(_Branch, self._plan, run._scope, late=self._flushes_late)
+        return run.resource(self, start, per_commit=True)
+
+
+class _Mailbox:
+    """Ends a transaction on the thread that wrote to it, as a SQLite connection requires."""
+
+    def __init__(self) -> None:
+        self._calls: SimpleQueue[Action | None] = SimpleQueue()
+        self.is_needed = self.is_served = False
+
+    def pin(self) -> Callable[[Action], Any]:
+        self.is_needed = True
+        return self._call
+
+    def _call(self, action: Action) -> Any:
+        replies: SimpleQueue[tuple[object, BaseException | None]] = SimpleQueue()
+
+        def answer() -> None:
+            try:
+                replies.put((action(), None))
+            except BaseException as error:
+                replies.put((None, error))
+
+        self._calls.put(answer)
+        # A thread that the run has left behind makes the call once it is free.
+        result, error = replies.get() if self.is_served else (None, None)
+        if error is not None:
+            raise error
+        return result
+
+    def serve(self) -> None:
+        while self.is_needed and (call := self._calls.get()) is not None:
+            call()
+
+    def close(self) -> None:
+        self._calls.put(None)
+
+
+class _Branch:
+    """One side sink in one commit.
+
+    A plain sink commits when its input ends, so that end is held back until all has been prepared.
+    If the run fails, its input raises instead of ending.
+    """
+
+    def __init__(self, plan: Plan, parent: Scope, *, late: bool) -> None:
+        self._plan, self._scope, self._mailbox = plan, Scope(parent), _Mailbox()
         self._changed = threading.Condition()
+        self._drained = threading.Event()
         self._backlog: deque[Any] = deque()
         self._hungry = self._input_ended = self._released = False
         self._satisfied = False  # the branch wants no more items
         self._was_sent_to = False
-        self._run.on_stop(self._wake)
-        run.defer(self._run.flush_at, self._flush)
-        run.defer(Phase.RELEASE, self._release)
+        scope, commit = self._scope, parent.commit
+        scope.pin = self._mailbox.pin
+        scope.flushes = commit.late_flushes if late else parent.flushes
+        scope.on_stop(self._wake)
+        scope.flushes.append(self._flush)
+        commit.releases.append(self._release)
+        commit.catch_ups.append(partial(self._wait, lambda: self._hungry and not self._backlog))
+        commit.settlings.append(partial(scope.wait, self._drained.wait, blocked=self._is_blocked))
         self._thread = spawn("side-sink", self._serve)
-        run.cleanup(lambda: run.join(self._thread, blocked=lambda: not self._run.closing))
-        run.cleanup(self._report_if_dropped)
+        scope.cleanup(self._close)
 
     def send(self, item: Any) -> None:
         with self._changed:
             self._wait(lambda: len(self._backlog) < _BACKLOG)
             if self._input_ended:
-                raise RuntimeError(f"{self._sink!r} got an item after its input had ended")
+                raise RuntimeError(f"{self._plan[-1].label} got an item after its input had ended")
             if not self._satisfied:
                 self._was_sent_to = True
                 self._backlog.append(item)
                 self._changed.notify_all()
 
-    def catch_up(self) -> None:
-        """Wait until the sink has taken all that was sent, so that its failure comes in time."""
-        self._wait(lambda: self._hungry and not self._backlog)
-
     def _wait(self, ready: Callable[[], bool]) -> None:
-        root = self._run.root
+        root = self._scope.root
         with self._changed:
             self._changed.wait_for(lambda: self._satisfied or root.failed or ready())
         if root.failed:
@@ -87,10 +155,10 @@ class SideSink:
                 self._hungry = True
                 self._changed.notify_all()
                 self._changed.wait_for(
-                    lambda: self._backlog or self._input_ended or self._run.halted
+                    lambda: self._backlog or self._input_ended or self._scope.halted
                 )
                 self._hungry = False
-                self._run.check()
+                self._scope.check()
                 if not self._backlog:
                     return
                 item = self._backlog.popleft()
@@ -103,15 +171,19 @@ class SideSink:
         with self._changed:
             self._satisfied = True
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._released or self._run.halted)
-        self._run.check()
+            self._changed.wait_for(lambda: self._released or self._scope.halted)
+        self._scope.check()
 
     def _serve(self) -> None:
-        gate = () if self._sink._commits_with_run else (FunctionStage(self._gate),)
-        with suppress(BaseException), self._run:  # the run keeps the error
-            drain(Given(self._items()), (*self._steps, *gate), self._sink, self._run)
-        self._satisfied = True
+        *steps, sink = self._plan
+        if not isinstance(sink.part, InRun):
+            steps.append(Node(Role.STAGE, FunctionStage(self._gate)))
+        with suppress(BaseException), Execution(self._scope) as run:  # the run keeps the error
+            run._drain((*lift_input(self._items()), *steps, sink), is_main=False)
+        self._mailbox.is_served = self._satisfied = True
         self._wake()
+        self._drained.set()
+        self._mailbox.serve()
 
     def _flush(self) -> None:
         self._input_ended = True
@@ -121,13 +193,19 @@ class SideSink:
     def _release(self) -> None:
         self._released = True
         self._wake()
-        self._thread.join()
+        self._drained.wait()
 
-    def _report_if_dropped(self) -> None:
-        """The one failure that no exception tells of, as when `zip` ends on another argument."""
-        if self._was_sent_to and self._run.root.failed and self._run.error is None:
+    def _is_blocked(self) -> bool:
+        return not self._scope.closing
+
+    def _close(self) -> None:
+        self._mailbox.close()
+        self._scope.join(self._thread, blocked=self._is_blocked)
+        # The one failure that no exception tells of, as when `zip` ends on another argument.
+        dropped = self._scope.root.failed and self._scope.error is None
+        if self._was_sent_to and dropped and not self._scope.root.discarded:
             logging.getLogger("etlrelay").warning(
-                "%r was not committed, because a loop left its source before the end. "
+                "%s was not committed, because a loop left its source before the end. "
                 "To commit after an early stop, loop inside `with source.open() as items:`.",
-                self._sink,
+                self._plan[-1].label,
             )

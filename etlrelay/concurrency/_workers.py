@@ -11,10 +11,10 @@ from threading import Semaphore, Thread, current_thread
 from typing import Any
 
 from etlrelay.concurrency._policy import RateLimit, Retry
-from etlrelay.concurrency._rejects import RejectLog
+from etlrelay.concurrency._rejects import Rejects
 from etlrelay.concurrency._remote import ExecutorFailure
 from etlrelay.concurrency._side import snapshot
-from etlrelay.core._run import Run, spawn
+from etlrelay.core._scope import Scope, spawn
 from etlrelay.core._stream import close_iterator
 
 # How far one generator may run ahead of the consumer.
@@ -29,23 +29,23 @@ Report = tuple[int, int, Any, Any]
 class Work:
     """What one `Pipe` does in one run."""
 
-    run: Run
+    scope: Scope
     op: Callable[[Any], Any]
     yields: bool
     concurrency: int
     retry: Retry
     rate: RateLimit | None
-    log: RejectLog | None
+    rejects: Rejects | None
     reports: SimpleQueue[Any] = field(default_factory=SimpleQueue)
     # Items from this position on are no longer wanted.
     cutoff: int = sys.maxsize
 
     def original(self, item: Any) -> Any:
         """What a retry starts from, and a reject records: the item before the op changed it."""
-        return snapshot(item) if self.log or self.retry.times else None
+        return snapshot(item) if self.rejects or self.retry.times else None
 
     def give_up(self, position: int, original: Any, error: BaseException) -> None:
-        if self.log is not None and isinstance(error, self.log.on):
+        if self.rejects is not None and isinstance(error, self.rejects._on):
             self.reports.put((position, REJECTED, original, error))
         else:
             self.cutoff = min(self.cutoff, position)
@@ -72,7 +72,7 @@ class ThreadWorkers(Workers):
         self._threads: list[Thread] = []
         self._busy: set[Thread] = set()
         self._rooms: set[Semaphore] = set()
-        work.run.on_stop(self._stop)
+        work.scope.on_stop(self._stop)
 
     def submit(self, entry: tuple[int, Any]) -> None:
         if len(self._threads) < self._work.concurrency and self._work.cutoff >= 0:
@@ -98,7 +98,8 @@ class ThreadWorkers(Workers):
         for attempt in count():
             try:
                 while delay or (work.rate and (delay := work.rate.delay())):
-                    work.run.sleep(delay)
+                    work.scope.stopped.wait(delay)
+                    work.scope.check()
                     delay = 0
                     if position >= work.cutoff:
                         return None
@@ -124,10 +125,10 @@ class ThreadWorkers(Workers):
                 if position < work.cutoff:
                     room.acquire()
                 if position >= work.cutoff:
-                    raise work.run.interruption()
+                    raise work.scope.interruption()
         finally:
             self._rooms.remove(room)
-            close_iterator(values, work.run.error)
+            close_iterator(values, work.scope.error)
 
     def _stop(self) -> None:
         self._work.cutoff = -1
@@ -138,4 +139,4 @@ class ThreadWorkers(Workers):
     def close(self) -> None:
         self._stop()
         for thread in self._threads.copy():
-            self._work.run.join(thread, blocked=partial(self._busy.__contains__, thread))
+            self._work.scope.join(thread, blocked=partial(self._busy.__contains__, thread))

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Generator, Hashable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from operator import attrgetter
@@ -10,14 +10,22 @@ from typing import Any, BinaryIO
 
 import pyarrow as pa
 
-from etlrelay.core._base import BaseSink, Columns, RunSink, RunSource
-from etlrelay.core._describe import Described, describe, describe_call
-from etlrelay.core._kinds import has_method
+from etlrelay.core._contracts import Traits, Transaction
+from etlrelay.core._describe import Described, describe, without_secrets
+from etlrelay.core._extension import RunSource, TransactionalSink
 from etlrelay.core._run import Run
-from etlrelay.core._stream import close_iterator
-from etlrelay.formats._contract import Reader, Reading, TableReader, Writer
+from etlrelay.core._wanted import Wanted
+from etlrelay.formats._contract import (
+    Reader,
+    Reading,
+    TableWriter,
+    Writer,
+    reading_in,
+    rejects_of,
+    tables_of,
+)
 from etlrelay.formats._registry import Method, format_for, known_suffixes, require_format
-from etlrelay.storage._places import OpenFile, Place, partition_keys, without_secrets
+from etlrelay.storage._places import Draft, OpenFile, Place, partition_keys
 from etlrelay.storage._stores import locate
 from etlrelay.storage._streams import Lent, decompressed, require_known_compression, split_name
 from etlrelay.tables._values.batch import Batch
@@ -43,15 +51,7 @@ def _by_suffix(name: str, method: Method) -> Any:
     return found
 
 
-def _describe(name: str, path: Any, format_: object) -> str:
-    if isinstance(path, str):
-        path = without_secrets(path)
-    elif isinstance(path, list):
-        path = [without_secrets(each) for each in path]
-    return describe_call(name, (path,) if format_ is None else (path, format_), {})
-
-
-class FileSource(RunSource[Batch]):
+class FileSource(Described, RunSource[Batch]):
     """The batches of a file, of a glob or a list of files in sorted order, or of a file object.
 
     The format and compression go by the suffix, unless `reader` is given.
@@ -80,12 +80,8 @@ class FileSource(RunSource[Batch]):
             if not self._path:
                 raise ValueError("FileSource was given an empty list of paths")
 
-    def __repr__(self) -> str:
-        return _describe("FileSource", self._path, self._reader)
-
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        rejects = getattr(self._reader, "rejects", None)
-        return () if rejects is None else (rejects._sink,)
+    def traits(self) -> Traits:
+        return Traits(inner=[rejects_of(self._reader)])
 
     def _places(self) -> list[Place]:
         if self._file is not None:
@@ -94,8 +90,14 @@ class FileSource(RunSource[Batch]):
         found = (place for path in paths for place in locate(path, self._filesystem).expand())
         return sorted(found, key=attrgetter("name"))
 
-    def _read(self, run: Run, columns: Columns) -> Iterator[Batch]:
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
         places = self._places()
+        readers = [self._reader or _by_suffix(place.name, "read") for place in places]
+        return self._batches(run, wanted, places, readers)
+
+    def _batches(
+        self, run: Run, wanted: Wanted, places: list[Place], readers: list[Reader]
+    ) -> Iterator[Batch]:
         if len(places) > 1 and isinstance(self._path, str):
             for place in (p for p in places if run.is_claimed((FileSink, p.identity))):
                 warnings.warn(
@@ -103,33 +105,24 @@ class FileSource(RunSource[Batch]):
                     "run's rows are read again. Write elsewhere, or give a list of the paths.",
                     stacklevel=1,
                 )
-        return _read_places(places, self._reader, run, columns)
-
-
-def _read_places(
-    places: list[Place], reader: Reader | None, run: Run, columns: Columns
-) -> Iterator[Batch]:
-    readers = [reader or _by_suffix(place.name, "read") for place in places]
-    rejects = getattr(reader, "rejects", None)
-    log = None if rejects is None else rejects._open(run)
-    known = pa.schema([])
-    fix = "Give it one type, with types={{name}: ...} on the reader."
-    for place, each in zip(places, readers, strict=True):
-        reading = Reading(place.name, columns, known, log)
-        with place.open() as file:
-            stream = decompressed(file, place.codec, place.name)
-            with closing(_tables(each, stream, reading)) as tables:
-                for table in tables:
-                    try:
-                        known = widen_schema(known, table.schema, fix) if known else table.schema
-                        table = conform(table, known)
-                    except ValueError as error:
-                        raise reading.error(error) from None
-                    yield Batch(table)
-    if log is not None:
-        log.catch_up()
-    if columns is None:
-        _warn_of_unread_folders(places, known.names)
+        known = pa.schema([])
+        fix = "Give it one type, with types={{name}: ...} on the reader."
+        for place, reader in zip(places, readers, strict=True):
+            reading = reading_in(run, reader, Reading(place.name, wanted, known))
+            with place.open() as file:
+                stream = decompressed(file, place.codec, place.name)
+                with closing(tables_of(reader, stream, reading)) as tables:
+                    for table in tables:
+                        try:
+                            known = (
+                                widen_schema(known, table.schema, fix) if known else table.schema
+                            )
+                            table = conform(table, known)
+                        except ValueError as error:
+                            raise reading.error(error) from None
+                        yield Batch(table)
+        if wanted.columns is None:
+            _warn_of_unread_folders(places, known.names)
 
 
 def _warn_of_unread_folders(places: list[Place], names: list[str]) -> None:
@@ -142,18 +135,7 @@ def _warn_of_unread_folders(places: list[Place], names: list[str]) -> None:
         )
 
 
-def _tables(reader: Reader, stream: BinaryIO, reading: Reading) -> Generator[pa.Table, None, None]:
-    if isinstance(reader, TableReader) and type(reader).read is TableReader.read:
-        yield from reader.read_tables(stream, reading)
-        return
-    items = iter(reader.read(stream))
-    try:
-        yield from (batch.table for batch in as_batches(items))
-    finally:
-        close_iterator(items, None)
-
-
-class FileSink(RunSink[TableItem]):
+class FileSink(Described, TransactionalSink[TableItem]):
     """Writes one file, which replaces the old one only when the whole run has succeeded.
 
     The format and compression go by the suffix, unless `writer` is given.
@@ -168,7 +150,7 @@ class FileSink(RunSink[TableItem]):
     def __init__(
         self, path: PathLike | BinaryIO, writer: Writer | None = None, *, filesystem: Any = None
     ) -> None:
-        self._given: Writer | None = writer and require_format(writer, "write")
+        writer = writer and require_format(writer, "write")
         self._filesystem = filesystem
         self._file = None if isinstance(path, str | os.PathLike) else OpenFile(path)
         self._path: Any = os.fsdecode(path) if isinstance(path, str | os.PathLike) else path
@@ -178,10 +160,7 @@ class FileSink(RunSink[TableItem]):
         if isinstance(writer, Described) and self._file is None:  # the user's own may compress
             require_known_compression(name)
         chosen: Any = writer or _by_suffix(name, "write")
-        self._writer: Writer = chosen.for_file(name) if has_method(chosen, "for_file") else chosen
-
-    def __repr__(self) -> str:
-        return _describe("FileSink", self._path, self._given)
+        self._writer: Writer = chosen.for_file(name) if isinstance(chosen, TableWriter) else chosen
 
     def _place(self, stem: str | None) -> Place:
         if self._file is not None:
@@ -189,18 +168,34 @@ class FileSink(RunSink[TableItem]):
         path = self._path if stem is None else self._path.replace("{stem}", stem)
         return locate(path, self._filesystem)
 
-    def _replaces(self) -> Hashable:
-        return None if self._file else (FileSink, self._place(None).identity)
+    def traits(self) -> Traits:
+        target = None if self._file else (FileSink, self._target())
+        return Traits(replaces=target, commits_last=True, any_thread=True)
 
-    def _write(self, items: Iterable[TableItem], run: Run) -> None:
+    def _target(self) -> object:
+        if "://" in self._path:  # without asking the store where it is
+            return without_secrets(self._path)
+        return self._place(None).identity
+
+    def begin(self, run: Run, /) -> Transaction[TableItem]:
         stem = run.resource(INPUT_STEM, lambda: None)
         if stem is None and self._file is None and "{stem}" in self._path:
             raise ValueError(f"{self!r} has {{stem}}, which only run_per_file(pipeline) fills in")
         place = self._place(stem)
         run.claim((FileSink, place.identity), place.name)
-        stream = place.stage(run)
-        batches = as_batches(items, getattr(self._writer, "schema", None))
-        if place.codec is None:
-            return self._writer.write(batches, stream)
-        with Lent(stream, partial(pa.CompressedOutputStream, compression=place.codec)) as packed:
-            return self._writer.write(batches, packed)
+        return _FileTransaction(place.draft(), self._writer, place.codec)
+
+
+class _FileTransaction:
+    def __init__(self, draft: Draft, writer: Writer, codec: str | None) -> None:
+        self._stream, self._writer, self._codec = draft.stream, writer, codec
+        self.prepare, self.commit, self.abort = draft.prepare, draft.commit, draft.abort
+
+    def write(self, items: Iterable[TableItem], /) -> None:
+        writer = self._writer
+        batches = as_batches(items, writer.schema if isinstance(writer, TableWriter) else None)
+        if self._codec is None:
+            return writer.write(batches, self._stream)
+        compress = partial(pa.CompressedOutputStream, compression=self._codec)
+        with Lent(self._stream, compress) as packed:
+            return writer.write(batches, packed)

@@ -16,13 +16,13 @@ from typing import Any
 from uuid import uuid4
 
 from etlrelay.concurrency._remote import Raised, capacity, guarded
-from etlrelay.connectors._files import INPUT_STEM, FileSink, FileSource
-from etlrelay.core._chains import sinks_of
+from etlrelay.connectors._files import INPUT_STEM, FileSink, FileSource, _by_suffix
 from etlrelay.core._errors import add_note
-from etlrelay.core._execute import drain
-from etlrelay.core._lift import Collect
+from etlrelay.core._execute import Execution
+from etlrelay.core._functions import Collect
+from etlrelay.core._inspect import sinks_of
 from etlrelay.core._pipeline import Pipeline
-from etlrelay.core._run import Run
+from etlrelay.core._plan import Node, Role
 from etlrelay.storage._places import Place
 from etlrelay.storage._streams import split_name
 
@@ -35,20 +35,21 @@ def run_per_file(
     Each worker reads and writes its own file. The default executor has a process for each core.
     `skip_existing=True` passes over the inputs whose outputs are all there.
     """
-    source = getattr(pipeline, "_source", None)
+    source = pipeline._plan[0].part if isinstance(pipeline, Pipeline) else None
     if not isinstance(source, FileSource) or source._file is not None:
         raise TypeError("run_per_file needs a pipeline that starts with FileSource(paths)")
-    sinks = list(sinks_of(pipeline._parts()))
+    nodes = list(sinks_of(pipeline._plan))
+    sinks = [node.part for node in nodes]
     files = [sink for sink in sinks if isinstance(sink, FileSink)]
     if any(isinstance(sink, Collect) for sink in sinks) or any(sink._file for sink in files):
         raise TypeError("what a worker puts in Collect() or a file object is lost: use FileSink")
-    for sink in sinks:
-        if not isinstance(sink, FileSink) and sink._replaces() is not None:
+    for node in nodes:
+        if not isinstance(node.part, FileSink) and node.traits.replaces is not None:
             raise ValueError(
-                f"{sink!r} would keep only the last file's rows. "
+                f"{node.label} would keep only the last file's rows. "
                 "Use mode='append' or 'upsert', or call run() on the whole pipeline."
             )
-    if skip_existing and not isinstance(pipeline._sink, FileSink):
+    if skip_existing and not isinstance(pipeline._plan[-1].part, FileSink):
         raise ValueError("skip_existing=True needs a pipeline that ends with FileSink(path)")
     plan = [(place, [sink._place(_stem(place)) for sink in files]) for place in source._places()]
     _refuse_clashes(plan)
@@ -104,7 +105,8 @@ def _run_all(pipeline: Pipeline, inputs: list[Place], executor: Executor) -> Non
             while waiting and len(running) < width:
                 # The token keeps Dask from answering with an earlier, identical call's result.
                 place = waiting.popleft()
-                running[executor.submit(guarded, _run_one, pipeline, place, uuid4())] = place
+                job = _run_one, _for_one(pipeline, place), _stem(place), uuid4()
+                running[executor.submit(guarded, *job)] = place
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 if isinstance(outcome := guarded(future.result), Raised):
                     dead = isinstance(outcome.error, BrokenExecutor)
@@ -118,9 +120,15 @@ def _run_all(pipeline: Pipeline, inputs: list[Place], executor: Executor) -> Non
             future.cancel()
 
 
-def _run_one(pipeline: Pipeline, place: Place, _token: object) -> None:
-    source: Any = copy(pipeline._source)
-    source._file = place
-    with Run() as run:
-        run.resource(INPUT_STEM, lambda: _stem(place))
-        drain(source, pipeline._steps, pipeline._sink, run)
+def _for_one(pipeline: Pipeline, place: Place) -> Pipeline:
+    first, *rest = pipeline._plan
+    source = copy(first.part)
+    # Chosen here, since another process does not know the formats that this one has registered.
+    source._file, source._reader = place, source._reader or _by_suffix(place.name, "read")
+    return Pipeline._of((Node(Role.SOURCE, source), *rest))
+
+
+def _run_one(pipeline: Pipeline, stem: str, _token: object) -> None:
+    with Execution() as run:
+        run.resource(INPUT_STEM, lambda: stem)
+        run._drain(pipeline._plan)

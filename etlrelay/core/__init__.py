@@ -1,10 +1,11 @@
 """The protocols, the `|` operator and the run. Generic over the item type."""
 
-from etlrelay.core._base import BaseProcessor, BaseSink, BaseSource, BaseStage
-from etlrelay.core._lift import Collect, sink, source, stage, step
+from etlrelay.core._functions import Collect, sink, source, stage, step
+from etlrelay.core._operator import BaseProcessor, BaseSink, BaseSource, BaseStage
 from etlrelay.core._pipeline import Pipeline
 from etlrelay.core._protocols import Processor, Sink, Source, Stage
-from etlrelay.core._run import RunFailed
+from etlrelay.core._scope import RunFailed
+from etlrelay.core._summary import Summary
 
 __all__ = [
     "BaseProcessor",
@@ -18,6 +19,7 @@ __all__ = [
     "Sink",
     "Source",
     "Stage",
+    "Summary",
     "sink",
     "source",
     "stage",

@@ -7,7 +7,7 @@ from contextlib import suppress
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from etlrelay.core._run import GRACE_SECONDS, Run, spawn
+from etlrelay.core._scope import GRACE_SECONDS, Scope, spawn
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args
         loop.call_soon_threadsafe(callback, *args)
 
 
-def event_loop(run: Run) -> asyncio.AbstractEventLoop:
+def event_loop(scope: Scope) -> asyncio.AbstractEventLoop:
     """The caller's loop in an async run; otherwise one that lives for this run."""
 
     def start() -> asyncio.AbstractEventLoop:
@@ -38,22 +38,22 @@ def event_loop(run: Run) -> asyncio.AbstractEventLoop:
             thread.join(GRACE_SECONDS)
 
         thread = spawn("loop", serve)
-        run.cleanup(finish, last=True)
+        scope.cleanup(finish, last=True)
         return loop
 
-    return run.resource(event_loop, start)
+    return scope.root.resource(event_loop, start)
 
 
 class Background:
     """A coroutine on the run's loop, cancelled when the run stops."""
 
-    def __init__(self, run: Run, work: Callable[[], Awaitable[object]]) -> None:
-        self.loop = event_loop(run)
+    def __init__(self, scope: Scope, work: Callable[[], Awaitable[object]]) -> None:
+        self.loop = event_loop(scope)
         self._ended = threading.Event()
         self._cancelled = False
         self._error: BaseException | None = None
         self.loop.call_soon_threadsafe(self._start, work)
-        run.on_stop(self.cancel)
+        scope.on_stop(self.cancel)
 
     def _start(self, work: Callable[[], Awaitable[object]]) -> None:
         self._task = asyncio.ensure_future(work())
@@ -76,7 +76,7 @@ class Background:
             raise self._error
 
 
-def iterate(iterator: AsyncIterator[T], run: Run) -> Iterator[T]:
+def iterate(iterator: AsyncIterator[T], scope: Scope) -> Iterator[T]:
     """Pull an async iterator on demand, in one task, as its timeouts and contexts expect."""
     replies: SimpleQueue[tuple[T, Exception | None]] = SimpleQueue()
     wanted = asyncio.Semaphore(0)
@@ -88,7 +88,7 @@ def iterate(iterator: AsyncIterator[T], run: Run) -> Iterator[T]:
                 await wanted.acquire()
             replies.put((_END, None))
         except Exception as error:
-            if run.halted:
+            if scope.halted:
                 raise
             replies.put((_END, error))
         finally:
@@ -96,12 +96,12 @@ def iterate(iterator: AsyncIterator[T], run: Run) -> Iterator[T]:
             if (close := getattr(iterator, "aclose", None)) is not None:
                 await close()
 
-    background = Background(run, pump)
-    run.on_stop(lambda: replies.put((_END, None)))
+    background = Background(scope, pump)
+    scope.on_stop(lambda: replies.put((_END, None)))
     try:
         while True:
             item, error = replies.get()
-            run.check()
+            scope.check()
             if error is not None:
                 raise error
             if item is _END:
@@ -115,15 +115,15 @@ def iterate(iterator: AsyncIterator[T], run: Run) -> Iterator[T]:
 class RunThread:
     """A whole run on a thread of its own, with the caller's loop as the run's loop."""
 
-    def __init__(self, work: Callable[[Run], object]) -> None:
+    def __init__(self, scope: Scope, work: Callable[[], object]) -> None:
         loop = asyncio.get_running_loop()
-        self.run = Run()
-        self.run.resource(event_loop, lambda: loop)
+        self.scope = scope
+        self.scope.resource(event_loop, lambda: loop)
         self.done: asyncio.Future[None] = loop.create_future()
 
         def body() -> None:
-            with suppress(BaseException), self.run:  # the run keeps the error
-                work(self.run)
+            with suppress(BaseException), self.scope:  # the run keeps the error
+                work()
             post(loop, self.done.set_result, None)
 
         self._thread = spawn("run", body)
@@ -132,17 +132,17 @@ class RunThread:
         try:
             await asyncio.wait([self.done])
         except asyncio.CancelledError as error:
-            self.run.fail(error)
+            self.scope.fail(error)
             await self.settle()
             raise
         self._thread.join()
-        if self.run.error is not None:
-            raise self.run.error
+        if self.scope.error is not None:
+            raise self.scope.error
 
     async def settle(self) -> None:
         """Wait for a stopped run's clean-up, but not for a user's call that is blocked."""
         await asyncio.wait([self.done], timeout=GRACE_SECONDS)
-        if self.run.closing:
+        if self.scope.closing:
             await asyncio.wait([self.done])
             self._thread.join()
 
@@ -150,7 +150,7 @@ class RunThread:
 class AsyncItems(AsyncIterator[Any]):
     """The items of a run on another thread, pulled one at a time."""
 
-    def __init__(self, open_stream: Callable[[Run], Iterator[Any]]) -> None:
+    def __init__(self, scope: Scope, open_stream: Callable[[], Iterator[Any]]) -> None:
         loop = asyncio.get_running_loop()
         self._requests: SimpleQueue[bool] = SimpleQueue()
         self._replies: asyncio.Queue[Any] = asyncio.Queue()
@@ -158,14 +158,14 @@ class AsyncItems(AsyncIterator[Any]):
         self._exhausted = self._raised = False
         self._turn = asyncio.Lock()  # several tasks may share the items
 
-        def serve(run: Run) -> None:
-            run.on_stop(lambda: self._requests.put(False))
-            items = open_stream(run)
+        def serve() -> None:
+            scope.on_stop(lambda: self._requests.put(False))
+            items = open_stream()
             with suppress(GeneratorExit):  # stopped in mid-pull; the run knows why
                 while self._requests.get():
                     post(loop, self._replies.put_nowait, next(items, _END))
 
-        self._thread = RunThread(serve)
+        self._thread = RunThread(scope, serve)
         self._thread.done.add_done_callback(lambda _: self._replies.put_nowait(_END))
 
     async def __anext__(self) -> Any:
@@ -179,19 +179,19 @@ class AsyncItems(AsyncIterator[Any]):
                 if item is not _END:
                     return item
                 self._exhausted = True
-        if self._thread.run.error is not None:
+        if self._thread.scope.error is not None:
             self._raised = True
-            raise self._thread.run.error
+            raise self._thread.scope.error
         raise StopAsyncIteration
 
     async def end(self, error: BaseException | None) -> None:
-        run = self._thread.run
+        scope = self._thread.scope
         if error is None:
-            run.stop()
+            scope.stop()
         else:
-            run.fail(error)
+            scope.fail(error)
         await self._thread.settle()
-        if not run.closing:  # blocked in a user's call, and must not commit when that returns
-            run.fail(GeneratorExit())
-        elif error is None and (run.error is None or not self._raised):
+        if not scope.closing:  # blocked in a user's call, and must not commit when that returns
+            scope.fail(GeneratorExit())
+        elif error is None and (scope.error is None or not self._raised):
             await self._thread.result()

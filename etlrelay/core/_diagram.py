@@ -2,13 +2,13 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Iterable
 
-from etlrelay.core._base import BaseSink, BaseSource
-from etlrelay.core._chains import split_sink
+from etlrelay.core._inspect import sides_of
+from etlrelay.core._plan import Plan, Role
 
 _DIRECTIONS = ("TD", "TB", "BT", "LR", "RL")
+_CLASSES = {Role.SOURCE: "read", Role.SINK: "write"}
 _STYLES = (
     "classDef read fill:#dbeafe,stroke:#2563eb,color:#0b2a5b;",
     "classDef transform fill:#e5e7eb,stroke:#4b5563,color:#111827;",
@@ -44,21 +44,19 @@ def flowchart(direction: str, lines: Iterable[str]) -> str:
     return "\n    ".join([f"flowchart {direction}", *lines, *_STYLES])
 
 
-def chain_diagram(parts: Sequence[Any], direction: str) -> str:
-    nodes: list[str] = []
+def chain_diagram(plan: Plan, direction: str) -> str:
+    boxes: list[str] = []
     edges: list[str] = []
 
-    def draw(chain: Sequence[Any], previous: str | None) -> None:
-        for part in chain:
-            node = f"n{len(nodes)}"
-            kind = "write" if isinstance(part, BaseSink) else "transform"
-            kind = "read" if isinstance(part, BaseSource) else kind
-            nodes.append(f"{node}[{quote(part._label())}]:::{kind}")
+    def draw(chain: Plan, previous: str | None) -> None:
+        for node in chain:
+            box = f"n{len(boxes)}"
+            boxes.append(f"{box}[{quote(node.label)}]:::{_CLASSES.get(node.role, 'transform')}")
             if previous is not None:
-                edges.append(f"{previous} --> {node}")
-            for steps, sink in map(split_sink, part._branches()):
-                draw((*steps, sink), node)
-            previous = node
+                edges.append(f"{previous} --> {box}")
+            for side in sides_of((node,)):
+                draw(side._plan, box)
+            previous = box
 
-    draw(parts, None)
-    return flowchart(direction, nodes + edges)
+    draw(plan, None)
+    return flowchart(direction, boxes + edges)

@@ -1,9 +1,13 @@
 """Notes on users' exceptions, and the wording of errors that every layer raises."""
 
+import os
+import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 _NOTE_PREFIX = "etlrelay: "
+_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
 class _Detail(str):
@@ -25,6 +29,16 @@ def blame(error: BaseException, step: str, position: int | str | None) -> BaseEx
     return error
 
 
+@contextmanager
+def blaming(step: str, when: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if (blamed := blame(error, step, when)) is error:
+            raise
+        raise blamed from error
+
+
 def pinpoint(error: Exception, detail: str) -> None:
     """Say where within its item `error` arose, for `blame` to pass on."""
     if not _is_blamed(error):
@@ -39,6 +53,14 @@ def _is_blamed(error: BaseException) -> bool:
 def add_note(error: BaseException, note: str) -> None:
     """Like the method, which a frozen dataclass refuses."""
     vars(error).setdefault("__notes__", []).append(note)
+
+
+def warn(message: str) -> None:
+    """A warning that points at the user's own line."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, "<etlrelay")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:

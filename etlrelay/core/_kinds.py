@@ -1,6 +1,7 @@
 """Telling what kind of thing a user has handed over, without calling it."""
 
 import inspect
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import partial
 from types import CoroutineType
@@ -40,6 +41,35 @@ def is_frame(value: object) -> bool:
     return has_method(value, "__arrow_c_stream__") and any(
         hasattr(type(value), name) for name in ("columns", "column")
     )
+
+
+def rows_in(item: Any) -> int:
+    return len(item) if is_frame(item) else 1
+
+
+def as_items(result: Any, step: str) -> Iterator[Any]:
+    if isinstance(result, Mapping):
+        raise TypeError(
+            f"{step} returned a mapping, of which only the keys would go on. "
+            "Return its .items(), or a list that holds it."
+        )
+    if isinstance(result, str | bytes) or is_frame(result) or not isinstance(result, Iterable):
+        raise TypeError(
+            f"{step} must return an iterable of items, not {type(result).__name__}. "
+            "To pass on one value, return a list that holds it."
+        )
+    return iter(result)
+
+
+def require_stream(items: T, step: str) -> T:
+    """Refuse what can be iterated, but is far more often meant as one item."""
+    is_one = isinstance(items, str | bytes | bytearray | Mapping) or is_frame(items)
+    if is_one or not (isinstance(items, Iterable) or has_method(items, "__getitem__")):
+        raise TypeError(
+            f"{step} is a stage, which takes an iterable of items, not a {type(items).__name__}. "
+            "For one item, pass a list that holds it."
+        )
+    return items
 
 
 def refuse_coroutine(result: T, maker: object) -> T:

@@ -1,151 +1,126 @@
-"""`source`, `step`, `stage` and `sink`, which lift plain objects, and `Collect`."""
+"""Lifting: whatever stands beside `|`, as a plan."""
 
-from __future__ import annotations
-
+import io
 import os
-from collections.abc import AsyncIterable, Callable, Hashable, Iterable
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, overload
+from collections.abc import AsyncIterable, Iterable, Mapping
 
-from etlrelay.core._base import BaseProcessor, BaseSink, BaseSource, BaseStage, BaseStep, T, U
+from toolz import curry
+
+from etlrelay.core._adapters import Adapter, Function, Given
 from etlrelay.core._describe import describe
+from etlrelay.core._errors import warn
 from etlrelay.core._kinds import Kind, has_method, is_frame, kind_of
-from etlrelay.core._protocols import Item, Processor, Sink, Source, Stage
-from etlrelay.core._run import Run
-from etlrelay.core._wrappers import (
-    FunctionSink,
-    FunctionStage,
-    IterableSource,
-    as_sink,
-    as_source,
-    as_step,
-    lift,
-)
+from etlrelay.core._plan import Node, Operand, Plan, Role
 
-P = ParamSpec("P")
+# The modules of `toolz.curried`'s functions of a whole stream, and the names that do not count.
+_STREAM_MODULES = ("toolz.itertoolz", "toolz.recipes", "cytoolz.itertoolz", "cytoolz.recipes")
+_STREAM_BUILT_INS = ("map", "filter", "sorted", "reduce")
+_FOR_ONE_ITEM = ("get", "nth")
 
 
-class RejectsHook(Protocol):
-    """What the core knows of `Rejects`."""
-
-    def _around(self, processor: BaseProcessor[T, U]) -> BaseStage[T, U]: ...
-
-
-@overload
-def source(items: Source[T] | Iterable[T] | AsyncIterable[T], /) -> BaseSource[T]: ...
-@overload
-def source(items: Callable[[], Iterable[T] | AsyncIterable[T]], /) -> BaseSource[T]: ...
-def source(items: Any, /) -> BaseSource[Any]:
-    """A source over an iterable, sync or async, or over a function that returns one.
-
-    A data frame or an Arrow table is one item.
-
-    >>> list(source(range(3)) | str)
-    ['0', '1', '2']
-    """
-    if isinstance(items, str | bytes | os.PathLike):
+def node_of(role: Role, part: object) -> Node:
+    kind = kind_of(getattr(part, role.method))
+    if kind in (Kind.ASYNC, Kind.ASYNC_GENERATOR):
         raise TypeError(
-            f"source({describe(items)}): write FileSource(path) for a file, "
-            "or source([x]) for one item."
+            f"{describe(part)}.{role.method} is {kind.value}, which nothing would await. Write "
+            "Pipe(x) for a processor, source(x.read) for a source, or sink(x.write) for a sink."
         )
-    if isinstance(items, BaseSource):
-        return items
-    if isinstance(items, Iterable | AsyncIterable) or is_frame(items):
-        return IterableSource(items)
-    return IterableSource(items) if callable(items) else as_source(items)
+    return Node(role, part)
 
 
-if TYPE_CHECKING:
-    _OneToOne = Processor[T, U] | Callable[[T], U]
+def lift(value: object, *, as_written: bool = False) -> Plan:
+    """The plan that `value` stands for, or a `TypeError` that says what to write instead.
 
-
-@overload
-def step(function: _OneToOne[T, U], /, *, rejects: None = None) -> BaseProcessor[T, U]: ...
-@overload
-def step(function: _OneToOne[T, U], /, *, rejects: RejectsHook) -> BaseStage[T, U]: ...
-def step(function: Any, /, *, rejects: RejectsHook | None = None) -> BaseStep[Any, Any]:
-    """A function or a processor, with `|`. With `rejects=`, items that raise are set aside.
-
-    >>> list((step(str.strip) | int).stream([" 1", "2 "]))
-    [1, 2]
+    `as_written` takes a function for a processor without a second thought.
     """
-    lifted = lift(function)
-    if not isinstance(lifted, BaseProcessor):
+    if isinstance(value, Operand):
+        return value.__plan__()
+    name = describe(value)
+    if isinstance(value, type) and any(callable(getattr(value, r.method, None)) for r in Role):
+        raise TypeError(f"{name} is a class: write {name}(...), not {name}.")
+    if isinstance(value, io.IOBase | str | os.PathLike):
         raise TypeError(
-            f"step() takes a function of one item, or a processor, not {describe(function)}."
+            f"{name} cannot stand beside |. For a file, write FileSource(x) or FileSink(x); "
+            "for items, source(x)."
         )
-    if rejects is None:
-        return lifted
-    if not has_method(rejects, "_around"):
-        raise ValueError(f"rejects must be Rejects(sink), not {describe(rejects)}")
-    return rejects._around(lifted)
+    for role in Role:
+        if has_method(value, role.method):
+            return (node_of(role, value),)
+    if not callable(value):
+        raise TypeError(f"a {type(value).__name__} cannot stand beside |. {_advice_on(value)}")
+    if (kind := kind_of(value)) is not Kind.FUNCTION:
+        other = f", or stage({name}) if it takes the whole stream" if kind is Kind.GENERATOR else ""
+        raise TypeError(f"{name} is {kind.value}: write Pipe({name}) to call it per item{other}.")
+    if not as_written and _is_curried_stream_function(value):
+        warn(
+            f"toolz's {name}(...) will get one item at a time. To give it the whole stream, write "
+            f"stage({name}(...)); if each item is meant, step({name}(...))."
+        )
+    return (Node(Role.PROCESSOR, Function(value)),)
 
 
-@overload
-def stage(function: Stage[T, U], /) -> BaseStage[T, U]: ...
-@overload
-def stage(
-    function: Callable[Concatenate[Iterable[T], P], Iterable[U]],
-    /,
-    *args: P.args,
-    **kwargs: P.kwargs,
-) -> BaseStage[T, U]: ...
-def stage(function: Any, /, *args: Any, **kwargs: Any) -> BaseStep[Any, Any]:
-    """A step that calls `function(items, *args, **kwargs)` with the whole stream.
-
-    >>> from more_itertools import chunked
-    >>> list(source([1, 2, 3]) | stage(chunked, 2))
-    [[1, 2], [3]]
-    """
-    if has_method(function, "stream") and not args and not kwargs:
-        return as_step(function)
-    _require_blocking(function, "stage")
-    return FunctionStage(function, *args, **kwargs)
+def _advice_on(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "To look items up in it, write Pipe(x); to read its keys, source(x)."
+    if isinstance(value, Iterable | AsyncIterable) or is_frame(value):
+        return "To read from it, write source(x)."
+    return "Use a function, a source, a step or a sink."
 
 
-def sink(function: Sink[T] | Callable[[Iterable[T]], object], /) -> BaseSink[T]:
-    """A sink that calls `function(items)` once, with the whole stream.
-
-    >>> (source([1, 2]) | sink(lambda items: print(sum(items)))).run()
-    3
-    """
-    if has_method(function, "write"):
-        return as_sink(function)
-    _require_blocking(function, "sink")
-    if kind_of(function) is Kind.GENERATOR:
-        raise TypeError(f"{describe(function)} yields, so it is a step: write stage(fn).")
-    return FunctionSink(function)
+def _is_curried_stream_function(value: object) -> bool:
+    if not isinstance(value, curry) and type(value).__module__ != "cytoolz.functoolz":
+        return False
+    function = getattr(value, "func", None)
+    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
+    if module in ("builtins", "_functools"):
+        return name in _STREAM_BUILT_INS
+    return module in _STREAM_MODULES and name not in _FOR_ONE_ITEM
 
 
-def _require_blocking(function: object, lifter: str) -> None:
-    if not callable(function):
-        raise TypeError(f"{lifter}() takes a function of an iterable, not {describe(function)}.")
-    if kind_of(function) in (Kind.ASYNC, Kind.ASYNC_GENERATOR):
+def _lift_end(role: Role, value: object) -> Plan | None:
+    if isinstance(value, Operand):
+        plan = value.__plan__()
+        return plan if role in (plan[0].role, plan[-1].role) else None
+    if has_method(value, role.method) and not isinstance(value, io.IOBase):
+        return (node_of(role, value),)
+    return None
+
+
+def lift_source(value: object) -> Plan:
+    if (plan := _lift_end(Role.SOURCE, value)) is None:
+        raise TypeError(f"{describe(value)} is not a source. Use FileSource(path) or source(x).")
+    return plan
+
+
+def lift_sink(value: object) -> Plan:
+    if (plan := _lift_end(Role.SINK, value)) is None:
         raise TypeError(
-            f"{lifter}() cannot await {describe(function)}. "
-            "Use Pipe(fn) for async work on each item, or `async for` over the source."
+            f"{describe(value)} is not a sink. Use FileSink(path), Collect() or sink(fn)."
         )
+    return plan
 
 
-class Collect(BaseSink[Item]):
-    """A sink that keeps the items of the latest run in `.items`.
+def lift_step(value: object, *, as_written: bool = False) -> Plan:
+    plan = lift(value, as_written=as_written)
+    if plan[0].role is Role.SOURCE or plan[-1].role is Role.SINK:
+        raise TypeError(f"{describe(value)} is a source or a sink, where a step is needed.")
+    return plan
 
-    >>> kept = Collect()
-    >>> (source([1, 2]) | kept).run()
-    >>> kept.items
-    [1, 2]
-    """
 
-    def __init__(self) -> None:
-        self.items: list[Item] = []
+def lift_input(items: object) -> Plan:
+    """The items that a step or a sink was handed. If they are a source, it joins the run."""
+    return lift_source(items) if isinstance(items, Operand) else (Node(Role.SOURCE, Given(items)),)
 
-    def write(self, items: Iterable[Item], /) -> None:
-        kept: list[Item] = []
-        self.items = kept
-        kept.extend(items)
 
-    def _replaces(self) -> Hashable:
-        return Collect, id(self)
+def is_function(value: object) -> bool:
+    """True for a callable that takes one item. A stage is callable too, but takes a stream."""
+    return callable(value) and (not isinstance(value, Operand) or has_method(value, "process"))
 
-    def _write(self, items: Iterable[Item], run: Run) -> None:
-        run.claim(self._replaces(), "one Collect()")
-        super()._write(items, run)
+
+def expression(plan: Plan) -> str:
+    """The code that would build `plan`."""
+    first, *rest = (node.label for node in plan)
+    part = plan[0].part
+    if isinstance(part, Function) or not isinstance(part, Operand | Adapter):
+        first = f"{plan[0].role.lifter}({first})"
+    return " | ".join([first, *rest])

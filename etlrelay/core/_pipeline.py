@@ -1,24 +1,28 @@
-"""`Pipeline`, and the rules of the `|` operator."""
+"""`Pipeline`: a chain that is complete."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
-from etlrelay.core._base import BaseSink, BaseSource
-from etlrelay.core._chains import (
-    SinkChain,
-    SourceChain,
-    StepChain,
-    expression,
-    split_sink,
-    split_source,
-    split_step,
-)
+from more_itertools import flatten
+
+from etlrelay.core._describe import describe
 from etlrelay.core._diagram import Drawable, chain_diagram
-from etlrelay.core._execute import drain
+from etlrelay.core._execute import Execution
+from etlrelay.core._lift import expression, lift_sink, lift_source, lift_step
+from etlrelay.core._plan import Plan
 from etlrelay.core._protocols import Processor, Sink, Source, Stage
-from etlrelay.core._run import Run
-from etlrelay.core._wrappers import as_sink, as_source, as_step, lift
+from etlrelay.core._summary import Summary
+
+
+class Segmenter(ABC):
+    """What the core knows of a `Checkpoint`."""
+
+    @abstractmethod
+    def _drain(self, run: Execution, plan: Plan) -> None:
+        """Move every item, in segments that each commit."""
 
 
 class Pipeline(Drawable):
@@ -38,53 +42,55 @@ class Pipeline(Drawable):
         processors: Sequence[Processor[Any, Any] | Stage[Any, Any] | Callable[[Any], Any]],
         sink: Sink[Any],
     ) -> None:
-        self._source, before = split_source(as_source(source))
-        after, self._sink = split_sink(as_sink(sink))
-        between = (part for step in processors for part in split_step(as_step(step)))
-        self._steps = (*before, *between, *after)
+        self._plan = (*lift_source(source), *flatten(map(lift_step, processors)), *lift_sink(sink))
 
-    def run(self) -> None:
-        """Move every item from the source to the sink, on the calling thread."""
-        with Run() as run:
-            drain(self._source, self._steps, self._sink, run)
+    @classmethod
+    def _of(cls, plan: Plan) -> Self:
+        pipeline = cls.__new__(cls)
+        pipeline._plan = plan
+        return pipeline
 
-    async def arun(self) -> None:
+    def run(self, *, checkpoint: Segmenter | None = None, summary: Summary | None = None) -> None:
+        """Move every item from the source to the sink, on the calling thread.
+
+        A `checkpoint` commits as it goes, and resumes. A `summary` is filled with the counts.
+        """
+        with _summing(run := Execution(), summary), run:
+            self._drain(run, checkpoint)
+
+    async def arun(
+        self, *, checkpoint: Segmenter | None = None, summary: Summary | None = None
+    ) -> None:
         """Run without blocking the caller's event loop. Async steps run on that loop."""
         from etlrelay.core._aio import RunThread
 
-        await RunThread(partial(drain, self._source, self._steps, self._sink)).result()
+        with _summing(run := Execution(), summary):
+            await RunThread(run._scope, partial(self._drain, run, checkpoint)).result()
+
+    def _drain(self, run: Execution, checkpoint: Segmenter | None) -> None:
+        if checkpoint is None:
+            run._drain(self._plan)
+        elif isinstance(checkpoint, Segmenter):
+            checkpoint._drain(run, self._plan)
+        else:
+            raise TypeError(f"checkpoint must be Checkpoint(path), not {describe(checkpoint)}")
 
     def to_mermaid(self, direction: str = "TD") -> str:
         """A Mermaid flowchart of the pipeline and its side sinks."""
-        return chain_diagram(self._parts(), direction)
-
-    def _parts(self) -> tuple[Any, ...]:
-        return (self._source, *self._steps, self._sink)
+        return chain_diagram(self._plan, direction)
 
     def __repr__(self) -> str:
-        return expression(*self._parts())
+        return expression(self._plan)
 
     def __eq__(self, other: object) -> bool:
-        return self._parts() == other._parts() if isinstance(other, Pipeline) else NotImplemented
+        return self._plan == other._plan if isinstance(other, Pipeline) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(self._parts())
+        return hash(self._plan)
 
 
-def compose(left_operand: object, right_operand: object) -> object:
-    left, right = lift(left_operand), lift(right_operand)
-    if isinstance(left, BaseSink):
-        raise TypeError(
-            f"nothing can follow the sink {left!r}. To write and carry on, use Tee(sink)."
-        )
-    if isinstance(right, BaseSource):
-        raise TypeError(f"the source {right!r} can only stand first in a chain.")
-    if isinstance(left, BaseSource):
-        if isinstance(right, BaseSink):
-            return Pipeline(left, (), right)
-        source, steps = split_source(left)
-        return SourceChain(source, steps + split_step(right))
-    if isinstance(right, BaseSink):
-        steps, sink = split_sink(right)
-        return SinkChain(split_step(left) + steps, sink)
-    return StepChain(split_step(left) + split_step(right))
+def _summing(run: Execution, summary: Summary | None) -> AbstractContextManager[None]:
+    if not isinstance(summary, Summary | None):
+        raise TypeError(f"summary must be Summary(), not {describe(summary)}")
+    run._scope.summary = summary
+    return nullcontext() if summary is None else summary._filling()

@@ -1,28 +1,35 @@
 """The running form of a chain: a linked list of lazy iterators that the run can close."""
 
+import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cache
-from types import GeneratorType
+from functools import cache, partial
+from itertools import islice
+from types import CoroutineType, GeneratorType
 from typing import Any, cast
 
-from etlrelay.core._errors import blame
-from etlrelay.core._run import Action, Run, RunFailed
+from etlrelay.core._commit import Action
+from etlrelay.core._contracts import Hosted
+from etlrelay.core._errors import blame, warn
+from etlrelay.core._plan import Node
+from etlrelay.core._scope import RunFailed, Scope
 
 Function = Callable[[Any], Any]
 
+# Stages nest, and one takes up to this many of Python's frames.
+_FRAMES_PER_STAGE = 3
+
 _LOOP = """
-def loop(stream, run):
+def loop(stream, scope):
     at = 0
     try:
-        {bind}
-        at = 0
-        for stream.position, item in enumerate(stream.start()):
-            if run.halted:
-                raise run.interruption()
-            {apply}
-            yield item
-            at = 0
+        for [{functions}], items in stream.rounds():
+            for stream.position, item in items:
+                if scope.halted:
+                    raise scope.interruption()
+                {apply}
+                yield item
+                at = 0
     except Exception as error:
         blamed = stream.blame(error, at)
         if blamed is error:
@@ -32,7 +39,7 @@ def loop(stream, run):
 
 
 @cache
-def _loop_over(count: int) -> Callable[["Stream", Run], Generator[Any, None, None]]:
+def _loop_over(count: int) -> Callable[["Stream", Scope], Generator[Any, None, None]]:
     """A generator function that applies `count` processors to each item.
 
     The calls are written out, as `namedtuple` does, because a loop over the functions costs
@@ -40,7 +47,7 @@ def _loop_over(count: int) -> Callable[["Stream", Run], Generator[Any, None, Non
     """
     numbers = range(1, count + 1)
     code = _LOOP.format(
-        bind="; ".join(f"at = {n}; f{n} = stream.bind({n})" for n in numbers),
+        functions=", ".join(f"f{n}" for n in numbers),
         apply="; ".join(f"at = {n}; item = f{n}(item)" for n in numbers),
     )
     namespace: dict[str, Any] = {}
@@ -49,27 +56,31 @@ def _loop_over(count: int) -> Callable[["Stream", Run], Generator[Any, None, Non
 
 
 class Stream(Iterator[Any]):
-    """One source or stage, with the processors that follow it. Starts on the first pull."""
+    """One source or stage, with the processors that follow it. Starts on the first pull.
+
+    `nodes` are those, in order. `begin` starts the first, and `bind` gives each other's function.
+    """
 
     def __init__(
         self,
-        run: Run,
-        label: Callable[[], str],
-        begin: Callable[[], Iterable[Any]],
-        processors: Sequence[Any] = (),
-        upstream: "Stream | None" = None,
+        scope: Scope,
+        nodes: Sequence[Node],
+        begin: Callable[[], Iterator[Any]],
+        bind: Callable[[Node], Function],
+        upstream: "Stream | None",
     ) -> None:
         self.position: int | None = None  # of the latest item
         self.error: BaseException | None = None  # what it raised, which its consumer may catch
         # Set by a thread that takes this stream over: only that thread may close it.
         self.closed_by: Action | None = None
-        self._run = run
-        self._labels = [label, *(processor._label for processor in processors)]
-        self._begin = begin
-        self._processors = processors
+        # The end of the steps that its consumer has put after it, which close before it does.
+        self.extension: Stream | None = None
+        self.at_end: Action | None = None
+        self._scope, self._nodes, self._begin, self._bind = scope, nodes, begin, bind
         self._upstream = upstream
-        self._opened: list[object] = []
-        self._items = _loop_over(len(processors))(self, run)
+        self._depth: int = 0 if upstream is None else upstream._depth + 1
+        self._opened: Iterator[Any] | None = None
+        self._items = _loop_over(len(nodes) - 1)(self, scope)
 
     def __iter__(self) -> Iterator[Any]:
         return self._items
@@ -77,13 +88,38 @@ class Stream(Iterator[Any]):
     def __next__(self) -> Any:
         return next(self._items)
 
-    def start(self) -> Iterator[Any]:
-        iterable = self._begin()
-        self._opened.append(iter(iterable))
-        return cast(Iterator[Any], self._opened[-1])
+    def start_source(self) -> None:
+        """Call the source's `read` now, and not at the first pull."""
+        first = self
+        while first._upstream is not None:
+            first = first._upstream
+        try:
+            first._opened = first._begin()
+        except Exception as error:
+            if (blamed := first.blame(error, 0)) is error:
+                raise
+            raise blamed from error
 
-    def bind(self, number: int) -> Function:
-        return cast(Function, self._processors[number - 1]._bind(self._run))
+    def rounds(self) -> Iterator[tuple[list[Function], Iterator[tuple[int, Any]]]]:
+        """The loop's functions and numbered items: the first item, watched, and then the rest."""
+        processors, functions = self._nodes[1:], []
+        number = 0
+        try:
+            for number, node in enumerate(processors, 1):  # noqa: B007 - the handler needs it
+                functions.append(self._bind(node))
+            number = 0
+            if self._opened is None:
+                self._opened = self._begin()
+        except Exception as error:  # blamed here, or a StopIteration would lose its name
+            if (blamed := self.blame(error, number)) is error:
+                raise
+            raise blamed from error
+        items = enumerate(self._opened)
+        yield list(map(partial(partial, _watched), processors, functions)), islice(items, 1)
+        if self.position is not None:
+            yield functions, items
+        if self.at_end is not None:
+            self.at_end()
 
     def blame(self, error: Exception, number: int) -> BaseException:
         if number > 0:
@@ -92,30 +128,52 @@ class Stream(Iterator[Any]):
             position = self._upstream.position
         else:
             position = 0 if self.position is None else self.position + 1
-        self.error = blame(error, self._labels[number](), position)
+        self.error = blame(error, self._nodes[number].label, position)
         return self.error
 
-    def shut(self) -> None:
+    def explain(self, error: BaseException) -> BaseException:
+        """`error`, unless it is the recursion error of a chain with too many stages."""
+        limit = sys.getrecursionlimit() // _FRAMES_PER_STAGE
+        if not isinstance(error, RecursionError) or self._depth <= limit:
+            return error
+        return ValueError(
+            f"the chain has {self._depth:,} stages, and the limit is {limit:,} on one thread. "
+            f"Join some into one function, or put Prefetch(1) after every {limit - 30:,}."
+        )
+
+    def shut(self, *, taken_over: bool = False) -> None:
         """Close this iterator and all above it, downstream first.
 
         Not named `close`, so that a stage's `yield from items` leaves the order to the run.
         """
         stream: Stream | None = self
         while stream is not None:
-            self._run.attempt(stream._close_own)
-            stream = stream._upstream
-            if stream is not None and stream.closed_by is not None:
-                return self._run.attempt(stream.closed_by)
+            if (extension := stream.extension) is not None:
+                stream.extension = None
+                stream = extension
+            elif stream.closed_by is not None and not (taken_over and stream is self):
+                return self._scope.attempt(stream.closed_by)
+            else:
+                self._scope.attempt(stream._close_own)
+                stream = stream._upstream
         return None
 
     def _close_own(self) -> None:
         close_iterator(self._items, None)
-        if self._opened:
-            close_iterator(self._opened.pop(), self._run.error)
+        opened, self._opened = self._opened, None
+        close_iterator(opened, self._scope.error)
 
 
-def close_iterator(iterator: object, error: BaseException | None) -> None:
+def _watched(node: Node, function: Function, item: Any) -> Any:
+    if isinstance(result := function(item), CoroutineType):
+        warn(f"{node.label} returned a coroutine, which only Pipe({node.label}) would await.")
+    return result
+
+
+def close_iterator(iterator: Iterable[Any] | None, error: BaseException | None) -> None:
     """Close `iterator`, telling a generator through `RunFailed` if the run failed."""
+    if isinstance(iterator, Hosted):
+        iterator = iterator.iterator
     if isinstance(iterator, GeneratorType):
         if iterator.gi_running:
             return  # on a thread that a user's stage started, which alone can close it

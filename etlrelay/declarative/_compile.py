@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from etlrelay.concurrency._pipe import Pipe
-from etlrelay.core._base import BaseStep
+from etlrelay.core._operator import BaseStep
 from etlrelay.core._pipeline import Pipeline
 from etlrelay.declarative import _schema as schema
 from etlrelay.declarative._file import PipelineFile

@@ -7,8 +7,9 @@ from typing import Any
 
 from more_itertools import consume
 
-from etlrelay.core._base import RunSink
+from etlrelay.core._contracts import Transaction
 from etlrelay.core._errors import needs_extra
+from etlrelay.core._extension import TransactionalSink
 from etlrelay.core._run import Run
 from etlrelay.declarative._file import PipelineFile
 from etlrelay.declarative._sections import Measure
@@ -18,7 +19,7 @@ from etlrelay.stages._metrics import Metrics
 _logger = logging.getLogger("etlrelay")
 
 
-class Report(RunSink[Task]):
+class Report(TransactionalSink[Task]):
     """The end of a YAML pipeline. The tasks have done their work, and are only counted."""
 
     def __init__(
@@ -26,11 +27,16 @@ class Report(RunSink[Task]):
     ) -> None:
         self._file, self._stages, self._measures = file, stages, measures
 
-    def _write(self, items: Iterable[Task], run: Run) -> None:
+    def begin(self, run: Run, /) -> Transaction[Task]:
         figures = _Figures(Session.of(self._file, run), self._stages, self._measures)
         if (address := self._file.config.prom_addr) is not None:
             _serve(figures, address, run)
         run.cleanup(figures.log)
+        return _Counted()
+
+
+class _Counted(Transaction[Task]):
+    def write(self, items: Iterable[Task], /) -> None:
         consume(iter(items))
 
 

@@ -4,13 +4,14 @@ import json
 import logging
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Generic, TypeVar
 
-from etlrelay.core._base import BaseProcessor, Columns, RunSource, RunStage
+from etlrelay.core._contracts import Traits
+from etlrelay.core._extension import RunProcessor, RunSource, RunStage
 from etlrelay.core._run import Run
-from etlrelay.core._stream import Stream
+from etlrelay.core._wanted import Wanted
 from etlrelay.declarative import _schema as schema
 from etlrelay.declarative._file import PipelineFile
 from etlrelay.declarative._session import Session, Task, Worker
@@ -49,7 +50,7 @@ class TaskSource(Part[schema.Source], RunSource[Task]):
         for sleeper in self._sleepers:
             sleeper.set()
 
-    def _read(self, run: Run, columns: Columns) -> Iterator[Task]:
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Task]:
         session, source, init = Session.of(self._file, run), self._section, self._file.config.init
         self._sleepers.append(wake := threading.Event())
         run.cleanup(partial(self._sleepers.remove, wake))
@@ -75,15 +76,11 @@ class TaskSource(Part[schema.Source], RunSource[Task]):
             wake.wait(source.poll_interval or (0 if rows else _IDLE_SECONDS))
 
 
-class TaskProcessor(Part[S], BaseProcessor[Task, Task]):
+class TaskProcessor(Part[S], RunProcessor[Task, Task]):
     @abstractmethod
     def _handle(self, session: Session, task: Task) -> Task: ...
 
-    def process(self, item: Task, /) -> Task:
-        with Run() as run:
-            return self._bind(run)(item)
-
-    def _bind(self, run: Run) -> Callable[[Task], Task]:
+    def bind(self, run: Run, /) -> Callable[[Task], Task]:
         return partial(self._handle, Session.of(self._file, run))
 
 
@@ -108,9 +105,9 @@ class Measure(TaskProcessor[schema.Metrics]):
         super().__init__(file, name, section)
         self.values = dict.fromkeys(section.metrics, 0.0)
 
-    def _bind(self, run: Run) -> Callable[[Task], Task]:
+    def bind(self, run: Run, /) -> Callable[[Task], Task]:
         self.values = dict.fromkeys(self.values, 0.0)
-        return super()._bind(run)
+        return super().bind(run)
 
     def _handle(self, session: Session, task: Task) -> Task:
         with session.worker(self._name, self._section) as worker:
@@ -131,7 +128,10 @@ class Measure(TaskProcessor[schema.Metrics]):
 
 
 class Buffer(Part[schema.Buffer], RunStage[Task, Task]):
-    def _stream(self, items: Stream, run: Run) -> Iterator[Task]:
+    def traits(self) -> Traits:
+        return Traits(threaded=bool(self._section.max_duration))
+
+    def stream_in(self, run: Run, items: Iterable[Task], /) -> Iterator[Task]:
         session = Session.of(self._file, run)
         for tasks in windows(items, run, self._section.max_duration or None):
             with session.worker(self._name, self._section) as worker:

@@ -1,17 +1,21 @@
 """The protocols of a file format, and the base classes by which a format opts in to more."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
-from etlrelay.concurrency._rejects import RejectLog, Rejects
-from etlrelay.core._base import Columns
+from etlrelay.concurrency._rejects import Rejects
+from etlrelay.core._contracts import Hosted, call_hosted, host_of, overrides, supplied
 from etlrelay.core._describe import Described
+from etlrelay.core._execute import Execution
 from etlrelay.core._run import Run
+from etlrelay.core._stream import close_iterator
+from etlrelay.core._wanted import EVERYTHING, Wanted
 from etlrelay.tables._values.batch import Batch, TableLike
+from etlrelay.tables._values.widening import as_batches
 
 
 @runtime_checkable
@@ -30,16 +34,17 @@ class Writer(Protocol):
 
 @dataclass
 class Reading:
-    """One file being read in one run."""
+    """One file being read: its `name`, what is `wanted` of it, and the columns of earlier files."""
 
-    _name: str
-    columns: Columns = None
-    known: pa.Schema = field(default_factory=lambda: pa.schema([]))  # from earlier files
-    log: RejectLog | None = None
+    name: str
+    wanted: Wanted = EVERYTHING
+    known: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    # Takes a bad record, its error, its line and `after`. None if the reader has no `rejects`.
+    _set_aside: Callable[[Any, Exception, int, int], None] | None = None
 
     @property
-    def name(self) -> str:
-        return self._name
+    def columns(self) -> frozenset[str] | None:
+        return self.wanted.columns
 
     def error(self, message: object, line: int | None = None) -> ValueError:
         """An error that names the file, and the line if it is given."""
@@ -51,13 +56,13 @@ class Reading:
 
         `after` is how many rows of the reader's next table stand before the record in the file.
         """
-        if self.log is None:
+        if self._set_aside is None:
             raise self.error(message, line)
-        self.log.add(self, line, record, self.error(message, line))
+        self._set_aside(record, self.error(message, line), line, after)
 
     def choose(self, names: Sequence[str]) -> list[str]:
         """The columns to convert. If one is unknown, all, so that the error can list them."""
-        if not self.columns or self.log is not None or not self.columns <= set(names):
+        if not self.columns or not self.columns <= set(names):
             return list(names)
         return [name for name in names if name in self.columns]
 
@@ -71,12 +76,57 @@ class TableReader(Described, ABC):
     def read_tables(self, stream: BinaryIO, reading: Reading, /) -> Iterator[pa.Table]:
         """The rows in `stream`, as Arrow tables whose schema may only widen."""
 
+    @supplied
     def read(self, stream: BinaryIO, /) -> Iterator[Batch]:
         """The batches in `stream`."""
-        with Run() as run:
-            name = str(getattr(stream, "name", "the stream"))
-            log = None if self.rejects is None else self.rejects._open(run)
-            yield from map(Batch, self.read_tables(stream, Reading(name, log=log)))
+        reading: Reading | None = host_of(self)
+        return _alone(self, stream) if reading is None else _batches(self, stream, reading)
+
+
+def _batches(reader: TableReader, stream: BinaryIO, reading: Reading) -> Iterator[Batch]:
+    tables = reader.read_tables(stream, reading)
+    try:
+        yield from map(Batch, tables)
+    finally:
+        close_iterator(tables, None)
+
+
+def _alone(reader: TableReader, stream: BinaryIO) -> Iterator[Batch]:
+    with Execution() as run:
+        if reader.rejects is not None:
+            reader.rejects._open(run)
+        name = str(getattr(stream, "name", "the stream"))
+        yield from _batches(reader, stream, reading_in(run, reader, Reading(name)))
+
+
+def rejects_of(reader: Reader | None) -> Rejects | None:
+    return reader.rejects if isinstance(reader, TableReader) else None
+
+
+def reading_in(run: Run, reader: Reader, reading: Reading) -> Reading:
+    """`reading`, with its bad records going to the reader's `rejects`, if it has any."""
+    if (rejects := rejects_of(reader)) is None:
+        return reading
+
+    def set_aside(record: Any, error: Exception, line: int, after: int) -> None:
+        rejects.send(run, record, error, step=reading.name, position=line)
+
+    return replace(reading, wanted=EVERYTHING, _set_aside=set_aside)
+
+
+def tables_of(
+    reader: Reader, stream: BinaryIO, reading: Reading
+) -> Generator[pa.Table, None, None]:
+    """The rows of one file, by a reader of any kind."""
+    if isinstance(reader, TableReader) and not overrides(reader, "read"):
+        items: Iterator[Any] = _batches(reader, stream, reading)
+    else:
+        host = replace(reading, wanted=EVERYTHING)
+        items = Hosted(reader, host, iter(call_hosted(reader, host, reader.read, stream)))
+    try:
+        yield from (batch.table for batch in as_batches(items))
+    finally:
+        close_iterator(items, None)
 
 
 class TableWriter(Described, ABC):

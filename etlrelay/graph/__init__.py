@@ -14,8 +14,8 @@ from etlrelay.graph._errors import (
     PipelineValidationError,
     StepExecutionError,
 )
-from etlrelay.graph._pipeline import GraphPipeline
-from etlrelay.graph._testable import TestRunResult, make_pipeline_fixture
+from etlrelay.graph._pipeline import GraphPipeline, make_pipeline_fixture
+from etlrelay.graph._testable import TestRunResult
 
 __all__ = [
     "DataCatalog",

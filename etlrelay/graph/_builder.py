@@ -6,12 +6,13 @@ from graphlib import CycleError
 from typing import Any, Concatenate, Generic, Literal, Self
 from uuid import uuid4
 
-from etlrelay.core._base import BaseSink, BaseSource, BaseStep, Operand
 from etlrelay.core._describe import describe
 from etlrelay.core._errors import did_you_mean
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of
+from etlrelay.core._lift import is_function, lift
+from etlrelay.core._operator import BaseSink, BaseSource, BaseStep, chain_of
+from etlrelay.core._plan import Operand
 from etlrelay.core._protocols import Processor, Sink, Source, Stage
-from etlrelay.core._wrappers import lift
 from etlrelay.graph._data import Ctx
 from etlrelay.graph._errors import PipelineCycleError, PipelineValidationError
 from etlrelay.graph._order import Schedule
@@ -96,8 +97,8 @@ class PipelineBuilder(Generic[Ctx]):
         if not callable(action) and any(
             has_method(action, method) for method in ("read", "process", "stream", "write")
         ):
-            action = lift(action)
-        name = name or (action._label() if isinstance(action, Operand) else describe(action))
+            action = chain_of(lift(action))
+        name = name or (_name_of(action))
         self._steps.append((Step(name, kind, tuple(inputs), output, action, None), validate))
         return self
 
@@ -120,11 +121,17 @@ class PipelineBuilder(Generic[Ctx]):
         return GraphPipeline(tuple(ordered), seeds)
 
 
+def _name_of(action: object) -> str:
+    if isinstance(action, Operand) and len(plan := action.__plan__()) == 1:
+        return plan[0].label
+    return describe(action)
+
+
 def _validator(key: str, phase: Literal["read", "write"], given: Any) -> Validator | None:
     if given is None:
         return None
     check = getattr(given, "validate", given)
-    if not callable(check) or kind_of(check) is not Kind.FUNCTION or cannot_take(check, 1):
+    if not is_function(check) or kind_of(check) is not Kind.FUNCTION or cannot_take(check, 1):
         raise PipelineValidationError(
             f"the validator of {key!r}, {describe(given)}, cannot be used. Give a plain function "
             "of the dataset that raises, or an object with such a .validate method."
@@ -139,7 +146,7 @@ def _check_action(step: Step) -> None:
         problem = "has no inputs. Name the keys that it writes in inputs=."
     elif step.kind != "write" and not isinstance(step.output, str):
         problem = f"needs a key as its output, not {step.output!r}."
-    elif not isinstance(action, role) and not callable(action):
+    elif not isinstance(action, role) and (isinstance(action, Operand) or not callable(action)):
         problem = f"must be a function or {role_name}."
     elif isinstance(action, role):
         if step.kind != "read" and count != 1:

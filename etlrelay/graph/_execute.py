@@ -8,9 +8,9 @@ from typing import Any
 
 from etlrelay.concurrency._pipe import Pipe
 from etlrelay.concurrency._remote import Raised, guarded
-from etlrelay.core._base import BaseSource
 from etlrelay.core._errors import did_you_mean
-from etlrelay.core._lift import source
+from etlrelay.core._functions import source
+from etlrelay.core._operator import BaseSource
 from etlrelay.graph._errors import PipelineValidationError
 from etlrelay.graph._order import Schedule
 from etlrelay.graph._outputs import Outputs

@@ -3,8 +3,9 @@
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
-from etlrelay.core._base import BaseSink, BaseSource, Operand
-from etlrelay.core._chains import sinks_of, split_sink, split_source
+from etlrelay.core._inspect import sinks_of
+from etlrelay.core._operator import BaseSink, BaseSource
+from etlrelay.core._plan import Node
 from etlrelay.graph._errors import PipelineValidationError
 from etlrelay.graph._step import Step
 
@@ -17,32 +18,28 @@ class Outputs:
 
     def claim(self, step: Step, inputs: Sequence[Any]) -> None:
         """Refuse `step` if an earlier one has filled one of its sinks from elsewhere."""
-        sinks: dict[Hashable, BaseSink[Any]] = {}
+        sinks: dict[Hashable, Node] = {}
         origins: dict[Hashable, list[Hashable]] = {}
         for sink, origin in _fed_by(step, inputs):
-            if (target := sink._replaces()) is not None:
+            if (target := sink.traits.replaces) is not None:
                 sinks[target] = sink
                 origins.setdefault(target, []).append(origin)
         for target, ours in origins.items():
             name, theirs = self._claims.setdefault(target, (step.name, ours))
             if theirs != ours:  # a stream that is only read again writes the same again
                 raise PipelineValidationError(
-                    f"{sinks[target]!r} would lose what the step {name!r} puts there. "
+                    f"{sinks[target].label} would lose what the step {name!r} puts there. "
                     "Give each write step its own output, and each branch its own Rejects."
                 )
 
 
-def _fed_by(step: Step, inputs: Sequence[Any]) -> Iterator[tuple[BaseSink[Any], Hashable]]:
+def _fed_by(step: Step, inputs: Sequence[Any]) -> Iterator[tuple[Node, Hashable]]:
     """Each sink that `step` fills, with the identity of all that is upstream of it."""
     for value in inputs:
-        parts: list[Operand] = []
-        if isinstance(value, BaseSource):
-            first, steps = split_source(value)
-            parts += [first, *steps]
+        plan = value.__plan__() if isinstance(value, BaseSource) else ()
+        root = () if plan else (id(value),)
         if isinstance(step._action, BaseSink):
-            steps, last = split_sink(step._action)
-            parts += [*steps, last]
-        root = () if isinstance(value, BaseSource) else (id(value),)
-        for end, part in enumerate(parts, 1):
-            for sink in sinks_of([part]):
-                yield sink, (*root, *map(id, parts[:end]))
+            plan += step._action.__plan__()
+        for end, node in enumerate(plan, 1):
+            for sink in sinks_of((node,)):
+                yield sink, (*root, *(id(each.part) for each in plan[:end]))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from typing import TYPE_CHECKING, Any, Generic
+from typing import Any, Generic
 
 from more_itertools import unique_everseen
 
@@ -15,9 +15,7 @@ from etlrelay.graph._data import Ctx, DataCatalog
 from etlrelay.graph._errors import PipelineValidationError
 from etlrelay.graph._execute import Execution
 from etlrelay.graph._step import Step, Validator
-
-if TYPE_CHECKING:
-    from etlrelay.graph._testable import TestableGraph
+from etlrelay.graph._testable import TestableGraph, TestRunResult, require_edges
 
 _DEFAULT_WIDTH = 32
 
@@ -66,9 +64,10 @@ class GraphPipeline(Drawable, Generic[Ctx]):
         target: str | None = None,
     ) -> TestableGraph[Ctx]:
         """This graph with `reads` in place of those read steps and seeds, and writes captured."""
-        from etlrelay.graph._testable import TestableGraph
-
-        return TestableGraph(self, dict(reads or {}), mock_writes, target)
+        steps, seeds = self._needed_for(target)
+        return TestableGraph(
+            steps, seeds, require_edges(self._steps, self._seeds, reads), mock_writes
+        )
 
     def to_mermaid(self, direction: str = "TD", target: str | None = None) -> str:
         """A Mermaid flowchart of the steps, or of those that `target` needs."""
@@ -111,3 +110,22 @@ def _diagram(steps: tuple[Step, ...]) -> Iterator[str]:
             yield f"{start} n{index}"
     for key, node in outs.items():
         yield f"{producers[key]} --> {node}"
+
+
+def make_pipeline_fixture(
+    graph: GraphPipeline[Ctx],
+    ctx: Ctx | Callable[[], Ctx],
+    reads: Mapping[str, Any] | None = None,
+    mock_writes: bool = True,
+    target: str | None = None,
+) -> Any:
+    """A pytest fixture whose value is the `TestRunResult` of `graph.to_testable(...)`."""
+    import pytest
+
+    testable = graph.to_testable(reads, mock_writes, target)
+
+    @pytest.fixture
+    def pipeline_result() -> TestRunResult[Ctx]:
+        return testable.run(ctx() if callable(ctx) else ctx)
+
+    return pipeline_result

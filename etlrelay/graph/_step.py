@@ -6,22 +6,20 @@ from functools import partial
 from types import CoroutineType, GeneratorType
 from typing import Any, Literal
 
-from etlrelay.core._base import (
-    BaseProcessor,
-    BaseSink,
-    BaseSource,
-    BaseStep,
-    Columns,
-    Operand,
-    Passthrough,
-)
-from etlrelay.core._chains import StepChain, split_step
+from etlrelay.core._contracts import Declaring, InRun, Traits
 from etlrelay.core._describe import describe
+from etlrelay.core._functions import as_sink, source, step
 from etlrelay.core._kinds import has_method
-from etlrelay.core._lift import source, step
+from etlrelay.core._operator import (
+    BaseSource,
+    BaseStage,
+    BaseStep,
+    chain_of,
+)
 from etlrelay.core._pipeline import Pipeline
+from etlrelay.core._plan import Node, Operand, Plan, Role
 from etlrelay.core._run import Run
-from etlrelay.core._wrappers import as_sink
+from etlrelay.core._wanted import Wanted
 from etlrelay.graph._errors import DataValidationError, PipelineValidationError, StepExecutionError
 
 StepKind = Literal["read", "transform", "write"]
@@ -100,8 +98,8 @@ class Step:
         elif self.kind == "write":
             return (_as_stream(inputs[0], self.inputs[0]) | as_sink(action)).run()
         elif isinstance(action, BaseStep):
-            claimed = (part for each in split_step(action) for part in self._claiming(each))
-            stream = _as_stream(inputs[0], self.inputs[0]) | StepChain(tuple(claimed))
+            claimed = (node for each in action.__plan__() for node in self._claiming(each))
+            stream = _as_stream(inputs[0], self.inputs[0]) | chain_of(tuple(claimed))
             return self._checked(stream, self._validator)
         else:
             result = action
@@ -109,18 +107,18 @@ class Step:
             result |= _Claim(self)
         return self._checked(result, self._validator)
 
-    def _claiming(self, part: BaseStep[Any, Any]) -> tuple[BaseStep[Any, Any], ...]:
+    def _claiming(self, node: Node) -> Plan:
         # A processor is wrapped, not followed by a stage, so that a long chain stays one loop.
-        if isinstance(part, BaseProcessor):
-            return (_ClaimingProcessor(self, part),)
-        return part, _Claim(self)
+        if node.role is Role.PROCESSOR:
+            return (Node(Role.PROCESSOR, _ClaimingProcessor(self, node)),)
+        return node, Node(Role.STAGE, _Claim(self))
 
     def _checked(self, value: Any, validator: Validator | None) -> Any:
         """`value`, checked now; or if it is a stream, with each item checked as it passes."""
         if validator is None:
             return value
         if isinstance(value, BaseSource):
-            return value | _ClaimingProcessor(self, step(validator))
+            return value | chain_of(self._claiming(*step(validator).__plan__()))
         if isinstance(value, Iterator):
             raise PipelineValidationError(
                 f"{validator.key!r} is a one-shot iterator, which its validator would use up. "
@@ -151,7 +149,7 @@ def _refuse_unrun(result: object) -> None:
         )
 
 
-class _Claim(Passthrough):
+class _Claim(Declaring, BaseStage[Any, Any]):
     """Names the graph step to blame for whatever has failed upstream and is not yet claimed."""
 
     def __init__(self, owner: Step) -> None:
@@ -160,28 +158,31 @@ class _Claim(Passthrough):
     def __repr__(self) -> str:
         return f"<step {self._owner.name!r}>"
 
-    def _stream(self, items: Iterable[Any], run: Run) -> Iterator[Any]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later
+
+    def stream(self, items: Iterable[Any], /) -> Iterator[Any]:
         return self._owner._claimed(items)
 
 
-class _ClaimingProcessor(BaseProcessor[Any, Any]):
-    def __init__(self, owner: Step, processor: BaseProcessor[Any, Any]) -> None:
-        self._owner, self._processor = owner, processor
+class _ClaimingProcessor(InRun):
+    def __init__(self, owner: Step, node: Node) -> None:
+        self._owner, self._node = owner, node
 
     def __repr__(self) -> str:
-        return self._processor._label()
+        return self._node.label
 
-    def _needs(self, later: Columns) -> Columns:
-        return self._processor._needs(later)
+    def traits(self) -> Traits:
+        return Traits(inner=[chain_of((self._node,))])
 
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        return self._processor._branches()
+    def needs(self, later: Wanted, /) -> Wanted:
+        return self._node.needs(later)
 
-    def process(self, item: Any, /) -> Any:
-        return self._claiming(self._processor.process, item)
-
-    def _bind(self, run: Run) -> Callable[[Any], Any]:
-        return partial(self._claiming, self._claiming(self._processor._bind, run))
+    def bind(self, run: Run, /) -> Callable[[Any], Any]:
+        return partial(self._claiming, self._claiming(run.bind, chain_of((self._node,))))
 
     def _claiming(self, function: Callable[[Any], Any], argument: Any) -> Any:
         try:

@@ -1,17 +1,17 @@
 """Running a graph with its edges replaced."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Generic
 
-from etlrelay.core._base import BaseSource
 from etlrelay.core._errors import did_you_mean
-from etlrelay.core._lift import source
+from etlrelay.core._functions import source
+from etlrelay.core._operator import BaseSource
 from etlrelay.graph._data import Ctx, DataCatalog
 from etlrelay.graph._errors import PipelineValidationError
-from etlrelay.graph._pipeline import GraphPipeline
-from etlrelay.graph._step import Step
+from etlrelay.graph._execute import Execution
+from etlrelay.graph._step import Step, Validator
 
 
 @dataclass(frozen=True)
@@ -24,37 +24,39 @@ class TestRunResult(Generic[Ctx]):
     written: dict[str, Any]
 
 
+def require_edges(
+    steps: Sequence[Step], seeds: Mapping[str, object], reads: Mapping[str, Any] | None
+) -> Mapping[str, Any]:
+    edges = [*seeds, *(step.output or "" for step in steps if step.kind == "read")]
+    if unknown := [key for key in reads or () if key not in edges]:
+        raise PipelineValidationError(
+            f"reads= names {unknown[0]!r}, which is neither a read step's output nor a seed."
+            + did_you_mean(unknown[0], edges)
+        )
+    return reads or {}
+
+
 class TestableGraph(Generic[Ctx]):
     __test__ = False
 
     def __init__(
         self,
-        graph: GraphPipeline[Ctx],
-        reads: dict[str, Any],
+        steps: Sequence[Step],
+        seeds: Mapping[str, Validator | None],
+        reads: Mapping[str, Any],
         mock_writes: bool,
-        target: str | None,
     ) -> None:
-        edges = [*graph._seeds, *(s.output or "" for s in graph.steps if s.kind == "read")]
-        for key in reads.keys() - edges:
-            raise PipelineValidationError(
-                f"reads= names {key!r}, which is neither a read step's output nor a seed."
-                + did_you_mean(key, edges)
-            )
-        graph._needed_for(target)
-        self._graph = graph
+        self._steps, self._seeds, self._mock_writes = steps, seeds, mock_writes
         # As lists, or a second run would find them empty.
         self._reads = {k: list(v) if isinstance(v, Iterator) else v for k, v in reads.items()}
-        self._mock_writes, self._target = mock_writes, target
 
     def run(self, ctx: Ctx) -> TestRunResult[Ctx]:
         """Run the graph. A read step that `reads` does not name runs for real."""
         written: dict[str, Any] = {}
-        seeds = self._graph._seeds
-        graph = GraphPipeline[Ctx](
-            tuple(self._mocked(s, written) for s in self._graph.steps), seeds
-        )
-        given = {key: value for key, value in self._reads.items() if key in seeds}
-        return TestRunResult(graph.run(ctx, given, self._target), written)
+        steps = [self._mocked(step, written) for step in self._steps]
+        catalog = DataCatalog({k: value for k, value in self._reads.items() if k in self._seeds})
+        Execution(steps, self._seeds, ctx, catalog).sequentially()
+        return TestRunResult(catalog, written)
 
     def _mocked(self, step: Step, written: dict[str, Any]) -> Step:
         if step.kind == "write" and self._mock_writes:
@@ -72,22 +74,3 @@ def _capture(written: dict[str, Any], keys: tuple[str, ...], ctx: object, *value
     for key, value in zip(keys, values, strict=True):
         # A lazy stream is read, so that its steps are tested too.
         written[key] = list(value) if isinstance(value, BaseSource | Iterator) else value
-
-
-def make_pipeline_fixture(
-    graph: GraphPipeline[Ctx],
-    ctx: Ctx | Callable[[], Ctx],
-    reads: Mapping[str, Any] | None = None,
-    mock_writes: bool = True,
-    target: str | None = None,
-) -> Any:
-    """A pytest fixture whose value is the `TestRunResult` of `graph.to_testable(...)`."""
-    import pytest
-
-    testable = graph.to_testable(reads, mock_writes, target)
-
-    @pytest.fixture
-    def pipeline_result() -> TestRunResult[Ctx]:
-        return testable.run(ctx() if callable(ctx) else ctx)
-
-    return pipeline_result

@@ -4,16 +4,20 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from etlrelay.core._base import BaseSource, Columns, Passthrough, RunStage, T, U
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import require_count
-from etlrelay.core._kinds import Kind, kind_of, refuse_coroutine
+from etlrelay.core._extension import PassthroughStage, RunStage
+from etlrelay.core._inspect import sides_of
+from etlrelay.core._kinds import Kind, as_items, kind_of, refuse_coroutine
+from etlrelay.core._lift import is_function
+from etlrelay.core._operator import BaseSource, T, U
 from etlrelay.core._run import Run
-from etlrelay.core._wrappers import as_items, joined
+from etlrelay.core._wanted import Wanted
 
 
 def _require_plain(function: T, step: str, *kinds: Kind) -> T:
-    if not callable(function):
+    if not is_function(function):
         raise TypeError(
             f"{step} takes a function of one item, not {describe(function)}. "
             "For the rows of a table, use Where(...) or rows(fn)."
@@ -23,7 +27,7 @@ def _require_plain(function: T, step: str, *kinds: Kind) -> T:
     return function
 
 
-class Filter(Described, Passthrough):
+class Filter(Described, PassthroughStage):
     """Keep the items for which `predicate` is true.
 
     >>> list(Filter(str.isupper).stream(["a", "B"]))
@@ -33,10 +37,10 @@ class Filter(Described, Passthrough):
     def __init__(self, predicate: Callable[[Any], object]) -> None:
         self._predicate = _require_plain(predicate, "Filter", Kind.FUNCTION)
 
-    def _needs(self, later: Columns) -> Columns:
-        return None
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
         # Not `filter`, which would take the predicate's StopIteration for the end.
         return (item for item in items if refuse_coroutine(self._predicate(item), self))
 
@@ -51,16 +55,20 @@ class FlatMap(Described, RunStage[T, U]):
     def __init__(self, fn: Callable[[T], Iterable[U]]) -> None:
         self._fn = _require_plain(fn, "FlatMap", Kind.FUNCTION, Kind.GENERATOR)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[U]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[U]:
+        name = repr(self)
         for item in items:
             result: Any = self._fn(item)
             # Any other source is a run of its own, which leaves nothing behind for each item.
-            if isinstance(result, BaseSource) and result._branches():
-                result = joined(result, run)
-            yield from as_items(iter(result) if isinstance(result, str) else result, self)
+            if isinstance(result, BaseSource) and sides_of(result.__plan__()):
+                result = run.read(result)
+            yield from as_items(iter(result) if isinstance(result, str) else result, name)
 
 
-class Take(Described, Passthrough):
+class Take(Described, PassthroughStage):
     """The first `n` items. Item `n + 1` is never pulled.
 
     >>> from itertools import count
@@ -71,5 +79,8 @@ class Take(Described, Passthrough):
     def __init__(self, n: int) -> None:
         self._n = require_count("n", n, 0)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row()
+
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
         return islice(items, self._n)

@@ -2,15 +2,19 @@
 
 import time
 from collections.abc import Iterable, Iterator
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
-from etlrelay.concurrency._rejects import Rejecting
-from etlrelay.core._base import BaseSink, BaseStep, Passthrough, RunStage, T
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
+from etlrelay.core._extension import RunStage
+from etlrelay.core._functions import as_step
+from etlrelay.core._inspect import needs_of
+from etlrelay.core._kinds import rows_in
+from etlrelay.core._operator import BaseStage, T
 from etlrelay.core._run import Run
-from etlrelay.core._wrappers import as_step
-from etlrelay.stages._watch import rows_in
+from etlrelay.core._wanted import Wanted
 
 
 @dataclass
@@ -35,23 +39,25 @@ class Metrics(Described, RunStage[Any, Any]):
         self._step = None if step is None else as_step(step)
         self.stats = Stats()
 
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        return () if self._step is None else self._step._branches()
+    def traits(self) -> Traits:
+        return Traits(inner=[self._step], stateless=True)
 
-    def _plan(self, run: Run) -> Iterable[BaseStep[Any, Any]]:
-        self.stats = stats = Stats()
-        outlet = _Probe(stats)
+    def needs(self, later: Wanted, /) -> Wanted:
+        # It counts rows, so the source may skip none.
+        return later.every_row() if self._step is None else needs_of(self._step, later).every_row()
+
+    def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[Any]:
+        self.stats = run.resource((Metrics, id(self)), Stats)
+        outlet = _Probe(self.stats)
         if self._step is None:
-            return (outlet,)
-        inlet, steps = _Probe(Stats()), tuple(self._step._plan(run))
-        outlet.inlet = inlet
-        for step in steps:
-            if isinstance(step, Rejecting) and (log := step._log(run)) is not None:
-                log.watchers.append((step, outlet.count_error))
-        return (inlet, *steps, outlet)
+            return outlet.stream(items)
+        outlet.inlet = _Probe(Stats())
+        watched = copy(run)
+        watched._reject_watchers += (outlet.count_error,)
+        return outlet.stream(watched.stream(outlet.inlet | self._step, items))
 
 
-class _Probe(Passthrough):
+class _Probe(BaseStage[Any, Any]):
     """Measures the wait for each item, less any part of it that `inlet` also spent waiting."""
 
     def __init__(self, stats: Stats) -> None:
@@ -68,7 +74,7 @@ class _Probe(Passthrough):
         since = self._waiting_since
         return self._waited + (0 if since is None else time.perf_counter() - since)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+    def stream(self, items: Iterable[T], /) -> Iterator[T]:
         stats, inlet, iterator = self.stats, self.inlet, iter(items)
         while True:
             before = self._waited - (inlet.waited() if inlet else 0)

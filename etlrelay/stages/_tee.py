@@ -4,14 +4,15 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from etlrelay.concurrency._side import SideSink, snapshot
-from etlrelay.core._base import BaseSink, BaseStage, Columns, Passthrough, T
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
+from etlrelay.core._extension import PassthroughStage
+from etlrelay.core._operator import T
 from etlrelay.core._protocols import Sink
 from etlrelay.core._run import Run
-from etlrelay.core._wrappers import as_sink
 
 
-class Tee(Described, Passthrough):
+class Tee(Described, PassthroughStage):
     """Pass items on, and send a copy of each to every one of `sinks`.
 
     A side sink commits only if the whole run succeeds.
@@ -25,26 +26,13 @@ class Tee(Described, Passthrough):
     def __init__(self, *sinks: Sink[Any]) -> None:
         if not sinks:
             raise ValueError("Tee needs at least one sink")
-        self._sinks = tuple(map(as_sink, sinks))
+        self._sides = tuple(map(SideSink, sinks))
 
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        return self._sinks
+    def traits(self) -> Traits:
+        return Traits(inner=self._sides, stateless=True)
 
-    def _needs(self, later: Columns) -> Columns:
-        return None
-
-    def _sides(self, run: Run) -> list[SideSink]:
-        return run.resource(self, lambda: [SideSink(sink, run) for sink in self._sinks])
-
-    def _plan(self, run: Run) -> Iterable[BaseStage[Any, Any]]:
-        self._sides(run)  # even a run that pulls nothing replaces the last run's output
-        return (self,)
-
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
-        sides = self._sides(run)
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
         for item in items:
-            for side in sides:
-                side.send(snapshot(item))
+            for side in self._sides:
+                side.send(run, snapshot(item))
             yield item
-        for side in sides:
-            side.catch_up()

@@ -7,18 +7,21 @@ from typing import Any
 
 from etlrelay.concurrency._policy import RateLimit
 from etlrelay.concurrency._reader import ReadAhead
-from etlrelay.core._base import Passthrough, RunStage, T
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._errors import require_amount, require_count
+from etlrelay.core._extension import PassthroughStage, RunStage
+from etlrelay.core._operator import T
 from etlrelay.core._run import Run
-from etlrelay.core._stream import Stream
+from etlrelay.core._wanted import Wanted
 
 
-def windows(items: Stream, run: Run, seconds: float | None) -> Iterator[Iterator[Any]]:
+def windows(items: Iterable[Any], run: Run, seconds: float | None) -> Iterator[Iterator[Any]]:
     """Consecutive runs of items, each ending `seconds` after its first item, even if upstream is
     blocked. The consumer may leave a window early; the next starts at the following item."""
     if seconds is None:
-        return (chain([first], items) for first in items)
+        rest = iter(items)
+        return (chain([first], rest) for first in rest)
     ahead = ReadAhead(items, run, 1)
     return (chain([first], ahead.until(time.monotonic() + seconds)) for first in ahead)
 
@@ -36,11 +39,14 @@ class Buffer(Described, RunStage[Any, list[Any]]):
         self._size = None if size is None else require_count("size", size)
         self._seconds = None if seconds is None else require_amount("seconds", seconds)
 
-    def _stream(self, items: Stream, run: Run) -> Iterator[list[Any]]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True, threaded=self._seconds is not None)
+
+    def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[list[Any]]:
         return (list(islice(w, self._size)) for w in windows(items, run, self._seconds))
 
 
-class Prefetch(Described, Passthrough):
+class Prefetch(Described, PassthroughStage):
     """Read up to `n` items ahead on a thread, so that upstream and downstream overlap.
 
     >>> list(Prefetch(2).stream([1, None, 3]))
@@ -50,11 +56,17 @@ class Prefetch(Described, Passthrough):
     def __init__(self, n: int) -> None:
         self._n = require_count("n", n)
 
-    def _stream(self, items: Stream, run: Run) -> Iterator[Any]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True, threaded=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row()
+
+    def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[Any]:
         return ReadAhead(items, run, self._n)
 
 
-class Throttle(Described, Passthrough):
+class Throttle(Described, PassthroughStage):
     """Let at most `per_second` items through each second, evenly spaced.
 
     >>> list(Throttle(1000).stream([1, 2]))
@@ -64,7 +76,13 @@ class Throttle(Described, Passthrough):
     def __init__(self, per_second: float) -> None:
         self._per_second = require_amount("per_second", per_second)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row()
+
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
         limit = RateLimit(self._per_second)
         for item in items:
             while delay := limit.delay():
@@ -72,7 +90,7 @@ class Throttle(Described, Passthrough):
             yield item
 
 
-class Sleep(Described, Passthrough):
+class Sleep(Described, PassthroughStage):
     """Wait `seconds` before passing on each item.
 
     >>> list(Sleep(0.001).stream([1, 2]))
@@ -82,7 +100,13 @@ class Sleep(Described, Passthrough):
     def __init__(self, seconds: float) -> None:
         self._seconds = require_amount("seconds", seconds, allow_zero=True)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row()
+
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
         for item in items:
             run.sleep(self._seconds)
             yield item

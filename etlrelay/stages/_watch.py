@@ -2,22 +2,20 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from typing import Any
 
-from etlrelay.core._base import Columns, Passthrough, T
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._errors import needs_extra
-from etlrelay.core._kinds import is_frame
+from etlrelay.core._extension import PassthroughStage
+from etlrelay.core._kinds import rows_in
+from etlrelay.core._operator import T
 from etlrelay.core._run import Run
+from etlrelay.core._wanted import Wanted
 
 _logger = logging.getLogger("etlrelay")
 
 
-def rows_in(item: Any) -> int:
-    return len(item) if is_frame(item) else 1
-
-
-class Debug(Described, Passthrough):
+class Debug(Described, PassthroughStage):
     """Log each item to the `etlrelay` logger, at the DEBUG level.
 
     >>> list(Debug("parsed").stream([1]))
@@ -27,16 +25,16 @@ class Debug(Described, Passthrough):
     def __init__(self, label: str = "debug") -> None:
         self._text = label
 
-    def _needs(self, later: Columns) -> Columns:
-        return None
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
         for position, item in enumerate(items):
             _logger.debug("%s: item %d: %r", self._text, position, item)
             yield item
 
 
-class Progress(Described, Passthrough):
+class Progress(Described, PassthroughStage):
     """Show the rows so far and their rate, in a terminal or a notebook.
 
     >>> list(Progress().stream([1]))
@@ -47,7 +45,13 @@ class Progress(Described, Passthrough):
         with needs_extra("progress"):
             import tqdm  # noqa: F401
 
-    def _stream(self, items: Iterable[T], run: Run) -> Iterator[T]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row()
+
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
         from tqdm.auto import tqdm
 
         # tqdm's monitor is a thread that would outlive the run.

@@ -14,22 +14,10 @@ from typing import Any, BinaryIO
 
 from more_itertools import duplicates_everseen
 
-from etlrelay.core._run import Phase, Run
 from etlrelay.storage._streams import split_name
 
 has_wildcard = re.compile(r"[*?\[]").search
 _find_partitions = re.compile(r"(?<![^/\\])(\w+)=([^/\\]*)(?=[/\\])").findall
-
-
-def without_secrets(path: str) -> str:
-    """`path` without the credentials and options that a URI may carry.
-
-    >>> without_secrets("s3://key:secret@bucket/a.csv?region=eu-west-1")
-    's3://bucket/a.csv'
-    """
-    if not re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", path):
-        return path
-    return re.sub(r"(?<=://)[^/:]*:.*@|(?<=://)[^/]*@|\?[^?]*=.*", "", path, count=2)
 
 
 def hidden_beside(name: str) -> str:
@@ -39,6 +27,22 @@ def hidden_beside(name: str) -> str:
 def no_match(pattern: str) -> FileNotFoundError:
     reason = "No file matches" if has_wildcard(pattern) else os.strerror(errno.ENOENT)
     return FileNotFoundError(errno.ENOENT, reason, pattern)
+
+
+class Draft:
+    """A `stream` whose bytes are to take a place. This plain kind writes them there directly."""
+
+    def __init__(self, stream: BinaryIO) -> None:
+        self.stream = stream
+
+    def prepare(self) -> None:
+        self.stream.flush()
+
+    def commit(self) -> None:
+        """Put the bytes in their place."""
+
+    def abort(self) -> None:
+        """Remove the bytes, where that can be done."""
 
 
 class Place(ABC):
@@ -64,8 +68,19 @@ class Place(ABC):
     def open(self) -> AbstractContextManager[BinaryIO]: ...
 
     @abstractmethod
-    def stage(self, run: Run) -> BinaryIO:
-        """A stream whose bytes take this place when `run` commits."""
+    def draft(self) -> Draft:
+        """Start on the bytes that will replace this file."""
+
+    def replace(self, data: bytes) -> None:
+        """Make `data` the file's bytes, all or nothing."""
+        draft = self.draft()
+        try:
+            draft.stream.write(data)
+            draft.prepare()
+            draft.commit()
+        except BaseException:
+            draft.abort()
+            raise
 
 
 def partition_keys(places: list[Place]) -> set[str]:
@@ -99,34 +114,46 @@ class LocalPath(Place):
     def open(self) -> BinaryIO:
         return open(self.name, "rb")
 
-    def stage(self, run: Run) -> BinaryIO:
+    def draft(self) -> Draft:
         old = os.stat(self.name) if self.exists() else None
-        if old is not None and not stat.S_ISREG(old.st_mode):  # a pipe or a device
-            device = open(self.name, "wb")  # noqa: SIM115
-            run.cleanup(device.close)
-            return device
-        target = Path(self.identity)
+        if old is not None and not stat.S_ISREG(old.st_mode):
+            return _DeviceDraft(open(self.name, "wb"))
+        return _LocalDraft(Path(self.identity), old and stat.S_IMODE(old.st_mode))
+
+
+class _DeviceDraft(Draft):
+    """A pipe or a device."""
+
+    def prepare(self) -> None:
+        self.stream.close()
+
+    def abort(self) -> None:
+        with suppress(OSError):  # a full disk has been reported already
+            self.stream.close()
+
+
+class _LocalDraft(_DeviceDraft):
+    """A hidden file beside the target."""
+
+    def __init__(self, target: Path, mode: int | None) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        draft = target.with_name(hidden_beside(target.name))
-        mode = 0o666 if old is None else stat.S_IMODE(old.st_mode)
-        file = open(draft, "x+b", opener=partial(os.open, mode=mode))  # noqa: SIM115
+        self._target, self._path = target, target.with_name(hidden_beside(target.name))
+        opener = partial(os.open, mode=0o666 if mode is None else mode)
+        super().__init__(open(self._path, "x+b", opener=opener))  # noqa: SIM115
+        if mode is not None:
+            self._path.chmod(mode)
 
-        def discard() -> None:
-            draft.unlink(missing_ok=True)
-            with suppress(OSError):  # a full disk has been reported already
-                file.close()
+    def prepare(self) -> None:
+        self.stream.flush()
+        os.fsync(self.stream.fileno())
+        self.stream.close()
 
-        def sync() -> None:
-            file.flush()
-            os.fsync(file.fileno())
-            file.close()
+    def commit(self) -> None:
+        _rename(self._path, self._target)
 
-        run.cleanup(discard)
-        if old is not None:
-            draft.chmod(mode)
-        run.defer(Phase.LOAD, sync)
-        run.defer(Phase.PUBLISH, partial(_rename, draft, target))
-        return file
+    def abort(self) -> None:
+        self._path.unlink(missing_ok=True)
+        super().abort()
 
 
 def _rename(draft: Path, target: Path) -> None:
@@ -171,6 +198,5 @@ class OpenFile(Place):
         self._was_read = True
         return nullcontext(self._file)
 
-    def stage(self, run: Run) -> BinaryIO:
-        run.defer(Phase.LOAD, self._file.flush)
-        return self._file  # type: ignore[no-any-return]
+    def draft(self) -> Draft:
+        return Draft(self._file)

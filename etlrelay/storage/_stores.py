@@ -5,20 +5,19 @@ import re
 import shutil
 import tempfile
 from fnmatch import fnmatchcase
-from functools import partial
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import Any, BinaryIO
 from urllib.parse import quote
 
-from etlrelay.core._run import Phase, Run
+from etlrelay.core._describe import without_secrets
 from etlrelay.storage._places import (
+    Draft,
     LocalPath,
     Place,
     has_wildcard,
     hidden_beside,
     no_match,
-    without_secrets,
 )
 
 _match_uri = re.compile(r"([A-Za-z][A-Za-z0-9+.-]+://(?:[^/@]*@)?)([^?]*)(\?.*=.*)?").fullmatch
@@ -58,28 +57,34 @@ class StorePath(Place):
     def open(self) -> BinaryIO:
         return io.BufferedReader(self._filesystem.open_input_file(self._path))
 
-    def stage(self, run: Run) -> BinaryIO:
-        store, target = self._filesystem, PurePosixPath(self._path)
-        draft = str(target.with_name(hidden_beside(target.name)))
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        run.cleanup(file.close)
+    def draft(self) -> Draft:
+        return _StoreDraft(self._filesystem, PurePosixPath(self._path))
 
-        def discard() -> None:
-            if store.get_file_info(draft).is_file:
-                store.delete_file(draft)
 
-        def upload() -> None:
-            # Not straight to the target: closing a failed upload would complete it.
-            if store.type_name not in ("s3", "gcs") and target.parent.name:
-                store.create_dir(str(target.parent))
-            run.cleanup(discard)
-            file.seek(0)
-            with store.open_output_stream(draft, compression=None) as remote:
-                shutil.copyfileobj(file, remote, 1 << 20)
+class _StoreDraft(Draft):
+    """A temporary file, which is uploaded under a hidden name and then moved."""
 
-        run.defer(Phase.LOAD, upload)
-        run.defer(Phase.PUBLISH, partial(store.move, draft, self._path))
-        return file
+    def __init__(self, store: Any, target: PurePosixPath) -> None:
+        super().__init__(tempfile.TemporaryFile())  # noqa: SIM115
+        self._store, self._target = store, target
+        self._hidden: str | None = None
+
+    def prepare(self) -> None:
+        # Not straight to the target: closing a failed upload would complete it.
+        if self._store.type_name not in ("s3", "gcs") and self._target.parent.name:
+            self._store.create_dir(str(self._target.parent))
+        self._hidden = str(self._target.with_name(hidden_beside(self._target.name)))
+        self.stream.seek(0)
+        with self.stream, self._store.open_output_stream(self._hidden, compression=None) as remote:
+            shutil.copyfileobj(self.stream, remote, 1 << 20)
+
+    def commit(self) -> None:
+        self._store.move(self._hidden, str(self._target))
+
+    def abort(self) -> None:
+        self.stream.close()
+        if self._hidden and self._store.get_file_info(self._hidden).is_file:
+            self._store.delete_file(self._hidden)
 
 
 def _matches(parts: list[str], pattern: list[str]) -> bool:

@@ -6,13 +6,14 @@ from itertools import islice
 from typing import Any
 
 from etlrelay.concurrency._side import snapshot
-from etlrelay.core._base import BaseSink, BaseSource
 from etlrelay.core._errors import require_count
+from etlrelay.core._functions import as_sink, as_source
+from etlrelay.core._kinds import has_method
+from etlrelay.core._operator import BaseSink, BaseSource
 from etlrelay.core._protocols import Sink, Source
-from etlrelay.core._wrappers import as_sink, as_source
 from etlrelay.tables._values.batch import Batch
 from etlrelay.testing._compare import rows_in
-from etlrelay.testing._probes import Feed, UpstreamError, raised_by, require_tidy
+from etlrelay.testing._probes import Feed, UpstreamError, label_of, raised_by, require_tidy
 from etlrelay.testing._search import Broken, Inconclusive, chosen, failure, search
 from etlrelay.testing._strategies import Inputs, Strategy, nonempty_streams
 
@@ -32,13 +33,19 @@ def check_source(source: Source[Any], *, skip: Iterable[str] = ()) -> None:
     first = list(map(snapshot, lifted))
     if not first:
         raise AssertionError(
-            f"{lifted._label()} gave no items, so no law was tested. Give it some."
+            f"{label_of(lifted)} gave no items, so no law was tested. Give it some."
         )
     for name, law in laws.items():
         try:
             law(lifted, first)
         except Broken as broken:
-            raise failure(lifted._label(), name, broken, None) from broken.__cause__
+            raise failure(label_of(lifted), name, broken, None) from broken.__cause__
+
+
+def _unwrapped(lifted: BaseSource[Any] | BaseSink[Any]) -> Any:
+    """The user's own object, since a run would make up for an error that it swallows."""
+    first, *rest = lifted.__plan__()
+    return first.part if not rest and has_method(first.part, first.role.method) else lifted
 
 
 def _reads_twice(source: BaseSource[Any], first: list[Any]) -> None:
@@ -53,7 +60,7 @@ def _reads_twice(source: BaseSource[Any], first: list[Any]) -> None:
 
 def _propagates(source: BaseSource[Any], first: list[Any]) -> None:
     """A run never throws a step's error into a source, so this does, to see how it is handled."""
-    items, error = iter(source.read()), UpstreamError("planted")
+    items, error = iter(_unwrapped(source).read()), UpstreamError("planted")
     if isinstance(items, Generator) and list(islice(items, 1)):
         caught = raised_by(partial(items.throw, error))
         items.close()
@@ -99,7 +106,7 @@ def check_sink(
         )
     examples = nonempty_streams({"id": int, "name": str} if inputs is None else inputs)
     count = require_count("max_examples", max_examples)
-    if error := search(checks.sink._label(), laws, examples, count):
+    if error := search(label_of(checks.sink), laws, examples, count):
         raise error
 
 
@@ -119,7 +126,7 @@ class _SinkLaws:
         self.sink, self._read_back = sink, read_back
 
     def _write(self, items: list[Any], error: Exception | None = None) -> Exception | None:
-        return raised_by(partial(self.sink.write, Feed(items, error)))
+        return raised_by(partial(_unwrapped(self.sink).write, Feed(items, error)))
 
     def _stored_after(self, items: list[Any]) -> list[Any]:
         if self._write(items) is not None:

@@ -14,8 +14,8 @@ from typing import Any
 import pyarrow as pa
 
 from etlrelay.concurrency._side import snapshot
+from etlrelay.core._functions import as_step, source
 from etlrelay.core._kinds import has_method, is_frame
-from etlrelay.core._wrappers import Given, as_step
 from etlrelay.tables._values.batch import Batch, as_batch
 from etlrelay.tables._values.types import widen_schema
 from etlrelay.tables._values.widening import gather
@@ -205,7 +205,7 @@ class Laws:
             raise Inconclusive from error
 
     def _take_one(self, items: Iterator[Any]) -> Items:
-        with (Given(items) | self._fresh()).open() as output:
+        with (source(items) | as_step(self._fresh())).open() as output:
             return list(islice(output, 1))
 
     def propagates_errors(self, items: Items) -> None:

@@ -7,12 +7,15 @@ import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from copy import copy, deepcopy
+from functools import partial
 from inspect import isroutine
 from typing import Any
 
 from etlrelay.concurrency._side import snapshot
+from etlrelay.core._adapters import Adapter
+from etlrelay.core._contracts import InRun
 from etlrelay.core._kinds import has_method
+from etlrelay.core._plan import Node, Operand
 from etlrelay.testing._search import Broken
 
 _THREAD_SECONDS = 0.2
@@ -24,18 +27,23 @@ class UpstreamError(
     """Whatever a careless `except` is likely to name."""
 
 
-def fresh_copy(step: Any, depth: int = 6) -> Any:
+def fresh_copy(step: Any) -> Any:
     """A deep copy of `step`, made around any part that cannot be copied, such as a lock."""
-    with suppress(Exception):
-        return deepcopy(step)
-    if isinstance(step, tuple):
-        return tuple(fresh_copy(part, depth - 1) for part in step)
-    is_step = callable(step) or has_method(step, "process") or has_method(step, "stream")
-    if depth <= 0 or not is_step or not hasattr(step, "__dict__") or isroutine(step):
-        return snapshot(step)
-    clone = copy(step)
-    vars(clone).update({name: fresh_copy(part, depth - 1) for name, part in vars(step).items()})
-    return clone
+    return snapshot(step, _is_part_of_a_step)
+
+
+def _is_part_of_a_step(value: object) -> bool:
+    has_role = callable(value) or has_method(value, "process") or has_method(value, "stream")
+    is_ours = isinstance(value, Node | InRun | Adapter)
+    is_plain = (
+        hasattr(value, "__dict__") and not isroutine(value) and not isinstance(value, partial)
+    )
+    return (has_role or is_ours) and is_plain
+
+
+def label_of(part: Operand) -> str:
+    plan = part.__plan__()
+    return plan[0].label if len(plan) == 1 else repr(part)
 
 
 class Feed(Iterator[Any]):

@@ -6,8 +6,9 @@ from typing import Any
 
 from etlrelay.core._describe import describe
 from etlrelay.core._errors import require_count, require_exceptions
-from etlrelay.core._wrappers import as_step
+from etlrelay.core._functions import as_step
 from etlrelay.testing._laws import Laws
+from etlrelay.testing._probes import label_of
 from etlrelay.testing._search import Law, chosen, known_names, search
 from etlrelay.testing._strategies import Inputs, Strategy, nonempty_streams
 
@@ -45,7 +46,7 @@ def check_processor(
     >>> check_processor(Where(col("age") > 17), {"age": int}, also=["idempotent"], max_examples=9)
     """
     __tracebackhide__ = True
-    subject = as_step(step)._label()
+    subject = label_of(as_step(step))
     allowed = require_exceptions("allow", allow if isinstance(allow, type) else tuple(allow))
     checks = Laws(step, allowed)
     laws: dict[str, Law] = chosen({name: getattr(checks, name) for name in DEFAULT_LAWS}, skip)

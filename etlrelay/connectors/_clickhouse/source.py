@@ -15,10 +15,10 @@ from etlrelay.connectors._clickhouse.engines import (
     error_code,
 )
 from etlrelay.connectors._clickhouse.values import ROW_FORMAT, escape, literal, parse_rows
-from etlrelay.core._base import Columns, RunSource
-from etlrelay.core._describe import describe_call
+from etlrelay.core._describe import describe_call, without_secrets
+from etlrelay.core._extension import RunSource
 from etlrelay.core._run import Run
-from etlrelay.storage._places import without_secrets
+from etlrelay.core._wanted import Wanted
 from etlrelay.tables._values.batch import Batch
 
 _SYNTAX_ERROR = 62
@@ -49,7 +49,7 @@ class ClickHouseSource(RunSource[Batch]):
         server = () if self._dsn is None else (without_secrets(self._dsn),)
         return describe_call("ClickHouseSource", (self._query, *server), {})
 
-    def _read(self, run: Run, columns: Columns) -> Iterator[Batch]:
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
         engine: Engine = self._remote or LocalEngine.shared()
         query = f"(\n{self._query.rstrip().removesuffix(';')}\n)"
         with closing(engine), closing(engine.connect(self._settings)) as connection:

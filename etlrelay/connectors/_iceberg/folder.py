@@ -18,7 +18,6 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 from pyiceberg.table.update import update_table_metadata
 from pyiceberg.utils.datetime import to_human_day, to_human_timestamp, to_human_timestamptz
 
-from etlrelay.core._run import Run
 from etlrelay.storage._places import LocalPath
 from etlrelay.tables._values.types import require_columns
 
@@ -106,8 +105,7 @@ class FolderTable(NoopCatalog):
         if not self._may_commit():
             raise RuntimeError("the pipeline that asked for this commit has gone")
         if self._is_local:
-            with Run() as run:
-                LocalPath(path).stage(run).write(text.encode())
+            LocalPath(path).replace(text.encode())
         else:
             with self._io.new_output(path).create(overwrite=True) as stream:
                 stream.write(text.encode())

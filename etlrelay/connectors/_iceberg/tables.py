@@ -1,6 +1,6 @@
 """`IcebergSource` and `IcebergSink`, for tables in a catalog."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 
 import pyarrow as pa
@@ -9,9 +9,12 @@ from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.table import Transaction
 
-from etlrelay.core._base import Columns, RunSink, RunSource
+from etlrelay.core import _contracts as contracts
+from etlrelay.core._contracts import Traits
 from etlrelay.core._errors import blame
-from etlrelay.core._run import Phase, Run
+from etlrelay.core._extension import RunSource, TransactionalSink
+from etlrelay.core._run import Run
+from etlrelay.core._wanted import Wanted
 from etlrelay.formats._spool import Spool, row_groups
 from etlrelay.tables._values.batch import Batch
 from etlrelay.tables._values.cast import conform
@@ -40,7 +43,7 @@ class IcebergSource(_InCatalog, RunSource[Batch]):
     `catalog` is a pyiceberg catalog, or the name of a configured one.
     """
 
-    def _read(self, run: Run, columns: Columns) -> Iterator[Batch]:
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
         table = self._connect().load_table(self._table)
         scan, snapshot = table.scan(), table.current_snapshot()
         entries = (
@@ -59,21 +62,22 @@ class IcebergSource(_InCatalog, RunSource[Batch]):
             yield Batch(schema.empty_table())
 
 
-class IcebergSink(_InCatalog, RunSink[TableItem]):
+class IcebergSink(_InCatalog, TransactionalSink[TableItem]):
     """Appends a run to `table` as one snapshot, creating the table or new columns as needed.
 
     `catalog` is a pyiceberg catalog, or the name of a configured one.
     """
 
-    def _write(self, items: Iterable[TableItem], run: Run) -> None:
+    def traits(self) -> Traits:
+        return Traits(any_thread=True)
+
+    def begin(self, run: Run, /) -> "_Append":
         catalog, spool = self._connect(), Spool()
         run.cleanup(spool.close)
         run.claim((IcebergSink, catalog.name, Catalog.identifier_to_tuple(self._table)), repr(self))
-        spool.extend(widening(items, guesses=False))
-        if spool.schema:
-            run.defer(Phase.LOAD, partial(self._load, catalog, spool, run))
+        return _Append(spool, partial(self._load, catalog))
 
-    def _load(self, catalog: Catalog, spool: Spool, run: Run) -> None:
+    def _load(self, catalog: Catalog, spool: Spool) -> Transaction:
         try:
             transaction = self._begin(catalog, spool.schema)
             metadata = transaction.table_metadata
@@ -89,7 +93,7 @@ class IcebergSink(_InCatalog, RunSink[TableItem]):
         except Exception as error:
             blame(error, repr(self), "while loading the rows")
             raise
-        run.defer(Phase.COMMIT, transaction.commit_transaction)
+        return transaction
 
     def _begin(self, catalog: Catalog, incoming: pa.Schema) -> Transaction:
         storable = pa.schema([(field.name, _storable(field.type)) for field in incoming])
@@ -110,6 +114,23 @@ class IcebergSink(_InCatalog, RunSink[TableItem]):
             with transaction.update_schema() as update:
                 update.union_by_name(pa.schema(added))
         return transaction
+
+
+class _Append(contracts.Transaction[TableItem]):
+    def __init__(self, spool: Spool, load: Callable[[Spool], Transaction]) -> None:
+        self._spool, self._load = spool, load
+        self._loaded: Transaction | None = None
+
+    def write(self, items: Iterable[TableItem], /) -> None:
+        self._spool.extend(widening(items, guesses=False))
+
+    def prepare(self) -> None:
+        if self._spool.schema:
+            self._loaded = self._load(self._spool)
+
+    def commit(self) -> None:
+        if self._loaded is not None:
+            self._loaded.commit_transaction()
 
 
 def _storable(kind: pa.DataType) -> pa.DataType:

@@ -6,7 +6,7 @@ from collections.abc import Hashable
 
 import sqlalchemy as sa
 
-from etlrelay.core._run import Phase, Run
+from etlrelay.core._run import Run
 
 UrlOrEngine = str | sa.URL | sa.Engine
 
@@ -58,7 +58,7 @@ class Database:
         return os.path.realpath(self._file) if self._file else id(self._engine)
 
     def transaction(self, run: Run) -> sa.Connection:
-        """The connection that all of `run`'s sinks on this database share, and the run commits."""
+        """The connection that all of `run`'s sinks on this database share."""
 
         def begin() -> sa.Connection:
             connection = self.connect()
@@ -67,7 +67,6 @@ class Database:
             driver = connection.connection.driver_connection
             if self.is_sqlite and not getattr(driver, "in_transaction", True):
                 connection.exec_driver_sql("BEGIN IMMEDIATE")  # sqlite3 would not, before DDL
-            run.defer(Phase.COMMIT, connection.commit)
             return connection
 
-        return run.resource((Database, self.identity()), begin)
+        return run.resource((Database, self.identity()), begin, per_commit=True)

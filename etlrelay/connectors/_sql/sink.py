@@ -11,9 +11,10 @@ from sqlalchemy.dialects import postgresql, sqlite
 
 from etlrelay.connectors._sql.database import Database, UrlOrEngine
 from etlrelay.connectors._sql.values import SqlType, bindable, sql_type
-from etlrelay.core._base import RunSink
+from etlrelay.core._contracts import Traits, Transaction
 from etlrelay.core._errors import blame, did_you_mean
-from etlrelay.core._run import Phase, Run
+from etlrelay.core._extension import TransactionalSink
+from etlrelay.core._run import Run
 from etlrelay.formats._spool import Spool, row_groups
 from etlrelay.tables._steps.columns import require_names
 from etlrelay.tables._values.dicts import to_dicts
@@ -25,7 +26,24 @@ _UPSERTS: dict[str, Any] = {"postgresql": postgresql.insert, "sqlite": sqlite.in
 _ROWS_PER_STATEMENT = 10_000
 
 
-class SqlSink(RunSink[TableItem]):
+class _Load(Transaction[TableItem]):
+    """Rows wait on disk until the source has closed and the schema has stopped widening."""
+
+    def __init__(self, sink: "SqlSink", run: Run) -> None:
+        self._sink, self._run, self._spool = sink, run, Spool()
+        run.cleanup(self._spool.close)
+
+    def write(self, items: Iterable[TableItem], /) -> None:
+        self._spool.extend(map(self._sink._with_keys, widening(items, guesses=False)))
+
+    def prepare(self) -> None:
+        self._sink._load(self._spool, self._run)
+
+    def commit(self) -> None:
+        self._sink._database.transaction(self._run).commit()
+
+
+class SqlSink(TransactionalSink[TableItem]):
     """Writes to `table`, creating it if it is missing, in one transaction for the whole run.
 
     `table` is a name, or a pair of schema and name. `mode="upsert"` matches rows on `key`.
@@ -64,18 +82,14 @@ class SqlSink(RunSink[TableItem]):
     def _target(self) -> Hashable:
         return self._database.identity(), self._namespace, self._folded(self._name)
 
-    def _replaces(self) -> Hashable:
-        return self._target() if self._mode == "replace" else None
+    def traits(self) -> Traits:
+        return Traits(replaces=self._target() if self._mode == "replace" else None, any_thread=True)
 
-    def _write(self, items: Iterable[TableItem], run: Run) -> None:
+    def begin(self, run: Run, /) -> Transaction[TableItem]:
         run.claim(self._target(), f"the table {self._name!r}", alone=self._mode == "replace")
         if not self._database.is_sqlite:
             self._database.connect().close()  # a wrong address should fail before the work
-        # Rows wait on disk until the source has closed and the schema has stopped widening.
-        spool = Spool()
-        run.cleanup(spool.close)
-        spool.extend(map(self._with_keys, widening(items, guesses=False)))
-        run.defer(Phase.LOAD, partial(self._load, spool, run))
+        return _Load(self, run)
 
     def _with_keys(self, table: pa.Table) -> pa.Table:
         if len(table):

@@ -11,9 +11,10 @@ from toolz import valmap
 
 from etlrelay.connectors._sql.database import Database, UrlOrEngine
 from etlrelay.connectors._sql.values import as_sqlite_stores
-from etlrelay.core._base import Columns, RunSource
 from etlrelay.core._describe import describe
+from etlrelay.core._extension import RunSource
 from etlrelay.core._run import Run
+from etlrelay.core._wanted import Wanted
 from etlrelay.tables._values.batch import Batch
 from etlrelay.tables._values.cast import conform
 from etlrelay.tables._values.convert import to_array
@@ -47,7 +48,7 @@ class SqlSource(RunSource[Batch]):
     def __repr__(self) -> str:
         return f"SqlSource({self._database!r}, {describe(str(self._query))})"
 
-    def _read(self, run: Run, columns: Columns) -> Iterator[Batch]:
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
         self._database.require_file()
         query, parameters = self._query, self._parameters
         if isinstance(query, str):

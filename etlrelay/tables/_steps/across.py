@@ -5,11 +5,12 @@ from typing import Any
 
 import pyarrow as pa
 
-from etlrelay.core._base import Columns, RunStage
 from etlrelay.core._describe import Described
 from etlrelay.core._errors import require_count
+from etlrelay.core._extension import RunStage
 from etlrelay.core._run import Run
-from etlrelay.tables._steps.columns import also, require_names, with_columns
+from etlrelay.core._wanted import Wanted
+from etlrelay.tables._steps.columns import require_names, with_columns
 from etlrelay.tables._values.batch import Batch, TableLike, as_batch
 from etlrelay.tables._values.equality import comparable_values
 
@@ -27,8 +28,8 @@ class Dedupe(Described, RunStage[TableLike, Batch]):
     def __init__(self, *keys: str) -> None:
         self._keys = require_names("Dedupe", keys)
 
-    def _needs(self, later: Columns) -> Columns:
-        return also(later, self._keys) if self._keys else None
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row(also=self._keys) if self._keys else Wanted()
 
     def _keys_of(self, table: pa.Table) -> Iterable[Any]:
         names = self._keys or table.column_names
@@ -41,7 +42,7 @@ class Dedupe(Described, RunStage[TableLike, Batch]):
             for row in rows
         )
 
-    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Batch]:
+    def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
         seen: set[Any] = set()
         for item in items:
             batch = with_columns(item, self._keys)
@@ -63,10 +64,10 @@ class TakeRows(Described, RunStage[TableLike, Batch]):
     def __init__(self, n: int) -> None:
         self._n = require_count("n", n, 0)
 
-    def _needs(self, later: Columns) -> Columns:
-        return later
+    def needs(self, later: Wanted, /) -> Wanted:
+        return Wanted(later.columns, rows=max(self._n, 1))
 
-    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Batch]:
+    def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
         left = self._n
         for batch in map(as_batch, items):
             yield batch if len(batch) <= left else Batch(batch.table.slice(0, left))

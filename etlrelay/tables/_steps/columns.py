@@ -8,9 +8,12 @@ from typing import Any
 import pyarrow as pa
 from more_itertools import duplicates_everseen
 
-from etlrelay.core._base import BaseProcessor, Columns
+from etlrelay.core._contracts import Declaring
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._kinds import Kind, kind_of
+from etlrelay.core._lift import is_function
+from etlrelay.core._operator import BaseProcessor
+from etlrelay.core._wanted import Wanted
 from etlrelay.tables._expr.tree import Expr, literal
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables._values.cast import cast_column
@@ -46,11 +49,7 @@ def require_names(step: str, names: Iterable[object]) -> tuple[str, ...]:
     return tuple(checked)
 
 
-def also(later: Columns, names: Iterable[str]) -> Columns:
-    return None if later is None else later.union(names)
-
-
-class TableStep(Described, BaseProcessor[TableLike, Batch]):
+class TableStep(Described, Declaring, BaseProcessor[TableLike, Batch]):
     _uses: tuple[str, ...] = ()
 
     @abstractmethod
@@ -61,8 +60,8 @@ class TableStep(Described, BaseProcessor[TableLike, Batch]):
         kind = UnknownRows if isinstance(batch, UnknownRows) else Batch
         return kind(self._apply(batch.table))
 
-    def _needs(self, later: Columns) -> Columns:
-        return also(later, self._uses)
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row(also=self._uses)
 
 
 class _ColumnFunction:
@@ -111,7 +110,7 @@ class Where(TableStep):
     """
 
     def __init__(self, condition: Expr | Callable[..., object]) -> None:
-        if not isinstance(condition, Expr) and not callable(condition):
+        if not isinstance(condition, Expr) and not is_function(condition):
             raise TypeError(
                 "Where takes col(...) expressions or a function of column names, "
                 f"not {describe(condition)}"
@@ -145,12 +144,13 @@ class Derive(TableStep):
             name: _ColumnFunction(value) if callable(value) else literal(value)
             for name, value in columns.items()
         }
-        self._uses = tuple(sorted(self._needs(frozenset()) or ()))
+        self._uses = tuple(sorted(self.needs(Wanted(frozenset())).columns or ()))
 
-    def _needs(self, later: Columns) -> Columns:
+    def needs(self, later: Wanted, /) -> Wanted:
+        columns = later.columns
         for name, value in reversed(self._values.items()):
-            later = None if later is None else (later - {name}).union(value._columns)
-        return later
+            columns = None if columns is None else (columns - {name}).union(value._columns)
+        return Wanted(columns)
 
     def _apply(self, table: pa.Table) -> pa.Table:
         for name, value in self._values.items():
@@ -179,8 +179,8 @@ class Select(TableStep):
             raise ValueError("Select needs at least one column")
         self._uses = require_names("Select", names)
 
-    def _needs(self, later: Columns) -> Columns:
-        return frozenset(self._uses)
+    def needs(self, later: Wanted, /) -> Wanted:
+        return Wanted(frozenset(self._uses))
 
     def _apply(self, table: pa.Table) -> pa.Table:
         return table.select(self._uses)
@@ -201,8 +201,8 @@ class Drop(TableStep):
             raise ValueError(f"{self!r} would leave no column to hold the rows")
         return table.drop_columns(list(self._uses))
 
-    def _needs(self, later: Columns) -> Columns:
-        return also(later, self._uses) if later else None
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row(also=self._uses) if later.columns else Wanted()
 
 
 class Rename(TableStep):
@@ -218,8 +218,9 @@ class Rename(TableStep):
             zip(self._uses, require_names("Rename", mapping.values()), strict=True)
         )
 
-    def _needs(self, later: Columns) -> Columns:
-        return also(later and later.difference(self._mapping.values()), self._uses)
+    def needs(self, later: Wanted, /) -> Wanted:
+        kept = later.columns and later.columns.difference(self._mapping.values())
+        return Wanted(kept).every_row(also=self._uses)
 
     def _apply(self, table: pa.Table) -> pa.Table:
         return table.rename_columns([self._mapping.get(name, name) for name in table.column_names])

@@ -7,13 +7,14 @@ from typing import Any, Literal
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etlrelay.core._base import BaseProcessor, BaseSink
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
-from etlrelay.core._execute import within
+from etlrelay.core._extension import RunProcessor
+from etlrelay.core._functions import as_source
+from etlrelay.core._functions import source as lift_source
 from etlrelay.core._kinds import is_frame
 from etlrelay.core._protocols import Source
 from etlrelay.core._run import Run
-from etlrelay.core._wrappers import Given, as_source
 from etlrelay.tables._steps.columns import require_names, with_columns
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows
 from etlrelay.tables._values.cast import cast_column, whole
@@ -22,7 +23,7 @@ from etlrelay.tables._values.types import plain, require_columns, spell, widen
 from etlrelay.tables._values.widening import gather
 
 
-class Lookup(Described, BaseProcessor[TableLike, Batch]):
+class Lookup(Described, RunProcessor[TableLike, Batch]):
     """Add the columns of a small table, matched on the key `on`, keeping row order.
 
     `how="left"` keeps rows with no match, and `"inner"` drops them. A null key matches nothing.
@@ -42,24 +43,23 @@ class Lookup(Described, BaseProcessor[TableLike, Batch]):
             raise ValueError(f"how must be 'left' or 'inner', not {how!r}")
         if isinstance(on, Mapping):
             raise TypeError("on= takes names that both sides have: use Rename(...) on one side")
-        self._source = Given([Batch(source)]) if is_frame(source) else as_source(source)  # type: ignore[arg-type]
+        self._source = lift_source([Batch(source)]) if is_frame(source) else as_source(source)  # type: ignore[arg-type]
         self._keys = require_names("Lookup", [on] if isinstance(on, str) else on)
         if not self._keys:
             raise ValueError("Lookup needs at least one column in on=")
         self._inner = how == "inner"
 
-    def process(self, item: TableLike, /) -> Batch:
-        with Run() as run:
-            return self._bind(run)(item)
+    def traits(self) -> Traits:
+        return Traits(inner=[self._source])
 
-    def _branches(self) -> tuple[BaseSink[Any], ...]:
-        return self._source._branches()
+    def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
+        def load() -> tuple[_Index, pa.Table]:
+            with closing(run.read(self._source)) as items:
+                small = gather(items)
+            require_columns(self._keys, small.column_names)
+            return _Index(small, self._keys), small.drop_columns(list(self._keys))
 
-    def _bind(self, run: Run) -> Callable[[TableLike], Batch]:
-        with closing(within(self._source, run)) as items:
-            small = gather(items)
-        require_columns(self._keys, small.column_names)
-        index, added = _Index(small, self._keys), small.drop_columns(list(self._keys))
+        index, added = run.resource((Lookup, id(self)), load)
 
         def join(item: TableLike) -> Batch:
             batch = with_columns(item, self._keys)

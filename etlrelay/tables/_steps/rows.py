@@ -8,15 +8,20 @@ from typing import Any, overload
 
 import pyarrow as pa
 from more_itertools import chunked, flatten
-from toolz import valmap
+from toolz import valfilter, valmap
 
-from etlrelay.concurrency._rejects import Rejecting, Rejects, require_rejects
-from etlrelay.core._base import BaseProcessor, BaseStage, RunStage
+from etlrelay.concurrency._rejects import Rejects, require_rejects
+from etlrelay.core._adapters import Adapter
+from etlrelay.core._contracts import InRun, Traits
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import require_count
+from etlrelay.core._extension import RunStage
+from etlrelay.core._functions import named_like
 from etlrelay.core._kinds import Kind, cannot_take, kind_of
+from etlrelay.core._lift import is_function
+from etlrelay.core._operator import BaseProcessor, BaseStage
+from etlrelay.core._plan import Role
 from etlrelay.core._run import Run
-from etlrelay.core._wrappers import Lifted
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables._values.convert import table_of, to_column, to_python, to_table
 from etlrelay.tables._values.detach import cannot_change, detached
@@ -34,15 +39,18 @@ Part = Any
 _ROWS_AT_ONCE = 512
 
 
-class _RowFunction(Lifted):
-    _lifter = "rows"
+class _RowFunction(Adapter, InRun):
+    lifter = "rows"
 
-    def __init__(self, function: RowFunction, /, **options: Any) -> None:
+    def __init__(
+        self, function: RowFunction, /, schema: SchemaLike | None, rejects: Rejects | None
+    ) -> None:
+        options = valfilter(lambda value: value is not None, {"schema": schema, "rejects": rejects})
         super().__init__(function, **options)
         self._name = describe(function)
-        self._schema = optional_schema(options.get("schema"))
-        self._rejects = require_rejects(options.get("rejects"))
-        kind = kind_of(function) if callable(function) else None
+        self._schema = optional_schema(schema)
+        self._rejects = require_rejects(rejects)
+        kind = kind_of(function) if is_function(function) else None
         if kind not in (Kind.FUNCTION, Kind.GENERATOR) or cannot_take(function, 1):
             raise TypeError(
                 f"rows() takes a function or a generator function of one row, not {self._name}. "
@@ -51,7 +59,7 @@ class _RowFunction(Lifted):
         self._yields = kind is Kind.GENERATOR
 
     def _results(self, row: Row) -> list[Any]:
-        result = self._target(row)
+        result = self.target(row)
         return list(map(detached, result if self._yields else [result]))
 
     def _convert(self, batch: Batch, apply: Callable[[int, list[Row]], list[Any]]) -> Batch:
@@ -105,13 +113,16 @@ def _column(name: str, parts: list[Part], table: pa.Table) -> Any:
     return to_column(_values(parts), name, column.type)
 
 
-class _Rows(_RowFunction, RowsStep):
-    def process(self, item: TableLike, /) -> Batch:
+class _Rows(_RowFunction):
+    def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
+        return self._process
+
+    def _process(self, item: TableLike) -> Batch:
         batch = as_batch(item)
         return self._convert(batch, partial(self._apply, batch))
 
     def _apply(self, batch: Batch, start: int, rows: list[Row]) -> list[Any]:
-        function, unseen = self._target, iter(rows)
+        function, unseen = self.target, iter(rows)
         try:
             if self._yields:
                 return [detached(result) for row in unseen for result in function(row)]
@@ -126,11 +137,14 @@ class _Rows(_RowFunction, RowsStep):
             raise
 
 
-class _RejectingRows(_RowFunction, Rejecting[TableLike, Batch]):
+class _RejectingRows(_RowFunction):
     _rejects: Rejects
 
-    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Batch]:
-        log, offset = self._rejects._open(run), 0
+    def traits(self) -> Traits:
+        return Traits(inner=[self._rejects], stateless=True)
+
+    def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
+        send, offset = partial(self._rejects.send, run, step=self._name), 0
 
         def apply(batch: Batch, start: int, rows: list[Row]) -> list[Any]:
             results, originals = [], None
@@ -139,13 +153,12 @@ class _RejectingRows(_RowFunction, Rejecting[TableLike, Batch]):
                     results += self._results(row)
                 except Exception as error:
                     originals = originals or Batch(batch.table.slice(start, len(rows))).rows()
-                    log.add(self, offset + start + index, originals[index], error)
+                    send(originals[index], error, position=offset + start + index)
             return results
 
         for batch in map(as_batch, items):
             yield self._convert(batch, partial(apply, batch))
             offset += len(batch)
-        log.catch_up()
 
 
 @overload
@@ -177,9 +190,9 @@ def rows(
     """
     if fn is None:
         return partial(rows, schema=schema, rejects=rejects)
-    given = {"schema": schema, "rejects": rejects}
-    options = {name: value for name, value in given.items() if value is not None}
-    return (_Rows if rejects is None else _RejectingRows)(fn, **options)
+    if rejects is None:
+        return named_like(fn, Role.PROCESSOR, _Rows(fn, schema, rejects))
+    return named_like(fn, Role.STAGE, _RejectingRows(fn, schema, rejects))
 
 
 class ToRows(Described, RunStage[TableLike, Row]):
@@ -189,7 +202,10 @@ class ToRows(Described, RunStage[TableLike, Row]):
     [{'a': 1}, {'a': 2}]
     """
 
-    def _stream(self, items: Iterable[TableLike], run: Run) -> Iterator[Row]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
+    def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Row]:
         for batch in map(as_batch, items):
             yield from batch.rows()
 
@@ -204,7 +220,10 @@ class ToBatches(Described, RunStage[Mapping[str, Any], Batch]):
     def __init__(self, size: int) -> None:
         self._size = require_count("size", size)
 
-    def _stream(self, items: Iterable[Mapping[str, Any]], run: Run) -> Iterator[Batch]:
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
+    def stream_in(self, run: Run, items: Iterable[Mapping[str, Any]], /) -> Iterator[Batch]:
         known: dict[str, pa.DataType] = {}
         for chunk in chunked(map(detached, items), self._size):
             table = to_table(chunk)

@@ -1,0 +1,38 @@
+"""What later steps want of a source, so that it can read less."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+
+@dataclass(frozen=True)
+class Condition:
+    """A test of one column against a constant. For `in`, the value is a tuple."""
+
+    column: str
+    operator: Literal["==", "!=", "<", "<=", ">", ">=", "in", "is null", "is not null"]
+    value: Any = None
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """Hints that a source may ignore, since every step still does its work.
+
+    It may leave out the columns that are not in `columns` and the rows that fail one of
+    `conditions`, and may stop after `rows` rows. None stands for all.
+    """
+
+    columns: frozenset[str] | None = None
+    conditions: tuple[Condition, ...] = ()
+    rows: int | None = None
+
+    def every_row(self, also: Iterable[str] = ()) -> "Wanted":
+        """Every row, of these columns and of those in `also`.
+
+        >>> Wanted(frozenset("a"), rows=5).every_row(also=["a"])
+        Wanted(columns=frozenset({'a'}), conditions=(), rows=None)
+        """
+        return Wanted(None if self.columns is None else self.columns.union(also))
+
+
+EVERYTHING = Wanted()
