@@ -1,5 +1,5 @@
-"""`col`: expressions over the columns of a batch."""
+"""Expressions over the columns of a batch."""
 
-from etlrelay.tables._expr.tree import col
+from etlrelay.tables._expr.tree import col, row_count, when
 
-__all__ = ["col"]
+__all__ = ["col", "row_count", "when"]

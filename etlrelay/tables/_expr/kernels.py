@@ -1,7 +1,7 @@
 """Operators on Arrow columns that give Python's answers."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
 from decimal import Context, Decimal, localcontext
@@ -23,6 +23,10 @@ from etlrelay.tables._values.types import is_number, is_text, plain, spell, wide
 _DAY = timedelta(days=1)
 _QUOTIENT_DIGITS = 28  # as in Python
 _EXACT_DIGITS = 160  # enough for the product of any two decimals
+
+
+class WrongType(TypeError):
+    """An operation does not apply to a column of this type, whatever its values."""
 
 
 def _as_float(value: Any) -> Any:
@@ -67,14 +71,6 @@ def _compare(kernel: Any, operation: Callable[[Any, Any], bool], left: Any, righ
         return operation(nan, nan) if a != a or b != b else operation(as_printed(a), as_printed(b))
 
     return _in_python(exactly, _EXACT_DIGITS, left, right).cast(pa.bool_())
-
-
-equal = partial(_compare, pc.equal, operator.eq)
-not_equal = partial(_compare, pc.not_equal, operator.ne)
-less = partial(_compare, pc.less, operator.lt)
-less_equal = partial(_compare, pc.less_equal, operator.le)
-greater = partial(_compare, pc.greater, operator.gt)
-greater_equal = partial(_compare, pc.greater_equal, operator.ge)
 
 
 def _keeping_dates(result: Any, *operands: Any) -> Any:
@@ -158,7 +154,7 @@ def logical(function: Any, *values: Any) -> Any:
     return function(*(value.cast(pa.bool_()) for value in values))
 
 
-def is_in(values: list[Any], column: Any) -> Any:
+def is_in(column: Any, values: Sequence[Any]) -> Any:
     kind = plain(column.type)
     wanted = to_column(values, "isin(...)", kind)
     if wanted.type == kind and not is_.is_floating(kind) and not is_.is_nested(kind):
@@ -171,3 +167,32 @@ def is_in(values: list[Any], column: Any) -> Any:
         values = [float(value) if isinstance(value, Decimal) else value for value in values]
     members = set(map(comparable, values))
     return pa.array([value in members for value in comparable_values(column)], pa.bool_())
+
+
+def between(value: Any, low: Any, high: Any) -> Any:
+    return logical(pc.and_, KERNELS[">="](value, low), KERNELS["<="](value, high))
+
+
+KERNELS: dict[str, Callable[..., Any]] = {
+    "+": add,
+    "-": subtract,
+    "*": multiply,
+    "/": divide,
+    "//": floor_divide,
+    "%": modulo,
+    "**": power,
+    "neg": pc.negate_checked,
+    "abs": pc.abs_checked,
+    "&": partial(logical, pc.and_kleene),
+    "|": partial(logical, pc.or_kleene),
+    "~": partial(logical, pc.invert),
+    "==": partial(_compare, pc.equal, operator.eq),
+    "!=": partial(_compare, pc.not_equal, operator.ne),
+    "<": partial(_compare, pc.less, operator.lt),
+    "<=": partial(_compare, pc.less_equal, operator.le),
+    ">": partial(_compare, pc.greater, operator.gt),
+    ">=": partial(_compare, pc.greater_equal, operator.ge),
+    "between": between,
+    "is_null": pc.is_null,
+    "isin": is_in,
+}

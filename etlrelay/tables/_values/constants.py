@@ -1,10 +1,10 @@
-"""Arrow values for plain integers and text, built from their bytes.
+"""Arrow values for plain numbers and text, built from their bytes.
 
 `pa.array` and `pa.scalar` import pandas if it is installed, which takes longer than many jobs do.
 """
 
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import accumulate
 from struct import pack
@@ -18,6 +18,16 @@ def integers(values: Sequence[int]) -> pa.Array:
     """Raises `OverflowError` for a value outside int64."""
     buffers = [None, pa.py_buffer(array("q", values))]
     return _owned(pa.Array.from_buffers(pa.int64(), len(values), buffers))
+
+
+def floats(values: Sequence[float]) -> pa.Array:
+    buffers = [None, pa.py_buffer(array("d", values))]
+    return _owned(pa.Array.from_buffers(pa.float64(), len(values), buffers))
+
+
+def booleans(values: Iterable[bool]) -> pa.Array:
+    flags = bytes(values)
+    return pa.Array.from_buffers(pa.uint8(), len(flags), [None, pa.py_buffer(flags)]).cast("bool")
 
 
 def strings(values: Sequence[str]) -> pa.Array:
@@ -42,3 +52,6 @@ def integer(value: int) -> pa.Scalar:
 @lru_cache(1024)
 def large_text(value: str) -> pa.Scalar:
     return strings([value]).cast(pa.large_string())[0]
+
+
+FALSE, TRUE = booleans([False, True])

@@ -88,6 +88,10 @@ def to_column(values: Sequence[Any], name: str, like: pa.DataType = _NULL) -> An
         raise ValueError(f"column {name!r}: {error}. Convert the values to one type.") from None
 
 
+def to_scalar(value: Any) -> pa.Scalar:
+    return value if isinstance(value, pa.Scalar) else to_column([value], "a constant")[0]
+
+
 def to_array(values: Sequence[Any], like: pa.DataType = _NULL, depth: int = 0) -> Any:
     kinds = set(map(type, values))
     families = set(map(_family, kinds)) - {NoneType}
