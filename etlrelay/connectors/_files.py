@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from functools import partial
 from operator import attrgetter
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
 import pyarrow as pa
 
@@ -16,10 +16,13 @@ from etlrelay.core._extension import RunSource, TransactionalSink
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 from etlrelay.formats._contract import (
+    ItemReader,
+    ItemWriter,
     Reader,
     Reading,
     TableWriter,
     Writer,
+    items_of,
     reading_in,
     rejects_of,
     tables_of,
@@ -33,6 +36,16 @@ from etlrelay.tables._values.cast import conform
 from etlrelay.tables._values.types import widen_schema
 from etlrelay.tables._values.widening import TableItem, as_batches
 
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Out = typing_extensions.TypeVar("Out", covariant=True, default=Batch)
+    In = typing_extensions.TypeVar("In", contravariant=True, default=TableItem)
+else:
+    Out = TypeVar("Out", covariant=True)
+    In = TypeVar("In", contravariant=True)
+T = TypeVar("T")
+
 PathLike = str | os.PathLike[str]
 
 # The run's resource that `run_per_file` sets, to fill in {stem}.
@@ -43,15 +56,19 @@ def _by_suffix(name: str, method: Method) -> Any:
     require_known_compression(name)
     if (found := format_for(split_name(name)[1], method)) is None:
         role = "Reader" if method == "read" else "Writer"
+        lines = f" For its lines as strings, pass Lines{role}()." * (
+            split_name(name)[1] in (".txt", ".log")
+        )
         glob = " For a folder, give a glob such as folder/**/*.parquet."
         raise ValueError(
             f"the format of {name} is unknown. Use one of {', '.join(known_suffixes(method))}, "
-            f"or pass a {role.lower()}, such as Csv{role}().{glob if os.path.isdir(name) else ''}"
+            f"or pass a {role.lower()}, such as Csv{role}().{lines}"
+            f"{glob if os.path.isdir(name) else ''}"
         )
     return found
 
 
-class FileSource(Described, RunSource[Batch]):
+class FileSource(Described, RunSource[Out]):
     """The batches of a file, of a glob or a list of files in sorted order, or of a file object.
 
     The format and compression go by the suffix, unless `reader` is given.
@@ -62,14 +79,26 @@ class FileSource(Described, RunSource[Batch]):
     [[{'a': 1}]]
     """
 
+    @overload
     def __init__(
-        self,
+        self: "FileSource[T]",
+        path: PathLike | Iterable[PathLike] | BinaryIO,
+        reader: ItemReader[T],
+        *,
+        filesystem: Any = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "FileSource[Batch]",
         path: PathLike | Iterable[PathLike] | BinaryIO,
         reader: Reader | None = None,
         *,
         filesystem: Any = None,
-    ) -> None:
-        self._reader: Reader | None = reader and require_format(reader, "read")
+    ) -> None: ...
+
+    def __init__(self, path: Any, reader: Any = None, *, filesystem: Any = None) -> None:
+        self._reader: Reader | ItemReader[Out] | None = reader and require_format(reader, "read")
         self._filesystem = filesystem
         self._file: Place | None = OpenFile(path) if hasattr(path, "read") else None
         self._path: Any = path
@@ -90,14 +119,14 @@ class FileSource(Described, RunSource[Batch]):
         found = (place for path in paths for place in locate(path, self._filesystem).expand())
         return sorted(found, key=attrgetter("name"))
 
-    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
         places = self._places()
         readers = [self._reader or _by_suffix(place.name, "read") for place in places]
         return self._batches(run, wanted, places, readers)
 
     def _batches(
-        self, run: Run, wanted: Wanted, places: list[Place], readers: list[Reader]
-    ) -> Iterator[Batch]:
+        self, run: Run, wanted: Wanted, places: list[Place], readers: list[Any]
+    ) -> Iterator[Any]:
         if len(places) > 1 and isinstance(self._path, str):
             for place in (p for p in places if run.is_claimed((FileSink, p.identity))):
                 warnings.warn(
@@ -111,6 +140,9 @@ class FileSource(Described, RunSource[Batch]):
             reading = reading_in(run, reader, Reading(place.name, wanted, known))
             with place.open() as file:
                 stream = decompressed(file, place.codec, place.name)
+                if isinstance(reader, ItemReader):
+                    yield from items_of(reader, stream, reading)
+                    continue
                 with closing(tables_of(reader, stream, reading)) as tables:
                     for table in tables:
                         try:
@@ -121,7 +153,7 @@ class FileSource(Described, RunSource[Batch]):
                         except ValueError as error:
                             raise reading.error(error) from None
                         yield Batch(table)
-        if wanted.columns is None:
+        if wanted.columns is None and not isinstance(self._reader, ItemReader):
             _warn_of_unread_folders(places, known.names)
 
 
@@ -135,7 +167,7 @@ def _warn_of_unread_folders(places: list[Place], names: list[str]) -> None:
         )
 
 
-class FileSink(Described, TransactionalSink[TableItem]):
+class FileSink(Described, TransactionalSink[In]):
     """Writes one file, which replaces the old one only when the whole run has succeeded.
 
     The format and compression go by the suffix, unless `writer` is given.
@@ -147,9 +179,25 @@ class FileSink(Described, TransactionalSink[TableItem]):
     b'a\\n1\\n2\\n'
     """
 
+    @overload
     def __init__(
-        self, path: PathLike | BinaryIO, writer: Writer | None = None, *, filesystem: Any = None
-    ) -> None:
+        self: "FileSink[T]",
+        path: PathLike | BinaryIO,
+        writer: ItemWriter[T],
+        *,
+        filesystem: Any = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "FileSink[TableItem]",
+        path: PathLike | BinaryIO,
+        writer: Writer | None = None,
+        *,
+        filesystem: Any = None,
+    ) -> None: ...
+
+    def __init__(self, path: Any, writer: Any = None, *, filesystem: Any = None) -> None:
         writer = writer and require_format(writer, "write")
         self._filesystem = filesystem
         self._file = None if isinstance(path, str | os.PathLike) else OpenFile(path)
@@ -177,7 +225,7 @@ class FileSink(Described, TransactionalSink[TableItem]):
             return without_secrets(self._path)
         return self._place(None).identity
 
-    def begin(self, run: Run, /) -> Transaction[TableItem]:
+    def begin(self, run: Run, /) -> Transaction[In]:
         stem = run.resource(INPUT_STEM, lambda: None)
         if stem is None and self._file is None and "{stem}" in self._path:
             raise ValueError(f"{self!r} has {{stem}}, which only run_per_file(pipeline) fills in")
@@ -187,15 +235,17 @@ class FileSink(Described, TransactionalSink[TableItem]):
 
 
 class _FileTransaction:
-    def __init__(self, draft: Draft, writer: Writer, codec: str | None) -> None:
+    def __init__(self, draft: Draft, writer: Any, codec: str | None) -> None:
         self._stream, self._writer, self._codec = draft.stream, writer, codec
         self.prepare, self.commit, self.abort = draft.prepare, draft.commit, draft.abort
 
-    def write(self, items: Iterable[TableItem], /) -> None:
+    def write(self, items: Iterable[Any], /) -> None:
         writer = self._writer
-        batches = as_batches(items, writer.schema if isinstance(writer, TableWriter) else None)
+        if not isinstance(writer, ItemWriter):
+            items = as_batches(items, writer.schema if isinstance(writer, TableWriter) else None)
         if self._codec is None:
-            return writer.write(batches, self._stream)
+            writer.write(items, self._stream)
+            return
         compress = partial(pa.CompressedOutputStream, compression=self._codec)
         with Lent(self._stream, compress) as packed:
-            return writer.write(batches, packed)
+            writer.write(items, packed)

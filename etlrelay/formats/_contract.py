@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, BinaryIO, Protocol, Self, runtime_checkable
+from typing import Any, BinaryIO, Generic, Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
@@ -11,6 +11,7 @@ from etlrelay.concurrency._rejects import Rejects
 from etlrelay.core._contracts import Hosted, call_hosted, host_of, overrides, supplied
 from etlrelay.core._describe import Described
 from etlrelay.core._execute import Execution
+from etlrelay.core._protocols import In, Out
 from etlrelay.core._run import Run
 from etlrelay.core._stream import close_iterator
 from etlrelay.core._wanted import EVERYTHING, Wanted
@@ -99,11 +100,11 @@ def _alone(reader: TableReader, stream: BinaryIO) -> Iterator[Batch]:
         yield from _batches(reader, stream, reading_in(run, reader, Reading(name)))
 
 
-def rejects_of(reader: Reader | None) -> Rejects | None:
+def rejects_of(reader: object) -> Rejects | None:
     return reader.rejects if isinstance(reader, TableReader) else None
 
 
-def reading_in(run: Run, reader: Reader, reading: Reading) -> Reading:
+def reading_in(run: Run, reader: object, reading: Reading) -> Reading:
     """`reading`, with its bad records going to the reader's `rejects`, if it has any."""
     if (rejects := rejects_of(reader)) is None:
         return reading
@@ -141,3 +142,37 @@ class TableWriter(Described, ABC):
     def for_file(self, name: str) -> Self:
         """The writer to use for the file `name`."""
         return self
+
+
+class ItemReader(Described, ABC, Generic[Out]):
+    """A reader whose items are not tables. `FileSource` passes them on as they are."""
+
+    @abstractmethod
+    def read_items(self, stream: BinaryIO, reading: Reading, /) -> Iterator[Out]:
+        """The items in `stream`."""
+
+    def read(self, stream: BinaryIO, /) -> Iterator[Out]:
+        """The items in `stream`."""
+        name = str(getattr(stream, "name", "the stream"))
+        return self.read_items(stream, host_of(self) or Reading(name))
+
+
+def items_of(
+    reader: ItemReader[Out], stream: BinaryIO, reading: Reading
+) -> Generator[Out, None, None]:
+    """The items of one file, by way of `read`, which a subclass may have overridden."""
+    items = iter(call_hosted(reader, reading, reader.read, stream))
+    if type(reader).read is not ItemReader.read:
+        items = Hosted(reader, reading, items)
+    try:
+        yield from items
+    finally:
+        close_iterator(items, None)
+
+
+class ItemWriter(Described, ABC, Generic[In]):
+    """A writer whose items are not tables. `FileSink` passes them on as they are."""
+
+    @abstractmethod
+    def write(self, items: Iterable[In], stream: BinaryIO, /) -> None:
+        """Write all of `items` to `stream`."""

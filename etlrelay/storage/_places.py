@@ -158,8 +158,13 @@ class _LocalDraft(_DeviceDraft):
 
 def _rename(draft: Path, target: Path) -> None:
     os.replace(draft, target)
+    sync_folder(target.parent)
+
+
+def sync_folder(path: str | os.PathLike[str]) -> None:
+    """Make the names that were added to a folder, or removed from it, outlive a power cut."""
     with suppress(OSError):  # not every system can sync a folder
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
             os.fsync(folder)
         finally:
