@@ -1,0 +1,1 @@
+"""Runs that commit in segments, and resume after a crash."""
