@@ -17,7 +17,7 @@ from pydantic import (
 from pydantic.alias_generators import to_pascal
 from pydantic_core import PydanticCustomError
 
-from etlrelay.connectors._clickhouse.engines import require_http_dsn
+from etlrelay.connectors._clickhouse.remote import require_http_dsn
 from etlrelay.core._errors import did_you_mean
 from etlrelay.declarative._queries import Query
 

@@ -12,9 +12,9 @@ from etlrelay.connectors._clickhouse.engines import (
     Connection,
     Engine,
     LocalEngine,
-    RemoteEngine,
     error_code,
 )
+from etlrelay.connectors._clickhouse.remote import RemoteEngine
 from etlrelay.connectors._clickhouse.values import ROW_FORMAT, ROW_SETTINGS, parse_rows
 from etlrelay.core._run import Run
 from etlrelay.declarative import _icepq

@@ -3,8 +3,9 @@ from datetime import UTC, datetime
 import pyarrow as pa
 import pytest
 from pyiceberg.catalog.sql import SqlCatalog
+from pyiceberg.transforms import DayTransform
 
-from etlrelay import Batch, IcebergSink, IcebergSource, Tee, source
+from etlrelay import Batch, IcebergSink, IcebergSource, Tee, sink, source
 from etlrelay.testing import check_sink, check_source
 from tests.helpers import Boom, Tracked, rows_of
 
@@ -16,12 +17,12 @@ def catalog(tmp_path):
 
 
 def test_each_run_is_one_snapshot_and_comes_back_in_order(catalog):
-    sink, at = IcebergSink(catalog, "db.t"), datetime(2024, 1, 1, tzinfo=UTC)
+    target, at = IcebergSink(catalog, "db.t"), datetime(2024, 1, 1, tzinfo=UTC)
     with pytest.raises(Boom):
-        (Tracked([{"n": 0}], Boom()) | sink).run()
+        (Tracked([{"n": 0}], Boom()) | target).run()
     assert not catalog.table_exists("db.t")
-    sink.write(Batch.from_rows([row]) for row in [{"n": 1, "l": None}, {"n": 2.5, "l": [1]}])
-    sink.write([{"at": at, "n": 3}])
+    target.write(Batch.from_rows([row]) for row in [{"n": 1, "l": None}, {"n": 2.5, "l": [1]}])
+    target.write([{"at": at, "n": 3}])
     assert len(catalog.load_table("db.t").snapshots()) == 2
     assert rows_of(IcebergSource(catalog, "db.t")) == [
         {"n": 1, "l": None, "at": None},
@@ -49,6 +50,26 @@ def test_a_partitioned_table_and_an_empty_one(catalog):
         spec.add_identity("n")
     IcebergSink(catalog, "db.t").write([{"n": 1}, {"n": 2}])
     assert sorted(row["n"] for row in rows_of(IcebergSource(catalog, "db.t"))) == [1, 2]
+
+
+def test_a_table_partitioned_by_day(catalog):
+    times = [{"at": datetime(2024, 1, day, 12)} for day in (1, 2)]
+    IcebergSink(catalog, "db.t").write([Batch.from_rows([], {"at": datetime})])
+    with catalog.load_table("db.t").update_spec() as spec:
+        spec.add_field("at", DayTransform())
+    IcebergSink(catalog, "db.t").write(times)
+    assert len(catalog.load_table("db.t").inspect.partitions()) == 2
+    assert sorted(rows_of(IcebergSource(catalog, "db.t")), key=str) == times
+
+
+def test_a_run_that_fails_after_preparing_leaves_no_file(catalog, tmp_path):
+    def fail_at_the_end(items):
+        list(items)
+        raise Boom
+
+    with pytest.raises(Boom):
+        (source([{"n": 1}]) | Tee(sink(fail_at_the_end)) | IcebergSink(catalog, "db.t")).run()
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["c.db"]
 
 
 def test_two_sinks_on_one_table_are_refused(catalog):

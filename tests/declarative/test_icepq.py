@@ -1,4 +1,5 @@
 import logging
+import os
 import runpy
 import subprocess
 import threading
@@ -55,9 +56,47 @@ def test_a_commit_cut_short_leaves_the_table_as_it_was(tmp_path):
     table = FolderTable(str(tmp_path))
     assert [each["upper"] for each in table.bounds("id")["value"]] == [1]
     table.add(["b.parquet"])
-    assert (tmp_path / "metadata/version-hint.text").read_text() == "v2.metadata.json"
+    assert (tmp_path / "metadata/version-hint.text").read_text() == "2"
     with pytest.raises(ValueError, match="already referenced"):
         table.add(["b.parquet"])
+
+
+@pytest.fixture
+def ten_commits(tmp_path):
+    for number in range(11):
+        FileSink(tmp_path / f"data/{number}.parquet").write([{"id": number}])
+    for number in range(10):
+        FolderTable(str(tmp_path)).add([f"{number}.parquet"])
+    return tmp_path / "metadata/version-hint.text"
+
+
+@pytest.mark.parametrize("hint", [None, "", "10\n", "v10.metadata.json"])
+def test_a_hint_that_is_missing_or_spelt_otherwise(ten_commits, tmp_path, hint):
+    ten_commits.unlink()
+    if hint is not None:
+        ten_commits.write_text(hint)
+    FolderTable(str(tmp_path)).add(["10.parquet"])
+    found = StaticTable.from_metadata(str(tmp_path)).scan().to_arrow()["id"].to_pylist()
+    assert (sorted(found), ten_commits.read_text()) == (list(range(11)), "11")
+
+
+def test_a_hint_that_names_a_lost_version_is_an_error(ten_commits, tmp_path):
+    ten_commits.write_text("12")
+    with pytest.raises(ValueError, match="names '12'.*delete the hint"):
+        FolderTable(str(tmp_path)).add(["10.parquet"])
+
+
+def test_all_that_a_hint_leads_to_is_synced_before_it(tmp_path, monkeypatch):
+    FileSink(tmp_path / "data/a.parquet").write([{"id": 1}])
+    synced, fsync, hint = set(), os.fsync, tmp_path / "metadata/version-hint.text"
+
+    def recording(descriptor):
+        synced.update([] if hint.exists() else [os.fstat(descriptor).st_ino])
+        fsync(descriptor)
+
+    monkeypatch.setattr(os, "fsync", recording)
+    FolderTable(str(tmp_path)).add(["a.parquet"])
+    assert [path.name for path in tmp_path.rglob("*") if path.stat().st_ino not in synced] == []
 
 
 def test_an_unsigned_value_that_iceberg_would_misread(tmp_path):

@@ -1,23 +1,19 @@
-"""Connections to ClickHouse, local or remote, behind one small interface."""
+"""One small interface to ClickHouse, and the engine in this process."""
 
-import json
 import re
 import shutil
 import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
-from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 from xml.sax.saxutils import escape
 
 import pyarrow as pa
 
 from etlrelay.connectors._clickhouse.values import literal
 from etlrelay.core._errors import needs_extra
-from etlrelay.storage._streams import Borrowed
 
 Settings = Mapping[str, Any]
 
@@ -129,48 +125,3 @@ class _LocalConnection(Connection):
     def close(self) -> None:
         self._connection.close()
         self._engine.close()
-
-
-def require_http_dsn(dsn: str) -> str:
-    with suppress(ValueError):
-        if (address := urlsplit(dsn)).hostname and address.port not in (9000, 9440):
-            return dsn
-    raise ValueError(
-        "the DSN must name ClickHouse's HTTP port (usually 8123, or 8443 for https), "
-        "as in http://user@host:8123/database. Percent-encode the password."
-    )
-
-
-class RemoteEngine(Engine):
-    def __init__(self, dsn: str) -> None:
-        self._dsn, address = require_http_dsn(dsn), urlsplit(dsn)
-        # Given explicitly, since the client goes by the port and would send https as plain text.
-        self._interface = address.scheme if address.scheme in ("http", "https") else None
-
-    def connect(self, settings: Settings) -> Connection:
-        with needs_extra("clickhouse"):
-            import clickhouse_connect
-        client = clickhouse_connect.get_client(
-            dsn=self._dsn, interface=self._interface, query_retries=0
-        )
-        return _RemoteConnection(client, dict(settings))
-
-
-class _RemoteConnection(Connection):
-    def __init__(self, client: Any, settings: dict[str, Any]) -> None:
-        self._client, self._settings = client, settings
-
-    def execute(self, sql: str, output_format: str) -> Result:
-        # The server waits for the end, so that an error or the count of rows is in the headers.
-        settings = {**self._settings, "default_format": output_format, "wait_end_of_query": 1}
-        with closing(self._client.raw_stream(sql, settings=settings)) as response:
-            summary = json.loads(response.headers.get("X-ClickHouse-Summary", "{}"))
-            return Result(response.read(), int(summary.get("written_rows", 0)))
-
-    def tables(self, sql: str) -> Generator[pa.Table, None, None]:
-        stream = self._client.raw_stream(sql, settings=self._settings, fmt="ArrowStream")
-        with closing(stream):
-            yield from map(pa.table, pa.ipc.open_stream(Borrowed(stream)))
-
-    def close(self) -> None:
-        self._client.close()

@@ -11,9 +11,9 @@ from etlrelay.connectors._clickhouse.engines import (
     Connection,
     Engine,
     LocalEngine,
-    RemoteEngine,
     error_code,
 )
+from etlrelay.connectors._clickhouse.remote import RemoteEngine
 from etlrelay.connectors._clickhouse.values import ROW_FORMAT, escape, literal, parse_rows
 from etlrelay.core._describe import describe_call, without_secrets
 from etlrelay.core._extension import RunSource

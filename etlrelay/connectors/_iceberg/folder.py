@@ -1,4 +1,4 @@
-"""Iceberg tables with no catalog: `metadata/version-hint.text` names the current metadata file."""
+"""Iceberg tables with no catalog: `metadata/version-hint.text` numbers the current version."""
 
 import os
 import re
@@ -7,10 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from pyarrow.fs import FileSelector
 from pyiceberg.catalog import Catalog
 from pyiceberg.catalog.noop import NoopCatalog
 from pyiceberg.conversions import from_bytes
-from pyiceberg.io import load_file_io
+from pyiceberg.io.pyarrow import PyArrowFileIO
 from pyiceberg.partitioning import UNPARTITIONED_PARTITION_SPEC
 from pyiceberg.table import CommitTableResponse, StaticTable, Table
 from pyiceberg.table.metadata import new_table_metadata
@@ -18,6 +19,7 @@ from pyiceberg.table.sorting import UNSORTED_SORT_ORDER
 from pyiceberg.table.update import update_table_metadata
 from pyiceberg.utils.datetime import to_human_day, to_human_timestamp, to_human_timestamptz
 
+from etlrelay.connectors._iceberg.snapshots import files_added_by, sync_local
 from etlrelay.storage._places import LocalPath
 from etlrelay.tables._values.types import require_columns
 
@@ -39,6 +41,11 @@ def _s3_properties() -> dict[str, str]:
     return {name: value for name, value in found.items() if value}
 
 
+def _version_of(name: str) -> int:
+    """Of `v3.metadata.json`, or of `00003-uuid.metadata.json`, as catalogs name it."""
+    return int(number[1]) if (number := re.match(r"v?(\d+)", name)) else 0
+
+
 class FolderTable(NoopCatalog):
     """The table at `location`, for a single writer. `may_commit` is asked at the last moment."""
 
@@ -48,13 +55,37 @@ class FolderTable(NoopCatalog):
         self._is_local = "://" not in location
         self._location = os.path.abspath(location) if self._is_local else location
         self._hint = f"{self._location}/metadata/version-hint.text"
-        self._io = load_file_io(self.properties, self._location)
+        self._io = PyArrowFileIO(self.properties)
         self._may_commit = may_commit
 
+    def _current_name(self) -> str | None:
+        """The metadata file that the hint stands for, or with no hint, the newest."""
+        scheme, host, folder = self._io.parse_location(f"{self._location}/metadata")
+        listing = FileSelector(folder, allow_not_found=True)
+        names = [
+            info.base_name for info in self._io.fs_by_scheme(scheme, host).get_file_info(listing)
+        ]
+        found = [name for name in names if name.endswith(".metadata.json") and name[0] != "."]
+        hint = ""
+        if os.path.basename(self._hint) in names:
+            with self._io.new_input(self._hint).open() as stream:
+                hint = stream.read().decode(errors="replace").strip()
+        for name in (f"v{hint}.metadata.json", f"{hint}.metadata.json", hint):
+            if name in found:
+                return name
+        if hint.isdecimal():
+            found = [name for name in found if _version_of(name) >= int(hint)]
+        if hint and not (found and hint.isdecimal()):
+            raise ValueError(
+                f"{self._hint} names {hint!r}, for which there is no metadata file. Restore that "
+                "file, or delete the hint to go on from the newest that there is."
+            )
+        return max(found, key=_version_of, default=None)
+
     def _current(self) -> Table | None:
-        if not self._io.new_input(self._hint).exists():
+        if (name := self._current_name()) is None:
             return None
-        found = StaticTable.from_metadata(self._location, self.properties)
+        found = StaticTable.from_metadata(f"{self._location}/metadata/{name}", self.properties)
         return Table(("folder",), found.metadata, found.metadata_location, self._io, self)
 
     def add(self, files: Sequence[str]) -> None:
@@ -93,12 +124,13 @@ class FolderTable(NoopCatalog):
     def commit_table(self, table: Table, requirements: Any, updates: Any) -> CommitTableResponse:
         previous = table.metadata_location or None
         metadata = update_table_metadata(table.metadata, updates, metadata_location=previous)
-        number = re.match(r"v?(\d+)", os.path.basename(previous or ""))
+        version = _version_of(os.path.basename(previous or "")) + 1
+        if (snapshot := metadata.current_snapshot()) is not None:
+            sync_local(files_added_by(snapshot, self._io))
         # A crash may have left a file of this name, which was never current and is replaced.
-        name = f"v{int(number[1]) + 1 if number else 1}.metadata.json"
-        path = f"{self._location}/metadata/{name}"
+        path = f"{self._location}/metadata/v{version}.metadata.json"
         self._replace(path, metadata.model_dump_json(exclude_none=True))
-        self._replace(self._hint, name)
+        self._replace(self._hint, str(version))
         return CommitTableResponse(metadata=metadata, metadata_location=path)  # type: ignore[call-arg]
 
     def _replace(self, path: str, text: str) -> None:
