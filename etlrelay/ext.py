@@ -18,13 +18,15 @@ from etlrelay.core._run import Run
 from etlrelay.core._wanted import Condition, Wanted
 
 if TYPE_CHECKING:
-    from etlrelay.formats._contract import Reading, TableReader, TableWriter
+    from etlrelay.formats._contract import ItemReader, ItemWriter, Reading, TableReader, TableWriter
     from etlrelay.formats._registry import register_format
     from etlrelay.tables._expr.tree import Expr
 else:
     # Loaded on first use, because they need pyarrow.
     _MODULE_OF = {
         "Expr": "tables._expr.tree",
+        "ItemReader": "formats._contract",
+        "ItemWriter": "formats._contract",
         "Reading": "formats._contract",
         "TableReader": "formats._contract",
         "TableWriter": "formats._contract",
@@ -41,6 +43,8 @@ __all__ = [
     "Condition",
     "Declaring",
     "Expr",
+    "ItemReader",
+    "ItemWriter",
     "Reading",
     "RecoverableSink",
     "ResumableSource",

@@ -52,6 +52,7 @@ def test_links(page):
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
 
 
+EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/run.py")])
 PRINTS = {
     "asyncio_service.py": "[['tea=3.00', 'coffee=6.00'], ['milk=4.00']]",
     "check_a_step.py": "drop_repeats breaks the law 'split_invariant'",
@@ -65,7 +66,7 @@ PRINTS = {
 }
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/**/*.py")), ids=lambda p: p.name)
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda p: p.name)
 def test_examples(example, tmp_path):
     assert PRINTS[example.name] in run(tmp_path, example)
 

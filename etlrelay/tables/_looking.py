@@ -28,7 +28,7 @@ def head(source: BaseSource[Any], n: int) -> Batch:
             if (rows := rows + rows_in(item)) >= max(n, 1):
                 break
         run._scope.discard()
-    return Batch(gather(taken).slice(0, n))
+    return Batch(gather(taken).slice(0, min(n, rows)))
 
 
 def to_batch(source: BaseSource[Any]) -> Batch:
