@@ -2,48 +2,17 @@ import os
 import traceback
 from datetime import UTC, date, datetime
 from decimal import Decimal
-from uuid import UUID, uuid4
+from uuid import UUID
 
 import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
 from etlrelay import Batch, Derive, SqlSink, SqlSource, Take, Tee, col, rows, source
+from tests.databases import backend, execute, table, tables
 from tests.helpers import Boom, Tracked, rows_of
 
 ROWS = [{"id": 1, "v": "a"}, {"id": 2, "v": None}]
-
-
-@pytest.fixture
-def postgres():
-    address = os.environ.get("ETLRELAY_TEST_POSTGRES")
-    if address is None:
-        assert not os.environ.get("CI"), "CI must start PostgreSQL and set ETLRELAY_TEST_POSTGRES"
-        pytest.skip("set ETLRELAY_TEST_POSTGRES to the URL of a PostgreSQL server")
-    schema = f"test_{uuid4().hex}"
-    execute(address, f"CREATE SCHEMA {schema}")
-    yield sa.make_url(address).update_query_dict({"options": f"-csearch_path={schema}"})
-    execute(address, f"DROP SCHEMA {schema} CASCADE")
-
-
-@pytest.fixture(params=["sqlite", "postgres"])
-def url(request, tmp_path):
-    if request.param == "sqlite":
-        return f"sqlite:///{tmp_path}/a.db"
-    return request.getfixturevalue("postgres")
-
-
-def execute(url, statement):
-    with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
-        connection.exec_driver_sql(statement)
-
-
-def table(url, name="t"):
-    return rows_of(SqlSource(url, f"SELECT * FROM {name} ORDER BY 1"))
-
-
-def tables(url):
-    return sa.inspect(sa.create_engine(url, poolclass=sa.NullPool)).get_table_names()
 
 
 def test_append_replace_and_upsert(url):
@@ -70,7 +39,8 @@ def test_names_and_values_stay_text(url):
     name, row = 'x"; DROP TABLE t; --', {'a "b" %s :c': "'); DROP TABLE t; --", "Select": "%(x)s"}
     SqlSink(url, name, "upsert", key="Select").write([row])
     assert rows_of(SqlSource(url, sa.select(sa.text("*")).select_from(sa.table(name)))) == [row]
-    assert rows_of(SqlSource(url, "SELECT CAST(:v AS TEXT) AS v", {"v": "O'Brien"})) == [
+    text = "CHAR" if backend(url) == "mysql" else "TEXT"
+    assert rows_of(SqlSource(url, f"SELECT CAST(:v AS {text}) AS v", {"v": "O'Brien"})) == [
         {"v": "O'Brien"}
     ]
 

@@ -1,14 +1,22 @@
-"""A database given by URL or engine, and the one transaction that a run has on it."""
+"""A database given by URL or engine, and its dialect."""
 
 import errno
 import os
 from collections.abc import Hashable
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import sqlalchemy as sa
 
+from etlrelay.connectors._sql.dialects.general import Dialect
+from etlrelay.connectors._sql.dialects.mysql.dialect import Mysql
+from etlrelay.connectors._sql.dialects.postgres.dialect import Postgres
+from etlrelay.connectors._sql.dialects.sqlite import Sqlite
 from etlrelay.core._run import Run
 
 UrlOrEngine = str | sa.URL | sa.Engine
+
+_DIALECTS = {"postgresql": Postgres, "sqlite": Sqlite, "mysql": Mysql, "mariadb": Mysql}
 
 
 class Database:
@@ -33,23 +41,22 @@ class Database:
         return self.url.get_backend_name() == "sqlite"
 
     @property
+    def dialect(self) -> type[Dialect]:
+        return _DIALECTS.get(self.url.get_backend_name(), Dialect)
+
+    @property
     def _file(self) -> str | None:
         """The path of a SQLite database, unless it is in memory."""
-        path = self.url.database
-        return path if self.is_sqlite and path and path != ":memory:" else None
+        path, options = self.url.database or "", self.url.query
+        if path.startswith("file:") and sa.util.asbool(options.get("uri", False)):
+            in_memory = options.get("mode") == "memory" or options.get("vfs") == "memdb"
+            path = "" if in_memory else url2pathname(urlsplit(path).path)
+        return path if self.is_sqlite and path not in ("", ":memory:") else None
 
     def require_file(self) -> None:
         """Before reading, because SQLite would make an empty database at a mistyped path."""
-        if self._file and not self.url.query and not os.path.exists(self._file):
+        if self._file and not os.path.exists(self._file):
             raise FileNotFoundError(errno.ENOENT, "No such SQLite database", self._file)
-
-    def connect(self) -> sa.Connection:
-        """A connection in a transaction, even from an engine that is set to autocommit."""
-        engine = self._engine or sa.create_engine(self.url, poolclass=sa.NullPool)
-        connection = engine.connect()
-        if level := connection.default_isolation_level:
-            connection.execution_options(isolation_level=level)
-        return connection
 
     def identity(self) -> Hashable:
         url = self.url
@@ -57,16 +64,24 @@ class Database:
             return url.set(drivername=url.get_backend_name())
         return os.path.realpath(self._file) if self._file else id(self._engine)
 
-    def transaction(self, run: Run) -> sa.Connection:
-        """The connection that all of `run`'s sinks on this database share."""
+    def connect(self, engine: sa.Engine | None = None) -> Dialect:
+        """A connection that has transactions, even from an engine that is set to autocommit."""
+        engine = engine or self._engine or sa.create_engine(self.url, poolclass=sa.NullPool)
+        connection = engine.connect()
+        chosen = connection.get_execution_options().get("isolation_level")
+        if chosen in (None, "AUTOCOMMIT") and (level := connection.default_isolation_level):
+            connection.execution_options(isolation_level=level)
+        return self.dialect(connection)
 
-        def begin() -> sa.Connection:
-            connection = self.connect()
-            run.cleanup(connection.close)  # rolls back whatever was not committed
-            connection.begin()
-            driver = connection.connection.driver_connection
-            if self.is_sqlite and not getattr(driver, "in_transaction", True):
-                connection.exec_driver_sql("BEGIN IMMEDIATE")  # sqlite3 would not, before DDL
-            return connection
+    def engine_for(self, run: Run) -> sa.Engine | None:
+        """An engine that keeps its connection from one commit of `run` to the next."""
 
-        return run.resource((Database, self.identity()), begin, per_commit=True)
+        def create() -> sa.Engine:
+            engine = self._engine
+            if engine is None:
+                engine = sa.create_engine(self.url, pool_pre_ping=True, pool_recycle=60)
+                run.cleanup(engine.dispose)
+            engine.connect().close()  # a wrong address should fail before the work
+            return engine
+
+        return None if self.is_sqlite else run.resource((Database, self.identity()), create)

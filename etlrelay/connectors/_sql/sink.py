@@ -5,51 +5,30 @@ from functools import partial
 from typing import Any, Literal
 
 import pyarrow as pa
-import sqlalchemy as sa
-from more_itertools import duplicates_everseen
-from sqlalchemy.dialects import postgresql, sqlite
 
 from etlrelay.connectors._sql.database import Database, UrlOrEngine
-from etlrelay.connectors._sql.values import SqlType, bindable, sql_type
+from etlrelay.connectors._sql.tables import Destination
+from etlrelay.connectors._sql.transaction import SharedTransaction, recover
 from etlrelay.core._contracts import Traits, Transaction
-from etlrelay.core._errors import blame, did_you_mean
-from etlrelay.core._extension import TransactionalSink
+from etlrelay.core._extension import RecoverableSink
 from etlrelay.core._run import Run
-from etlrelay.formats._spool import Spool, row_groups
 from etlrelay.tables._steps.columns import require_names
-from etlrelay.tables._values.dicts import to_dicts
 from etlrelay.tables._values.types import require_columns
 from etlrelay.tables._values.widening import TableItem, widening
 
 _MODES = ("append", "replace", "upsert")
-_UPSERTS: dict[str, Any] = {"postgresql": postgresql.insert, "sqlite": sqlite.insert}
-_ROWS_PER_STATEMENT = 10_000
 
 
-class _Load(Transaction[TableItem]):
-    """Rows wait on disk until the source has closed and the schema has stopped widening."""
-
-    def __init__(self, sink: "SqlSink", run: Run) -> None:
-        self._sink, self._run, self._spool = sink, run, Spool()
-        run.cleanup(self._spool.close)
-
-    def write(self, items: Iterable[TableItem], /) -> None:
-        self._spool.extend(map(self._sink._with_keys, widening(items, guesses=False)))
-
-    def prepare(self) -> None:
-        self._sink._load(self._spool, self._run)
-
-    def commit(self) -> None:
-        self._sink._database.transaction(self._run).commit()
-
-
-class SqlSink(TransactionalSink[TableItem]):
+class SqlSink(RecoverableSink[TableItem]):
     """Writes to `table`, creating it if it is missing, in one transaction for the whole run.
 
-    `table` is a name, or a pair of schema and name. `mode="upsert"` matches rows on `key`.
+    `table` is a name, or a pair of schema and name. `mode="upsert"` matches rows on `key`, and
+    leaves a stored row alone if its column `newer` is greater. `add_columns=True` adds the rows'
+    new columns to the table.
 
+    >>> from sqlalchemy import create_engine
     >>> from etlrelay import SqlSource
-    >>> engine = sa.create_engine("sqlite://")
+    >>> engine = create_engine("sqlite://")
     >>> SqlSink(engine, "t", "upsert", key="id").write([{"id": 1, "v": "a"}, {"id": 1, "v": "b"}])
     >>> [batch.rows() for batch in SqlSource(engine, "SELECT * FROM t")]
     [[{'id': 1, 'v': 'b'}]]
@@ -61,117 +40,84 @@ class SqlSink(TransactionalSink[TableItem]):
         table: str | tuple[str, str],
         mode: Literal["append", "replace", "upsert"] = "append",
         key: str | Sequence[str] | None = None,
+        *,
+        newer: str | None = None,
+        add_columns: bool = False,
     ) -> None:
-        self._database = Database(url_or_engine)
-        self._table, self._mode, self._key = table, mode, key
-        self._namespace = None if isinstance(table, str) else table[0]
-        self._name = table if isinstance(table, str) else table[1]
-        self._keys = require_names("key=", [key] if isinstance(key, str) else key or ())
+        self.__database, self.__key = Database(url_or_engine), key
+        keys = tuple(require_names("key=", [key] if isinstance(key, str) else key or ()))
+        schema, name = (None, table) if isinstance(table, str) else table
+        self.__table = Destination(schema, name, mode, keys, newer, bool(add_columns))
         if mode not in _MODES:
             raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
-        if mode == "upsert" and not self._keys:
+        if mode == "upsert" and not keys:
             raise ValueError("mode='upsert' needs key=, the column or columns that identify a row")
-        if mode == "upsert" and self._database.url.get_backend_name() not in _UPSERTS:
-            raise ValueError("mode='upsert' works on PostgreSQL and SQLite only")
+        if mode == "upsert" and not self.__database.dialect.can_upsert:
+            raise ValueError("mode='upsert' works on PostgreSQL, SQLite, MySQL and MariaDB only")
+        if newer is not None and mode != "upsert":
+            raise ValueError("newer= decides which row an upsert keeps; pass mode='upsert' with it")
+        if newer is not None and (not isinstance(newer, str) or newer in keys):
+            raise ValueError(f"newer= is the name of one column that is not in key=, not {newer!r}")
 
     def __repr__(self) -> str:
-        mode = "" if self._mode == "append" else f", mode={self._mode!r}"
-        key = "" if self._key is None else f", key={self._key!r}"
-        return f"SqlSink({self._database!r}, {self._table!r}{mode}{key})"
+        table = self.__table
+        options = {
+            "mode": table.mode != "append" and table.mode,
+            "key": self.__key,
+            "newer": table.newer,
+            "add_columns": table.add_columns,
+        }
+        shown = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+        return f"SqlSink({self.__database!r}, {table}{shown})"
 
-    def _target(self) -> Hashable:
-        return self._database.identity(), self._namespace, self._folded(self._name)
+    def __target(self) -> Hashable:
+        database, table = self.__database, self.__table
+        name = table.name.lower() if database.is_sqlite else table.name
+        return database.identity(), table.schema, name
 
     def traits(self) -> Traits:
-        return Traits(replaces=self._target() if self._mode == "replace" else None, any_thread=True)
+        replaces = self.__target() if self.__table.mode == "replace" else None
+        return Traits(replaces=replaces, any_thread=True)
 
     def begin(self, run: Run, /) -> Transaction[TableItem]:
-        run.claim(self._target(), f"the table {self._name!r}", alone=self._mode == "replace")
-        if not self._database.is_sqlite:
-            self._database.connect().close()  # a wrong address should fail before the work
-        return _Load(self, run)
-
-    def _with_keys(self, table: pa.Table) -> pa.Table:
-        if len(table):
-            require_columns(self._keys, table.column_names)
-            for key in self._keys:
-                if table[key].null_count:
-                    raise ValueError(f"the key {key!r} is null in a row; filter such rows out")
-        return table
-
-    def _load(self, spool: Spool, run: Run) -> None:
-        try:
-            connection = self._database.transaction(run)
-            targets = self._prepare(connection, spool.schema)
-            for group in row_groups(spool):
-                for start in range(0, len(group), _ROWS_PER_STATEMENT):
-                    self._insert(connection, group.slice(start, _ROWS_PER_STATEMENT), targets)
-        except Exception as error:
-            blame(error, repr(self), "while loading the rows")
-            raise
-
-    def _folded(self, name: str) -> str:
-        return name.lower() if self._database.is_sqlite else name
-
-    def _prepare(self, connection: sa.Connection, schema: pa.Schema) -> list[SqlType]:
-        """Create or empty the table as needed, and give the type that each column has there."""
-        inspector = sa.inspect(connection)
-        table = sa.Table(self._name, sa.MetaData(), schema=self._namespace)
-        if not inspector.has_table(self._name, self._namespace):
-            return self._create(connection, schema)
-        found = inspector.get_columns(self._name, self._namespace)
-        existing = {self._folded(column["name"]): column["type"] for column in found}
-        missing = [name for name in schema.names if self._folded(name) not in existing]
-        for name in duplicates_everseen(schema.names, self._folded):
-            raise ValueError(f"two columns are named {name!r} but for their case; Rename one")
-        if self._mode == "replace" and missing and self._is_bare(inspector):
-            table.drop(connection)
-            return self._create(connection, schema)
-        if self._mode == "replace":
-            connection.execute(table.delete())
-        if missing:
-            raise ValueError(
-                f"the table {self._name!r} has no column {missing[0]!r}."
-                f"{did_you_mean(missing[0], existing)} Add it to the table, or Drop or Rename it."
-            )
-        return [existing[self._folded(name)] for name in schema.names]
-
-    def _is_bare(self, inspector: sa.Inspector) -> bool:
-        """True if the table has nothing that making it again would lose."""
-        where = self._name, self._namespace
-        key = inspector.get_pk_constraint(*where)["constrained_columns"]
-        extras: list[Any] = [inspector.get_indexes, inspector.get_foreign_keys]
-        extras += [inspector.get_unique_constraints, inspector.get_check_constraints]
-        return set(key) <= set(self._keys) and not any(get(*where) for get in extras)
-
-    def _create(self, connection: sa.Connection, schema: pa.Schema) -> list[SqlType]:
-        for name in (self._name, *schema.names):
-            if len(name.encode()) > (limit := connection.dialect.max_identifier_length):
-                raise ValueError(f"the database would cut the name {name!r} to {limit} bytes")
-        types = [sql_type(kind, sqlite=self._database.is_sqlite) for kind in schema.types]
-        if types and set(self._keys) <= set(schema.names):
-            columns = map(partial(sa.Column, autoincrement=False), schema.names, types)
-            key = sa.PrimaryKeyConstraint(*self._keys)
-            table = sa.Table(self._name, sa.MetaData(), *columns, key, schema=self._namespace)
-            table.create(connection)
-        return types
-
-    def _insert(self, connection: sa.Connection, rows: pa.Table, targets: list[SqlType]) -> None:
-        names = rows.column_names
-        marks = [f"etlrelay_{index}" for index in range(len(names))]
-        convert = partial(bindable, sqlite=self._database.is_sqlite)
-        values = to_dicts(marks, list(map(convert, rows.columns, names, targets)))
-        # Untyped columns, so that SQLAlchemy passes the values on as they are.
-        table = sa.table(self._name, *map(sa.column, names), schema=self._namespace)
-        insert = _UPSERTS[connection.dialect.name] if self._mode == "upsert" else sa.insert
-        statement: Any = insert(table).values(
-            dict(zip(names, map(sa.bindparam, marks), strict=True))
+        database, table = self.__database, self.__table
+        run.claim(self.__target(), f"the table {table.name!r}", alone=table.mode == "replace")
+        key, create = (
+            (SharedTransaction, database.identity()),
+            partial(SharedTransaction, database, run),
         )
-        if self._mode == "upsert":
-            key_marks = [marks[names.index(key)] for key in self._keys]
-            # One statement may not touch a row twice, so the last row for each key stands.
-            values = list({tuple(row[mark] for mark in key_marks): row for row in values}.values())
-            keys = [table.c[key] for key in self._keys]
-            changes = {name: statement.excluded[name] for name in names}
-            statement = statement.on_conflict_do_update(index_elements=keys, set_=changes)
-        connection.execute(statement, values)
+        return _Share(run.resource(key, create, per_commit=True), table, repr(self))
+
+    def recover(self, handle: Any, /) -> None:
+        recover(self.__database, handle, repr(self))
+
+
+class _Share(Transaction[TableItem]):
+    """One sink's share of its database's transaction."""
+
+    def __init__(self, shared: SharedTransaction, table: Destination, label: str) -> None:
+        self._shared, self._table, self._rows = shared, table, shared.enlist(table, label)
+        self._has_rows = False
+
+    def write(self, items: Iterable[TableItem], /) -> None:
+        self._rows.write(map(self._with_keys, widening(items, guesses=False)))
+        if self._table.newer is not None and self._has_rows:
+            require_columns([self._table.newer], self._rows.schema.names, "It is named in newer=. ")
+
+    def _with_keys(self, rows: pa.Table) -> pa.Table:
+        if len(rows):
+            self._has_rows = True
+            require_columns(self._table.keys, rows.column_names)
+            for key in self._table.keys:
+                if rows[key].null_count:
+                    raise ValueError(f"the key {key!r} is null in a row; filter such rows out")
+        return rows
+
+    def prepare(self) -> Any:
+        return self._shared.prepare()
+
+    def commit(self) -> None:
+        self._shared.commit()
+
+    def abort(self) -> None:
+        self._shared.close()

@@ -1,34 +1,37 @@
 """`SqlSource`."""
 
-import re
+import pickle
+import tempfile
 from collections.abc import Iterator, Mapping
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager
+from datetime import timedelta
+from decimal import Decimal
+from hashlib import sha256
+from typing import IO, Any
 
-import pyarrow as pa
 import sqlalchemy as sa
-from more_itertools import duplicates_everseen
 from toolz import valmap
 
+from etlrelay.connectors._sql.cursor import After, Cursor, Lag, ordered
 from etlrelay.connectors._sql.database import Database, UrlOrEngine
-from etlrelay.connectors._sql.values import as_sqlite_stores
+from etlrelay.connectors._sql.dialects.general import Dialect
+from etlrelay.connectors._sql.position import Position
+from etlrelay.connectors._sql.results import Decoding, Result
 from etlrelay.core._describe import describe
-from etlrelay.core._extension import RunSource
+from etlrelay.core._errors import require_amount
+from etlrelay.core._extension import ResumableSource
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
+from etlrelay.formats._text.declared import Declared, TypesOption
 from etlrelay.tables._values.batch import Batch
-from etlrelay.tables._values.cast import conform
-from etlrelay.tables._values.convert import to_array
-from etlrelay.tables._values.dicts import Unstorable
-from etlrelay.tables._values.types import widen_schema
-
-_BATCH_ROWS = 10_000
-# A colon inside a string is text, which SQLAlchemy would take for a parameter.
-_quoted = re.compile(r"--.*|'[^']*'").sub
-_FIX = "CAST it to one type in the query."
+from etlrelay.tables._values.json import dumps
 
 
-class SqlSource(RunSource[Batch]):
+class SqlSource(ResumableSource[Batch]):
     """The rows of a query, streamed. `parameters` are bound to its `:name` marks.
+
+    `types` declares columns, as it does for a reader. `cursor` names a column that grows with each
+    new row, by which a checkpoint resumes; `lag` is how far it looks back for late rows.
 
     >>> [batch.rows() for batch in SqlSource("sqlite://", "SELECT :n + 1 AS a", {"n": 1})]
     [[{'a': 2}]]
@@ -39,41 +42,98 @@ class SqlSource(RunSource[Batch]):
         url_or_engine: UrlOrEngine,
         query: str | sa.Executable,
         parameters: Mapping[str, Any] | None = None,
+        *,
+        types: TypesOption = None,
+        cursor: str | None = None,
+        lag: Lag = None,
     ) -> None:
-        self._database = Database(url_or_engine)
+        self.__database = Database(url_or_engine)
         if not isinstance(parameters, Mapping | None):
             raise TypeError("parameters is a dict: write :name in the query, and {'name': value}")
-        self._query, self._parameters = query, dict(parameters or {})
+        if not isinstance(cursor, str | None):
+            raise TypeError(f"cursor= is the name of one column, not {describe(cursor)}")
+        if lag is not None:
+            _require_lag(lag, cursor)
+        self.__query, self.__parameters = query, dict(parameters or {})
+        self.__declared, self.__cursor, self.__lag = Declared(types), cursor, lag or None
 
     def __repr__(self) -> str:
-        return f"SqlSource({self._database!r}, {describe(str(self._query))})"
+        options = {"cursor": self.__cursor, "lag": self.__lag}
+        shown = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+        return f"SqlSource({self.__database!r}, {describe(str(self.__query))}{shown})"
+
+    def origin(self) -> Any:
+        cursor, query, parameters = self.__require_cursor(), self.__query, self.__parameters
+        if isinstance(query, sa.ClauseElement):
+            compiled = query.compile(dialect=self.__database.url.get_dialect()())
+            query, parameters = str(compiled), {**(compiled.params or {}), **parameters}
+        digest = sha256(
+            dumps(sorted(parameters.items())).encode()
+        ).hexdigest()  # they may be secret
+        return {"query": query, "parameters": digest[:16], "cursor": cursor}
+
+    def __require_cursor(self) -> str:
+        if self.__cursor is None:
+            raise ValueError(
+                f"{self!r} cannot resume, since nothing tells new rows from old ones. Pass "
+                "cursor=, the name of a column that grows with each new row, such as an id or updated_at."
+            )
+        return self.__cursor
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
-        self._database.require_file()
-        query, parameters = self._query, self._parameters
+        if self.__cursor is not None:
+            yield from super().read_in(run, wanted)
+            return
+        with self.__result(run, None) as result:
+            decoding = Decoding(result.fields, self.__declared)
+            yield from (Batch(decoding.table(chunk)) for chunk in result.chunks)
+
+    def resume_in(
+        self, run: Run, position: Any, wanted: Wanted, /
+    ) -> Iterator[tuple[Batch, After]]:
+        name, start = self.__require_cursor(), Position.from_json(position)
+        with self.__result(run, start) as result:
+            cursor = Cursor(name, self.__lag, start, result)
+            decoding = Decoding(cursor.fields, self.__declared)
+            yield from ((Batch(decoding.table(chunk)), after) for chunk, after in cursor)
+
+    @contextmanager
+    def __result(self, run: Run, start: Position | None) -> Iterator[Result]:
+        self.__database.require_file()
+        with ExitStack() as files, ExitStack() as reading:
+            dialect = reading.enter_context(closing(self.__database.connect()))
+            result = reading.enter_context(dialect.read(*self.__statement(dialect, start)))
+            # While SQLite reads, no segment could commit to the same file.
+            if self.__database.is_sqlite and run.segment is not None:
+                result = _spooled(result, files.enter_context(tempfile.TemporaryFile()))
+                reading.close()
+            yield result
+
+    def __statement(self, dialect: Dialect, start: Position | None) -> tuple[Any, dict[str, Any]]:
+        query, parameters = self.__query, self.__parameters
         if isinstance(query, str):
-            query = sa.text(_quoted(lambda text: re.sub(r"(?<!\\):", r"\\:", text[0]), query))
-        if self._database.is_sqlite and isinstance(query, sa.TextClause):
-            parameters = valmap(as_sqlite_stores, parameters)
-        streaming = {"stream_results": True, "max_row_buffer": _BATCH_ROWS}
-        with (
-            self._database.connect() as connection,
-            connection.execute(query, parameters, execution_options=streaming) as result,
-        ):
-            names = list(map(str, result.keys()))
-            for name in duplicates_everseen(names):
-                raise ValueError(f"the query has two columns named {name!r}; rename one with AS")
-            empty = table = pa.table(dict.fromkeys(names, pa.nulls(0)))
-            for rows in result.partitions(_BATCH_ROWS):
-                found = pa.table(list(map(_column, names, zip(*rows, strict=True))), names)
-                table = conform(found, widen_schema(table.schema, found.schema, _FIX))
-                yield Batch(table)
-            if table is empty:
-                yield Batch(empty)
+            text = query if start is None else dialect.syntax.enclosable(query)
+            query = sa.text(dialect.syntax.for_sqlalchemy(text, frozenset(parameters)))
+        if isinstance(query, sa.TextClause):
+            parameters = valmap(dialect.parameter, parameters)
+        if start is not None:
+            query = ordered(dialect, query, self.__require_cursor(), start)
+        return query, parameters
 
 
-def _column(name: str, values: tuple[Any, ...]) -> Any:
-    try:
-        return to_array(values)
-    except Unstorable as error:
-        raise ValueError(f"column {name!r}: {error}. {_FIX}") from None
+def _require_lag(lag: object, cursor: str | None) -> None:
+    if cursor is None:
+        raise ValueError("lag= looks back from a cursor; pass cursor= with it")
+    if isinstance(lag, timedelta):
+        lag = lag.total_seconds()
+    require_amount("lag", float(lag) if isinstance(lag, Decimal) else lag, allow_zero=True)
+
+
+def _spooled(result: Result, file: IO[bytes]) -> Result:
+    """`result`, read to its end into a private temporary file."""
+    count = 0
+    for chunk in result.chunks:
+        pickle.dump(chunk, file)
+        count += 1
+    file.seek(0)
+    return Result(result.fields, (pickle.load(file) for _ in range(count)))

@@ -1,149 +1,106 @@
-"""Arrow columns as SQL columns. Databases round and truncate quietly, so each is checked first."""
+"""Checks that a column will store its values whole. Databases round and truncate quietly."""
 
-from datetime import date, time
-from typing import Any
-from uuid import UUID
+from collections.abc import Callable
+from typing import NoReturn
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import sqlalchemy as sa
 from pyarrow import types as is_
 
+from etlrelay.core._describe import describe
 from etlrelay.formats._text.render import TEXT, as_json, as_text, concat
-from etlrelay.tables._values.cast import cast_column, try_cast, whole
-from etlrelay.tables._values.convert import to_array, to_python
-from etlrelay.tables._values.types import decimal_type, is_bytes, is_number, is_text, plain
+from etlrelay.tables._values.cast import cast_column, in_range
+from etlrelay.tables._values.types import decimal_type, is_number, is_text, spell
 
-SqlType = sa.types.TypeEngine[Any]
-
-
-# In SQLite, columns of these types keep text, unless it looks like a number.
-_MAY_CONVERT = (sa.JSON, sa.Date, sa.DateTime, sa.Time, sa.NUMERIC)
-_NUMERIC = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$"
-_PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?$"
+MICROSECONDS_A_DAY = 86_400_000_000
 
 
-class _Untyped(sa.types.UserDefinedType[Any]):
-    """A SQLite column that will keep whatever it is given later."""
-
-    cache_ok = True
-
-    def get_col_spec(self, **_: Any) -> str:
-        return ""
-
-
-def sql_type(kind: pa.DataType, *, sqlite: bool) -> SqlType:
-    """The type of a new column for values of `kind`."""
-    kind = plain(kind)
-    if sqlite and is_.is_null(kind):
-        return _Untyped()
-    if is_.is_decimal(kind) or kind == pa.uint64():
-        return sa.Text() if sqlite else sa.Numeric()  # SQLite would round its own to floats
-    if is_.is_timestamp(kind):
-        return sa.DateTime(timezone=kind.tz is not None)
-    if is_.is_nested(kind) or kind == pa.json_():
-        return sa.Text() if sqlite else sa.JSON()
-    choices: list[tuple[bool, SqlType]] = [
-        (is_.is_boolean(kind), sa.Boolean()),
-        (is_.is_integer(kind), sa.BigInteger()),
-        (is_.is_floating(kind), sa.Double()),
-        (is_.is_date(kind), sa.Date()),
-        (is_.is_time(kind), sa.Time()),
-        (is_.is_duration(kind), sa.BigInteger() if sqlite else sa.Interval()),
-        (is_bytes(kind), sa.LargeBinary()),
-        (kind == pa.uuid() and not sqlite, sa.Uuid()),
-    ]
-    return next((choice for fits, choice in choices if fits), sa.Text())
-
-
-def bindable(column: pa.ChunkedArray, name: str, target: SqlType, *, sqlite: bool) -> list[Any]:
-    """The values to send for a database column of type `target`, which will store them whole."""
-    array = whole(column.cast(plain(column.type)))
-    if sqlite and is_.is_decimal(array.type) and isinstance(target, sa.String):
-        # Equal keys must have equal text, whatever scale their batches had.
-        fixed = [None if value is None else f"{value:f}" for value in array.to_pylist()]
-        return [text.rstrip("0").rstrip(".") if text and "." in text else text for text in fixed]
-    if isinstance(target, sa.JSON) and not is_text(array.type):
-        array = pc.if_else(array.is_valid(), as_json(array), None)
-    if sqlite and is_text(array.type) and isinstance(target, _MAY_CONVERT):
-        numeric = array.filter(pc.match_substring_regex(array, _NUMERIC))
-        _refuse_changed(
-            numeric.filter(pc.invert(pc.match_substring_regex(numeric, _PLAIN_NUMBER))), name
+def refuse(values: pa.Array, wrong: pa.Array, name: str, reason: str) -> None:
+    """Raise for the first of `values` that is `wrong`."""
+    if wrong.true_count:
+        value = describe(values.filter(wrong)[0].as_py())
+        raise ValueError(
+            f"column {name!r}: the value {value} {reason}. "
+            "Change the value first, or the column's type in the table."
         )
-    elif isinstance(target, sa.String) or (
-        is_.is_nested(array.type) and not isinstance(target, sa.ARRAY)
-    ):
-        array = array if is_text(array.type) else as_text(array)
-        _require_length(array, name, None if sqlite else getattr(target, "length", None))
-    elif (stored := _stored_type(target, array.type, sqlite=sqlite)) is not None:
-        array = _cast(array, stored, name)
-    return to_python(_for_sqlite(array, name) if sqlite else array)
 
 
-def _require_length(text: pa.Array, name: str, limit: int | None) -> None:
-    # SQL cuts off trailing spaces without a word.
-    if limit is not None and (pc.max(pc.utf8_length(text)).as_py() or 0) > limit:
-        raise ValueError(f"column {name!r} has text longer than the table's {limit} characters")
+def refuse_type(array: pa.Array, name: str, column_type: str) -> NoReturn:
+    value = describe(as_text(array.drop_null()[:1])[0].as_py())
+    raise ValueError(
+        f"column {name!r}: the {spell(array.type)} value {value} cannot go into a column of type "
+        f"{column_type} unchanged. Cast it first, or change the column's type in the table."
+    )
 
 
-def _stored_type(target: SqlType, kind: pa.DataType, *, sqlite: bool) -> pa.DataType | None:
-    if isinstance(target, sa.Boolean):
-        return pa.bool_()
-    if isinstance(target, sa.Integer):
-        return pa.int64()
-    if isinstance(target, sa.Float):
-        return pa.float32() if isinstance(target, sa.REAL) and not sqlite else pa.float64()
-    if isinstance(target, sa.Numeric):
-        if sqlite:
-            return pa.int64() if is_.is_integer(kind) else pa.float64()
-        if target.precision is None:
-            return pa.string() if is_.is_floating(kind) else None  # a float would keep 15 digits
-        return decimal_type(target.precision - (target.scale or 0), target.scale or 0)
-    if sqlite:
-        return None  # it keeps times as the text that it is given
-    digits = getattr(target, "precision", None)
-    unit = "us" if digits is None or digits >= 6 else "ms" if digits >= 3 else "s"
-    if isinstance(target, sa.DateTime):
-        return pa.timestamp(unit, "UTC" if target.timezone else None)
-    if isinstance(target, sa.Time):
-        return pa.time64(unit) if unit == "us" else pa.time32(unit)
-    return pa.date32() if isinstance(target, sa.Date) else None
+def to_text(array: pa.Array, name: str, limit: int | None = None) -> pa.Array:
+    text = array if is_text(array.type) else as_text(array)
+    if limit is not None:  # SQL cuts off trailing spaces without a word
+        too_long = pc.greater(pc.utf8_length(text.cast(TEXT)), limit)
+        refuse(text, too_long, name, f"is text longer than the table's {limit} characters")
+    return text.cast(TEXT)
 
 
-def _cast(array: pa.Array, stored: pa.DataType, name: str) -> pa.Array:
-    if stored == pa.float32() and is_.is_floating(array.type):
-        return cast_column(array.cast(TEXT), stored, name)  # 0.1 may go into a REAL
+def to_json(array: pa.Array) -> pa.Array:
+    """Text is taken to be JSON already."""
+    if is_text(array.type):
+        return array.cast(TEXT)
+    return pc.if_else(array.is_valid(), as_json(array), None)
+
+
+def to_stored(array: pa.Array, name: str, stored: pa.DataType) -> pa.Array:
+    """`array` in the Arrow type that holds just what the column does."""
+    if stored == pa.float32() and is_number(array.type) and array.type != stored:
+        return cast_column(array.cast(TEXT), stored, name)  # by its digits, so that 0.1 may go in
     result = cast_column(array, stored, name)
     if is_text(array.type) and is_number(stored):
-        _refuse_changed(array.filter(pc.match_substring_regex(array, r"^(\+|-?0[0-9])")), name)
+        refuse_as_numbers(
+            array, pc.match_substring_regex(array.cast(TEXT), r"^(\+|-?0[0-9])"), name
+        )
     return result
 
 
-def _refuse_changed(texts: pa.Array, name: str) -> None:
-    if len(texts):
+def refuse_as_numbers(texts: pa.Array, wrong: pa.Array, name: str) -> None:
+    if wrong.true_count:
         raise ValueError(
-            f"column {name!r} would turn the text {texts[0].as_py()!r} into a number. "
-            "Make it a text column in the table, or Cast the values first."
+            f"column {name!r} would turn the text {texts.filter(wrong)[0].as_py()!r} into a "
+            "number. Make it a text column in the table, or Cast the values first."
         )
 
 
-def as_sqlite_stores(value: Any) -> Any:
-    """A query's parameter in the form in which the sink writes it, since SQLite compares text."""
-    if not isinstance(value, date | time | UUID):
-        return value
-    return _for_sqlite(to_array([value]), "a parameter")[0].as_py()
+def to_decimal(array: pa.Array, name: str, precision: int, scale: int) -> pa.Array:
+    places = min(max(scale, 0), 76)
+    if is_.is_decimal(array.type) and array.type.scale <= places and precision > 38:
+        places = array.type.scale  # the database refuses what is too large
+    digits = min(max(precision - scale, 0), 76 - places)
+    result = to_stored(array, name, decimal_type(digits, places))
+    if scale < 0:
+        rounded = pc.round(result, scale, round_mode="towards_zero")
+        refuse(array, pc.not_equal(rounded, result), name, "would be rounded")
+    return result
 
 
-def _for_sqlite(array: pa.Array, name: str) -> pa.Array:
-    kind = array.type
-    if is_.is_floating(kind) and pc.is_nan(array).true_count:
-        raise ValueError(
-            f"column {name!r} has NaN, which SQLite would store as NULL. Replace it first."
-        )
-    if is_.is_timestamp(kind):  # in the form that SQLite's functions and SQLAlchemy read
-        naive = array.cast(pa.timestamp(kind.unit))
-        usual = try_cast(naive, pa.timestamp("us"))
-        return concat((naive if usual is None else usual).cast(TEXT), "+00:00" if kind.tz else "")
-    if is_.is_temporal(kind) or is_.is_decimal(kind) or isinstance(kind, pa.BaseExtensionType):
-        return as_text(array)
-    return array
+def to_clock(array: pa.Array, name: str, stored: pa.DataType, digits: int | None) -> pa.Array:
+    """`array` as `stored`, which counts microseconds, for a column that keeps `digits` places."""
+    result = to_stored(array, name, stored)
+    if digits is not None and digits < 6:
+        counts, step = result.view(pa.int64()), 10 ** (6 - digits)
+        rounded = pc.multiply(pc.divide(counts, step), step)
+        reason = f"has more than the column's {digits} places of a second"
+        refuse(result, pc.not_equal(rounded, counts), name, reason)
+    return result
+
+
+def moments_as_text(array: pa.Array, utc_mark: str = "") -> pa.Array:
+    """Timestamps as SQL writes them. Those with a zone are in UTC, and end in `utc_mark`."""
+    text = in_range(array.cast(pa.timestamp(array.type.unit)).cast(TEXT))
+    return concat(text, utc_mark) if array.type.tz and utc_mark else text
+
+
+def keeping(array: pa.Array, own: str, fit: Callable[[pa.Array], pa.Array]) -> pa.Array:
+    """`fit(array)` as text, but for text that matches `own`, which only the database can read."""
+    if not is_text(array.type):
+        return fit(array)
+    text = array.cast(TEXT)
+    is_own = pc.match_substring_regex(text, own)
+    return pc.if_else(is_own, text, fit(pc.if_else(is_own, None, text)).cast(TEXT))

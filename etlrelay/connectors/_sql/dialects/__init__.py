@@ -1,0 +1,1 @@
+"""What differs between databases. `general.Dialect` is the interface, and the general path."""

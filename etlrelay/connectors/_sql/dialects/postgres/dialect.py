@@ -1,0 +1,235 @@
+"""PostgreSQL. With psycopg rows move by COPY, and with other drivers by the general path."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from etlrelay.connectors._sql.dialects.general import Dialect, Parameters, locate, sqlalchemy_types
+from etlrelay.connectors._sql.dialects.postgres import catalog, copying, decoding
+from etlrelay.connectors._sql.dialects.postgres.encoding import Encoder, Type
+from etlrelay.connectors._sql.query import Syntax
+from etlrelay.connectors._sql.results import Field, Result
+from etlrelay.connectors._sql.tables import Child, Column, Destination, Group
+from etlrelay.core._errors import warn
+
+_CURSOR = "etlrelay_rows"
+_STAGE = Destination("pg_temp", "_etlrelay_stage")
+_NUMBER = "_etlrelay_row"
+_ROWS_AT_ONCE = 8192
+_TEXT_FORMS = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex;"
+    "SET LOCAL extra_float_digits = 3; SET LOCAL client_encoding = UTF8"
+)
+
+
+class Postgres(Dialect):
+    can_upsert = sorts_nulls_last = True
+
+    @property
+    def syntax(self) -> Syntax:
+        return catalog.SYNTAX
+
+    @property
+    def _has_copy(self) -> bool:
+        return self.connection.dialect.driver == "psycopg"
+
+    def bound(self, value: Any) -> Any:
+        # Text takes the type of the column, whereas a float would not equal a `real`.
+        return repr(value) if isinstance(value, float) else value
+
+    @contextmanager
+    def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
+        if not self._has_copy or any(map(_converts, sqlalchemy_types(query).values())):
+            with super().read(query, parameters) as result:
+                yield result
+            return
+        sql, values = self.for_driver(query, parameters)
+        self.execute(_TEXT_FORMS)
+        has_timeout = self.execute("SHOW statement_timeout").scalar() != "0"
+        # Declaring a cursor gives the columns' types, and does not run the query.
+        with self.driver_errors(sql), self.driver.cursor(_CURSOR) as cursor:
+            described = cursor.execute(sql, values).pgresult
+            fields = [self._field(described, index) for index in range(described.nfields)]
+            if has_timeout:
+                chunks = copying.fetched_chunks(self.driver, _CURSOR)
+            else:
+                whole = copying.with_literals(self.driver, self.syntax.enclosable(sql), values)
+                chunks = copying.copied_chunks(self.driver, whole, len(fields))
+            with closing(chunks):  # type: ignore[type-var]
+                yield Result(fields, chunks)
+
+    def _field(self, described: Any, index: int) -> Field:
+        oid = described.ftype(index)
+        known = self.driver.adapters.types.get(oid)
+        zone = pa.lib.tzinfo_to_string(self.driver.info.timezone)
+        return decoding.field(
+            described.fname(index).decode(),
+            known.name if known else "",
+            described.fmod(index),
+            bool(known) and known.array_oid == oid,
+            "UTC" if zone == "Etc/UTC" else zone,
+        )
+
+    def _about(self, table: Destination, query: str, **more: Any) -> Sequence[Any]:
+        parts = (part.replace('"', '""') for part in (table.schema, table.name) if part is not None)
+        return self.ask(query, table=".".join(f'"{part}"' for part in parts), **more)
+
+    def columns(self, table: Destination) -> list[Column] | None:
+        types: dict[str, Type] = {}
+        for name, *facts in self._about(table, catalog.COLUMNS):  # elements before their arrays
+            types[name] = replace(Type(*facts), element=types.get(name))
+        if not types and not self._about(table, catalog.KIND):
+            return None
+        return [Column(name, kind, kind.is_text) for name, kind in types.items()]
+
+    def is_bare(self, table: Destination) -> bool:
+        return bool(self._about(table, catalog.IS_BARE, keys=list(table.keys))[0][0])
+
+    def children(self, table: Destination) -> list[Child]:
+        found = self._about(table, catalog.CHILDREN)
+        return [Child(Destination(schema, name), column) for schema, name, column in found]
+
+    def has_values(self, table: Destination, column: str) -> bool:
+        return self._about(table, catalog.HIDES_ROWS)[0][0] or super().has_values(table, column)
+
+    def begin(self, tables: list[Destination]) -> None:
+        """Locks come before any query, which may fix the snapshot that the transaction sees."""
+        tables = sorted(tables, key=self.qualified)
+        while True:
+            kinds = {table: self._about(table, catalog.KIND) for table in tables}
+            self.connection.rollback()
+            for table, kind in kinds.items():
+                if table.mode == "replace" and kind and kind[0][0] in "rp":
+                    self.execute(f"LOCK TABLE {self.qualified(table)} IN SHARE ROW EXCLUSIVE MODE")
+            missing = [table for table, kind in kinds.items() if not kind]
+            for table in missing:  # another run may be creating it
+                self.ask("SELECT pg_advisory_xact_lock(hashtext(:name))", name=table.name)
+            if not any(self._about(table, catalog.EXISTS_NOW)[0][0] for table in missing):
+                break
+            self.connection.rollback()
+        self.execute(_TEXT_FORMS)
+
+    def fit(self, array: pa.Array, name: str, target: Any) -> pa.Array:
+        try:
+            return Encoder(self.ask).encode(array, name, target)
+        except sa.exc.DBAPIError as error:
+            error.add_detail(f"in column {name!r}")
+            raise
+
+    def insert(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
+        self._fill(table, names, self._advancing_sequences(table, names, groups))
+
+    def _fill(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
+        if not self._has_copy or not self._about(table, catalog.TAKES_COPY)[0][0]:
+            return super().insert(table, names, groups)
+        sql = f"COPY {self.qualified(table)} ({self.listed(names)}) FROM STDIN" % ()
+        for start, rows in groups:
+            try:
+                with (
+                    self.driver_errors(sql),
+                    self.driver.cursor() as cursor,
+                    cursor.copy(sql) as to,
+                ):
+                    for batch in rows.to_batches(_ROWS_AT_ONCE):
+                        to.write(memoryview(copying.lines(batch)))
+            except sa.exc.DBAPIError as error:
+                context = error.orig.diag.context or ""  # type: ignore[union-attr]
+                if line := re.search(r"^COPY .*?, \w+ (\d+)", context, re.M):
+                    locate(error, start + int(line[1]) - 1)
+                raise
+        return None
+
+    def _advancing_sequences(
+        self, table: Destination, names: list[str], groups: Iterable[Group]
+    ) -> Iterator[Group]:
+        """`groups`. Once they are sent, each sequence is moved past the ids that they held."""
+        sequences = [row for row in self._about(table, catalog.SEQUENCES) if row[0] in names]
+        ids: dict[str, list[int]] = {row[0]: [] for row in sequences}
+        for group in groups:
+            yield group
+            for name, extremes in ids.items():
+                found = pc.min_max(group.rows[name].cast(pa.int64())).as_py().values()
+                extremes += [each for each in found if each is not None]
+        for name, sequence, ascends, lowest, highest, is_allowed in sequences:
+            in_range = [each for each in ids[name] if lowest <= each <= highest]
+            if in_range and not is_allowed:
+                warn(
+                    f"column {name!r} got ids that the sequence {sequence} may give out again. "
+                    "GRANT SELECT, UPDATE on the sequence, so that SqlSink can advance it."
+                )
+            elif in_range:
+                self.ask(
+                    "SELECT setval(CAST(:sequence AS regclass), :id) FROM "
+                    + sequence.replace(":", "\\:")
+                    + f" WHERE :id {'>=' if ascends else '<='} last_value",
+                    sequence=sequence,
+                    id=max(in_range) if ascends else min(in_range),
+                )
+
+    def upsert(self, table: Destination, schema: pa.Schema, groups: Iterable[Group]) -> None:
+        names, stage = schema.names, self.qualified(_STAGE)
+        self.execute(
+            f"CREATE TEMP TABLE {stage} AS SELECT {self.listed(names)}, "
+            f"CAST(0 AS bigint) AS {_NUMBER} FROM {self.qualified(table)} WITH NO DATA"
+        )
+        numbered = map(_numbered, self._advancing_sequences(table, names, groups))
+        self._fill(_STAGE, [*names, _NUMBER], numbered)
+        self.execute(f"ANALYZE {stage} ({self.listed(table.keys)})")
+        self.execute(self._merge(table, names))
+        self.execute(f"DROP TABLE {stage}")
+
+    def _merge(self, table: Destination, names: list[str]) -> str:
+        """The one statement that moves the staged rows into `table`."""
+        keys, stored = self.listed(table.keys), f"{self.qualified(table)} AS stored"
+        fixed = {
+            name for (name,) in self._about(table, catalog.FIXED_COLUMNS) if name in table.keys
+        }
+        settable = [self.quote(name) for name in names if name not in fixed]
+        newer = table.newer and self.quote(table.newer)
+
+        def changes(rows: str) -> str:
+            return "SET " + ", ".join(f"{name} = {rows}.{name}" for name in settable)
+
+        def allowed(rows: str) -> str:
+            return (
+                f"(stored.{newer} IS NULL OR {rows}.{newer} >= stored.{newer})" if newer else "true"
+            )
+
+        # One statement may not touch a row twice, so only the winner for each key goes on.
+        order = f"{keys}, {f'{newer} DESC NULLS LAST, ' if newer else ''}{_NUMBER} DESC"
+        winners = f"SELECT DISTINCT ON ({keys}) * FROM {self.qualified(_STAGE)} ORDER BY {order}"
+        same = f"({self.listed(table.keys, 'stored.')}) = ({self.listed(table.keys, 'fresh.')})"
+        # ON CONFLICT alone checks each row as a new one, which fails if it lacks a NOT NULL column.
+        update = (
+            f"UPDATE {stored} {changes('fresh')} FROM fresh WHERE {same} AND {allowed('fresh')}"
+        )
+        action = f"UPDATE {changes('excluded')} WHERE {allowed('excluded')}"
+        return (
+            f"WITH fresh AS ({winners}){f', updated AS ({update})' if settable else ''} "
+            f"INSERT INTO {stored} ({self.listed(names)}) OVERRIDING SYSTEM VALUE "
+            f"SELECT {self.listed(names)} FROM fresh "
+            f"WHERE NOT EXISTS (SELECT FROM {stored} WHERE {same}) ORDER BY {_NUMBER} "
+            f"ON CONFLICT ({keys}) DO {action if settable else 'NOTHING'}"
+        )
+
+    def check_deferred(self) -> None:
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
+
+def _numbered(group: Group) -> Group:
+    numbers = pa.arange(group.start, group.start + len(group.rows)).cast(pa.large_string())
+    return Group(group.start, group.rows.append_column(_NUMBER, numbers))
+
+
+def _converts(kind: Any) -> bool:
+    """True for a SQLAlchemy type that asks for other values than the database's own."""
+    if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):
+        return not kind.asdecimal
+    is_custom = isinstance(kind, sa.TypeDecorator) and not isinstance(kind, sa.Interval)
+    return is_custom or not getattr(kind, "as_uuid", True)

@@ -1,0 +1,48 @@
+"""Which table a sink writes, and how."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Destination:
+    """A sink's options. They are plain values, since a checkpoint saves them."""
+
+    schema: str | None
+    name: str
+    mode: str = "append"
+    keys: tuple[str, ...] = ()
+    newer: str | None = None
+    add_columns: bool = False
+
+    def __str__(self) -> str:
+        return repr(self.name if self.schema is None else (self.schema, self.name))
+
+
+class Column(NamedTuple):
+    """A column of a table. Only its dialect knows what `type` means."""
+
+    name: str
+    type: Any
+    is_text: bool
+
+
+class Group(NamedTuple):
+    """Rows that are ready to send, and the number of the first among all those of its sink."""
+
+    start: int
+    rows: pa.Table
+
+    def slices(self, size: int) -> Iterator["Group"]:
+        for at in range(0, len(self.rows), size):
+            yield Group(self.start + at, self.rows.slice(at, size))
+
+
+class Child(NamedTuple):
+    """A foreign key that changes its own rows when those that they refer to are deleted."""
+
+    table: Destination
+    column: str
