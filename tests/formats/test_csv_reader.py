@@ -138,7 +138,7 @@ def test_other_notations_warn_once_and_parse_when_told(text, option, options, va
     assert column(text, **options) == [value]
 
 
-@pytest.mark.parametrize("stray", ["#DIV/0!", "kg"])
+@pytest.mark.parametrize("stray", ["#DIV/0!", "#N/A"])
 def test_a_stray_value_among_numbers(stray):
     with pytest.warns(UserWarning, match=f"null_values=\\['{stray}'\\]"):
         assert column(stray, "1", "2") == [stray, "1", "2"]
@@ -193,7 +193,6 @@ def test_a_late_misfit_names_file_line_column_value_and_fix(tmp_path, usual, lat
         ("a,b\n1,2\n1,2,3\n", "line 3: the row has 3 field"),
         ('a,b\n1,2\n"x\ny","z\n4,5\n', "line 4: a quote opens here"),
         ('a,b\n1,"5" nail\n', "line 2: text follows a closing quote"),
-        ("k,k\n1,2\n", "line 1: two columns are named 'k'"),
         ("a,b,\n1,2,\n1,2,3\n", "line 3: column 3 has no name"),
         ("a,b;c\n1,2;3\n", "delimiter="),
         (b"a\nx\n\xe9\n", "line 3: .*encoding="),
@@ -201,7 +200,7 @@ def test_a_late_misfit_names_file_line_column_value_and_fix(tmp_path, usual, lat
         ("a\nx\n".encode("utf-16-le"), "encoding="),
         (",".join(map(str, range(100_001))), "limit of 100,000 columns"),
     ],
-    ids=range(11),
+    ids=range(10),
 )
 def test_malformed_files(data, message):
     for block in (5, 1 << 20):

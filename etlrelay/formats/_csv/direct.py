@@ -1,78 +1,95 @@
-"""The usual block, whose integers Arrow can parse as it splits the fields.
+"""The usual block, whose values Arrow can convert as it splits the fields.
 
-Arrow also takes `007`, ` 7` and `0x7`, but each of those is longer than the number that it gives.
-So if the values, printed plainly, account for every byte of the block, there was nothing of the
-kind, and no blank line either.
+Arrow also takes `007`, `0x7` and text after a closing quote. So one pattern, made from the columns'
+types, first proves that every field of the block is spelt in the ordinary way.
 """
 
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.csv
 
-from etlrelay.formats._csv.syntax import Syntax
+from etlrelay.formats._csv.syntax import Syntax, found_in
 from etlrelay.formats._text.columns import Column
-from etlrelay.formats._text.shortcuts import bounds, keep, printed_length
+from etlrelay.formats._text.floats import to_floats
+from etlrelay.formats._text.notation import BOOLEANS, NULL_MARKERS
+from etlrelay.formats._text.shortcuts import spelling, without_empty, without_markers
 from etlrelay.tables._values.cast import whole
-from etlrelay.tables._values.constants import integer
 
-# From here on, hexadecimal can be as short as decimal: 0xF4240.
-_HEX_PAYS = 10**6
-_MOST_MISSES = 4
+_MOST_MISSES = 4  # a file that keeps missing is not worth scanning twice
+_LONGEST_PATTERN = 30_000  # past which the regex engine runs out of room, and slows down
+_MARKERS = "|".join(map(re.escape, NULL_MARKERS))
 
 
 class DirectSplitter:
-    def __init__(self, syntax: Syntax) -> None:
-        self._syntax = syntax
-        self._marker: str | None = None  # one at a time, so that the bytes of the nulls are known
+    def __init__(self, syntax: Syntax, names: Sequence[str]) -> None:
+        self._syntax, self._names = syntax, names
         self._misses = 0
 
-    def split(self, block: bytes, columns: Sequence[Column]) -> pa.Table | None:
-        """Integers as integers and the rest as text, with one row for each line; or else None."""
-        if self._misses >= _MOST_MISSES or self._syntax.has_quotes(block):
+    def split(self, block: bytes, columns: Sequence[Column]) -> dict[str, pa.Array] | None:
+        """`columns`, typed or else as text, with a row for each record, even if blank; or None."""
+        has_quotes = self._syntax.has_quotes(block)
+        spellings = {c.name: pattern for c in columns if (pattern := _spelling(c))}
+        # Without quotes to check, the scan pays only where many fields are converted.
+        pays = has_quotes or 4 * len(spellings) > len(self._names)
+        if self._misses >= _MOST_MISSES or not pays:
             return None
-        has_integers = any(column.kind == pa.int64() for column in columns)
-        if not has_integers or any(column.notation.null_values for column in columns):
+        record = self._record({c.name for c in columns}, spellings, has_quotes)
+        if len(record) > _LONGEST_PATTERN:
             return None
-        if (marker := self._marker) is None:
-            marker = self._marker = "NA" if f"{self._syntax.delimiter}NA".encode() in block else ""
-        types = {
-            str(index): pa.int64() if column.kind == pa.int64() else pa.string()
-            for index, column in enumerate(columns)
-        }
-        options = pa.csv.ConvertOptions(column_types=types, null_values=[marker], check_utf8=False)
-        with suppress(pa.ArrowInvalid):
-            arrays = list(map(whole, self._syntax.split(block, len(types), options).columns))
-            if _accounts_for(block, arrays, marker):
+        if found_in(block if block.endswith(b"\n") else block + b"\n", rf"^(?:{record}\r?\n)*$"):
+            with suppress(pa.ArrowInvalid):
+                arrays = self._read(block, columns, spellings)
                 self._misses = 0
-                return pa.table(list(map(_empty_as_null, arrays)), list(types))
-        self._misses += 1  # a file that keeps missing is not worth splitting twice
-        self._marker = "" if marker else "NA"
+                return arrays
+        self._misses += 1
         return None
 
+    def _record(self, wanted: set[str], spellings: dict[str, str], has_quotes: bool) -> str:
+        d, q = self._syntax.d, self._syntax.q
 
-def _accounts_for(block: bytes, arrays: list[pa.Array], marker: str) -> bool:
-    rows, numbers = len(arrays[0]), [array for array in arrays if array.type == pa.int64()]
-    if not rows or all(array.null_count for array in numbers):
-        return False  # some row may be only separators
-    size = rows * len(arrays) + (block.count(b"\r\n") if b"\r" in block else 0)
-    size -= not block.endswith((b"\n", b"\r"))
-    largest = 0
-    for array in numbers:
-        least, most = bounds(array)
-        size += printed_length(array, least, most) + array.null_count * len(marker)
-        largest = max(largest, -least, most)
-    size += sum(pc.sum(pc.binary_length(a)).as_py() for a in arrays if a.type == pa.string())
-    may_hide_hex = largest >= _HEX_PAYS and any(
-        letter in block and b"0" + letter in block  # the search for two bytes is the slow one
-        for letter in (b"x", b"X")
-    )
-    return size == len(block) and not may_hide_hex
+        def field(name: str) -> str:
+            if not name:
+                return ""
+            if name in spellings:
+                value = f"(?:{spellings[name]}|{_MARKERS})"
+                return f"(?:{value}|{q}{value}{q})" if has_quotes else value
+            if not has_quotes:
+                return rf"[^{d}\r\n]*"
+            # Arrow would not tell "" from a missing value, while it takes NA for one.
+            repeat = "+" if name in wanted and not self._syntax.all_quoted else "*"
+            return rf"(?:{q}(?:[^{q}]|{q}{q}){repeat}{q}|[^{q}{d}\r\n][^{d}\r\n]*|)"
+
+        return d.join(map(field, self._names))
+
+    def _read(
+        self, block: bytes, columns: Sequence[Column], spellings: dict[str, str]
+    ) -> dict[str, pa.Array]:
+        keys = {name: str(index) for index, name in enumerate(self._names)}
+        floats = {c.name for c in columns if c.name in spellings and c.kind == pa.float64()}
+        typed = spellings.keys() - floats  # a float's digits are checked against its text
+        types = {keys[c.name]: c.kind if c.name in typed else pa.string() for c in columns}
+        options = pa.csv.ConvertOptions(
+            column_types=types,
+            include_columns=list(types),
+            null_values=NULL_MARKERS,
+            true_values=[text for text, value in BOOLEANS.items() if value],
+            false_values=[text for text, value in BOOLEANS.items() if not value],
+            check_utf8=False,
+        )
+        table = self._syntax.split(block, len(self._names), options)
+        arrays = {}
+        for column, array in zip(columns, map(whole, table.columns), strict=True):
+            if column.name in floats and (numbers := to_floats(without_markers(array))) is not None:
+                array = numbers
+            arrays[column.name] = without_empty(array) if array.type == pa.string() else array
+        return arrays
 
 
-def _empty_as_null(array: pa.Array) -> pa.Array:
-    if array.type != pa.string():
-        return array
-    return keep(array, pc.greater(pc.binary_length(array), integer(0)))
+def _spelling(column: Column) -> str | None:
+    notation = column.notation
+    if set(notation.null_values) <= set(NULL_MARKERS):
+        return spelling(column.kind, notation)
+    return None

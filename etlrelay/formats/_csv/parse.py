@@ -1,8 +1,9 @@
 """One block of records as a table, with a list of the records that could not be read."""
 
-from collections.abc import Sequence
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -12,17 +13,32 @@ import pyarrow.csv
 
 from etlrelay.core._describe import describe
 from etlrelay.formats._csv.direct import DirectSplitter
-from etlrelay.formats._csv.header import SKIP_ROWS, Header
+from etlrelay.formats._csv.header import Header
+from etlrelay.formats._csv.quoting import (
+    TEXT_AFTER_QUOTE,
+    mending_option,
+    on_quotes,
+    swallowed_rows,
+)
+from etlrelay.formats._csv.syntax import OpenQuote
 from etlrelay.formats._text.blocks import Malformed, count_lines, require_utf8
 from etlrelay.formats._text.columns import Column
+from etlrelay.formats._text.names import filled, unique_names
+from etlrelay.formats._text.shortcuts import characters
 from etlrelay.tables._values.cast import whole
+from etlrelay.tables._values.constants import integers
 from etlrelay.tables._values.types import spell
+
+Cells = dict[str, pa.Array]
+OnMisfits = Callable[[Column, pa.Array], str]
+_MISFITS_EXAMINED = 1000
 
 
 class Fault(NamedTuple):
     line: int  # within the block, from 0
     message: str
     record: bytes
+    after: int = 0  # how many rows of the block's table stand before it
 
 
 @dataclass
@@ -30,17 +46,19 @@ class Parsed:
     table: pa.Table
     faults: list[Fault]
     lines: int
+    stray_quote: int | None  # its line
 
 
 class BlockParser:
-    """Arrow splits the fields as text, so that each conversion can be checked."""
+    """Arrow splits the fields, as text where a conversion needs checking value by value."""
 
     def __init__(self, header: Header, wanted: Sequence[str]) -> None:
-        self._syntax, self._width = header.syntax, len(header.names)
-        keep = {*wanted, ""}
-        self._keys = {name: str(index) for index, name in enumerate(header.names) if name}
-        self._unnamed = [str(index) for index, name in enumerate(header.names) if not name]
-        included = [str(index) for index, name in enumerate(header.names) if name in keep]
+        self._header, self._syntax, self._width = header, header.syntax.plain, len(header.names)
+        self._named = filled(header.names)
+        keep = set(wanted)
+        self._keys = {name: str(index) for index, name in enumerate(header.names) if name in keep}
+        self._unnamed = list(map(str, range(self._named, self._width)))
+        included = [*self._keys.values(), *self._unnamed]
         self._as_text = pa.csv.ConvertOptions(
             column_types=dict.fromkeys(included, pa.string()),
             include_columns=included,
@@ -49,104 +67,145 @@ class BlockParser:
             quoted_strings_can_be_null=self._syntax.all_quoted,
             check_utf8=False,
         )
-        self._direct = DirectSplitter(self._syntax) if len(wanted) == self._width else None
+        self._direct = DirectSplitter(self._syntax, header.names)
+        self._start = b""
 
-    def sample(self, block: bytes, rows: int) -> dict[str, pa.Array]:
+    def sample(self, block: bytes, rows: int) -> Cells:
         """The text of the first well-formed `rows` rows, by column."""
-        table = self._split(block := self._prepared(block))[0].slice(0, rows)
-        self._refuse_unnamed_values(table, block)
-        included = set(table.column_names)
-        return {name: whole(table[key]) for name, key in self._keys.items() if key in included}
+        block = self._prepared(block)
+        self._start = block[: 1 << 16]
+        return {name: text[:rows] for name, text in self._split(block, explain=False)[0].items()}
 
-    def parse(self, block: bytes, columns: Sequence[Column]) -> Parsed:
+    def parse(self, block: bytes, columns: Sequence[Column], on_misfits: OnMisfits) -> Parsed:
         block = self._prepared(block)
         faults: list[Fault] = []
-        if self._direct is not None and (split := self._direct.split(block, columns)) is not None:
-            lines = len(split)
+        cells = self._direct.split(block, columns)
+        if cells is None or self._may_have_blank_rows(cells.values(), block):
+            (cells, faults), lines = self._split(block), count_lines(block)
         else:
-            (split, faults), lines = self._split(block), count_lines(block)
-            self._refuse_unnamed_values(split, block)
-        values, problems = {}, {}
-        for column in reversed(columns):  # so that a row's first bad value is the one reported
-            values[column.name] = cells = whole(split[self._keys[column.name]])
-            if cells.type == pa.string():
-                values[column.name], misfits = column.convert(cells)
-                for row in misfits:
-                    problems[row] = _misfit(column, values[column.name].type, cells[row].as_py())
-        table = pa.table({column.name: values[column.name] for column in columns})
-        if problems:
-            records = self._sift(block)[0]
-            faults += [
-                Fault(records[row][0], why, records[row][1]) for row, why in problems.items()
-            ]
-            table = table.filter(pa.array([row not in problems for row in range(len(table))]))
-        return Parsed(table, sorted(faults), lines)
+            lines = self._lines(cells, block)
+        rows = len(cells[columns[0].name])
+        stray_quote = None
+        if not faults and lines + (not block.endswith((b"\n", b"\r"))) > rows:
+            stray_quote = swallowed_rows(self._syntax, block, self._width, rows)
+        problems: dict[int, str] = {}
+        for column in columns:
+            if (text := cells[column.name]).type == pa.string():
+                cells[column.name], misfits = column.convert(text)
+                if misfits:
+                    found = _misfits(column, cells[column.name].type, text, misfits, on_misfits)
+                    problems = found | problems  # a row's first bad value is the one reported
+        table = pa.table(cells)
+        if faults or problems:
+            table, faults = self._set_aside(table, block, faults, problems)
+        return Parsed(table, faults, lines, stray_quote)
 
     def _prepared(self, block: bytes) -> bytes:
         require_utf8(block)
-        return self._syntax.unpadded(block)
+        return self._header.syntax.standard(block)
 
-    def _split(self, block: bytes) -> tuple[pa.Table, list[Fault]]:
+    def _lines(self, cells: Cells, block: bytes) -> int:
+        """How many line ends a block has that has no empty line, mostly without a count."""
+        if self._syntax.has_quotes(block):
+            texts = (characters(array) for array in cells.values() if array.type == pa.string())
+            if len(cells) < self._named or any(b"\n" in text or b"\r" in text for text in texts):
+                return count_lines(block)
+        if self._width == 1:
+            return count_lines(block)
+        return len(next(iter(cells.values()))) - (not block.endswith((b"\n", b"\r")))
+
+    def _may_have_blank_rows(self, columns: Iterable[pa.Array], block: bytes) -> bool:
+        for column in sorted(columns, key=lambda column: column.type == pa.string()):
+            if not column.null_count:
+                text = characters(column) if column.type == pa.string() else b""
+                if b" " not in text and b"\t" not in text:
+                    return False
+        return self._syntax.may_have_blank_records(block)
+
+    def _split(self, block: bytes, *, explain: bool = True) -> tuple[Cells, list[Fault]]:
         split = partial(self._syntax.split, width=self._width, options=self._as_text)
+        table, faults = None, []
         if self._syntax.quotes_are_sound(block):
             with suppress(pa.ArrowInvalid):
                 table = split(block)
-                if _has_full_column(table) or not self._syntax.may_have_blank_records(block):
-                    return table, []
-        records, faults = self._sift(block)
-        return split(b"\n".join(record for _, record in records)), faults
+        if table is None or self._may_have_blank_rows(map(whole, table.columns), block):
+            records, bad = self._sift(block)
+            table = split(b"\n".join(record for _, record in records))
+            faults = self._explained(block, bad) if explain and bad else []
+        self._refuse_unnamed_values(table, block)
+        return {name: whole(table[key]) for name, key in self._keys.items()}, faults
 
-    def _sift(self, block: bytes) -> tuple[list[tuple[int, bytes]], list[Fault]]:
-        """Record by record, slowly: the well-formed ones with their lines, and the others."""
-        records, faults = [], []
-        for line, record, _ in self._syntax.records(block):
-            if (width := self._syntax.width(record)) == self._width:
-                records.append((line, record))
-            elif width is None:
-                message = (
-                    "text follows a closing quote. Double each quote inside a quoted field, "
-                    "or pass quote=None if quotes are plain text in this file."
-                )
-                faults.append(Fault(line, message, record))
+    def _sift(self, block: bytes) -> tuple[list[tuple[int, bytes]], list[tuple[int, bytes]]]:
+        """Record by record, slowly: the well-formed ones and the others, each with its line."""
+        records, bad = [], []
+        try:
+            for line, record, _ in self._syntax.records(block):
+                if (regular := self._regular(record)) is None:
+                    bad.append((line, record))
+                else:
+                    records.append((line, regular))
+        except OpenQuote as fault:
+            first = bad[0][0] if bad else fault.line
+            advice = on_quotes(self._syntax, block, self._width, first, self._start)
+            raise Malformed(f"{fault} {advice}", fault.line) from None
+        return records, bad
+
+    def _regular(self, record: bytes) -> bytes | None:
+        """`record` with the usual number of separators at its end, or None if it is faulty."""
+        width, mark = self._syntax.width(record), self._syntax.delimiter.encode()
+        if width is None or width == self._width:
+            return None if width is None else record
+        if self._named <= width < self._width and not record.endswith(mark):
+            return record + mark * (self._width - width)
+        spare = mark * (width - self._width)
+        if self._width < width <= len(self._header.cells) and record.endswith(spare):
+            return record.removesuffix(spare)
+        return None
+
+    def _explained(self, block: bytes, bad: list[tuple[int, bytes]]) -> list[Fault]:
+        faults = []
+        option = mending_option(self._syntax, block, self._width, bad[0][0], self._start)
+        for line, record in bad:
+            if (width := self._syntax.width(record)) is None:
+                cause = f"{TEXT_AFTER_QUOTE}."
             else:
-                message = (
-                    f"the row has {width} field(s), but the header has {self._width}. "
-                    f"Mend the row, or set such rows aside with rejects=. {SKIP_ROWS}"
-                )
-                faults.append(Fault(line, message, record))
-        return records, faults
+                cause = f"the row has {width} field(s), but the header has {self._named}."
+            advice = option or "Mend the row, or set such rows aside with rejects=."
+            faults.append(Fault(line, f"{cause} {advice}", record))
+            option = None  # it was tried for the first alone
+        return faults
+
+    def _set_aside(
+        self, table: pa.Table, block: bytes, faults: list[Fault], problems: dict[int, str]
+    ) -> tuple[pa.Table, list[Fault]]:
+        records = self._sift(block)[0]
+        faults = faults + [Fault(records[n][0], why, records[n][1]) for n, why in problems.items()]
+        kept = [row for row in range(len(table)) if row not in problems]
+        lines = [records[row][0] for row in kept]
+        placed = [fault._replace(after=bisect_left(lines, fault.line)) for fault in sorted(faults)]
+        return table.take(integers(kept)) if problems else table, placed
 
     def _refuse_unnamed_values(self, text: pa.Table, block: bytes) -> None:
         for key in self._unnamed:
-            row = pc.index(pc.not_equal(pc.ascii_trim(text[key], " "), ""), True).as_py()
-            if row >= 0:
+            lengths = pc.binary_length(pc.ascii_trim(whole(text[key]), " "))
+            if len(rows := pc.indices_nonzero(lengths)):
+                row, header = rows[0].as_py(), self._header
                 raise Malformed(
                     f"column {int(key) + 1} has no name, but holds "
-                    f"{describe(text[key][row].as_py())}. {SKIP_ROWS}",
+                    f"{describe(text[key][row].as_py())}. To name it, pass "
+                    f"skip_rows={header.lines}, names={unique_names(header.names)!r}.",
                     self._sift(block)[0][row][0],
                 )
 
 
-def _has_full_column(table: pa.Table) -> bool:
-    """True if some column is neither missing nor blank anywhere, so that no row is blank."""
-    for column in table.columns:
-        if not column.null_count:
-            characters = whole(column).buffers()[2].to_pybytes()
-            if b" " not in characters and b"\t" not in characters:
-                return True
-    return False
-
-
-def _misfit(column: Column, kind: pa.DataType, value: str) -> str:
-    name, shown = repr(column.name), describe(value)
-    if column.declared:
-        return (
-            f"column {name} is declared {spell(kind)}, which cannot hold {shown}. Change types=, "
-            "or describe the notation with decimal=, thousands=, date_format= or null_values=."
-        )
-    other = {"int": "float", "float": "float", "date": "datetime"}.get(spell(kind))
-    return (
-        f"column {name} has been {spell(kind)} so far, which cannot hold {shown}. "
-        f"Pass types={{{name}: str}} to the reader to keep it as text"
-        + (f", or declare another type, such as {other}." if other else ".")
-    )
+def _misfits(
+    column: Column, kind: pa.DataType, text: pa.Array, rows: list[int], on_misfits: OnMisfits
+) -> dict[int, str]:
+    """A message for each of `rows`."""
+    values = text.take(integers(rows))
+    state = f"is declared {spell(kind)}" if column.declared else f"has been {spell(kind)} so far"
+    advice = on_misfits(replace(column, kind=kind), values.unique()[:_MISFITS_EXAMINED])
+    return {
+        row: f"column {column.name!r} {state}, which cannot hold {describe(value)}. {advice}"
+        for row, value in zip(rows, values.to_pylist(), strict=True)
+    }

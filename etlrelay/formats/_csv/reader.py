@@ -1,7 +1,6 @@
 """`CsvReader`."""
 
-import warnings
-from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
@@ -10,12 +9,13 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from etlrelay.concurrency._rejects import Rejects, require_rejects
-from etlrelay.core._errors import require_count
+from etlrelay.core._errors import require_count, warn
 from etlrelay.formats._contract import Reading, TableReader
-from etlrelay.formats._csv.header import Header, HeaderReader
-from etlrelay.formats._csv.parse import BlockParser, Parsed
+from etlrelay.formats._csv.advice import on_missing_header, on_second_header
+from etlrelay.formats._csv.header import Dialect, Header, HeaderReader
+from etlrelay.formats._csv.parse import BlockParser, Cells, Parsed
 from etlrelay.formats._csv.syntax import delimiter_by_name, require_mark
-from etlrelay.formats._text.advice import advise, advise_on_header, advise_on_integers
+from etlrelay.formats._text.advice import Adviser
 from etlrelay.formats._text.blocks import (
     Cutter,
     Malformed,
@@ -25,7 +25,8 @@ from etlrelay.formats._text.blocks import (
 )
 from etlrelay.formats._text.columns import Column
 from etlrelay.formats._text.declared import Declared, TypesOption
-from etlrelay.formats._text.notation import Notation, has_clock
+from etlrelay.formats._text.names import filled
+from etlrelay.formats._text.options import Mark, Texts, ValueOptions
 from etlrelay.tables._steps.columns import require_names
 from etlrelay.tables._values.types import UnknownColumn, require_columns
 
@@ -39,6 +40,9 @@ Columns = tuple[Column, ...]
 class CsvReader(TableReader):
     """Reads delimited text. A column is a number, boolean or date only if nothing is lost.
 
+    `null_values`, `decimal`, `thousands`, `currency` and `date_format` each take one setting for
+    the whole file, or a mapping from column name to setting.
+
     >>> from io import BytesIO
     >>> [batch] = CsvReader(decimal=",").read(BytesIO(b"zip;price\\n00742;1,5\\n"))
     >>> batch.rows()
@@ -51,94 +55,132 @@ class CsvReader(TableReader):
         types: TypesOption = None,
         delimiter: str | None = None,
         quote: str | None = '"',
+        escape: str | None = None,
+        trim: bool = False,
         encoding: str = "utf-8",
         skip_rows: int = 0,
         names: Sequence[str] | None = None,
-        null_values: Iterable[str] = (),
-        decimal: str | None = None,
-        thousands: str | None = None,
-        date_format: str | Mapping[str, str] | None = None,
+        null_values: Texts = (),
+        decimal: Mark = None,
+        thousands: Mark = None,
+        currency: Mark = None,
+        date_format: Texts = None,
         rejects: Rejects | None = None,
     ) -> None:
-        self._declared = Declared(types)
-        self._delimiter = None if delimiter is None else require_mark("delimiter", delimiter)
-        self._quote = None if quote is None else require_mark("quote", quote)
-        if quote is not None and delimiter == quote:
-            raise ValueError("delimiter and quote must differ")
+        self._options = ValueOptions.checked(
+            Declared(types),
+            trim,
+            null_values=null_values,
+            decimal=decimal,
+            thousands=thousands,
+            currency=currency,
+            date_format=date_format,
+        )
+        _require_marks(delimiter=delimiter, quote=quote, escape=escape)
+        self._dialect = Dialect(
+            delimiter,
+            quote,
+            escape,
+            trim,
+            require_count("skip_rows", skip_rows, 0),
+            None if names is None else _require_names(names),
+            self._options.commas_in_numbers,
+        )
         self._encoding = require_encoding(encoding)
-        self._skip_rows = require_count("skip_rows", skip_rows, 0)
-        if names is not None and (isinstance(names, str) or not names or not all(names)):
-            raise ValueError(f"names must be a list with a name for each column, not {names!r}")
-        self._names = None if names is None else require_names("names=", names)
-        self._date_format = date_format
-        self._decimal_is_known = decimal is not None or thousands is not None
-        self._notation = _notation(decimal, thousands, null_values)
         self.rejects = require_rejects(rejects)
 
     def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
-        top, line = None, 1
+        top, line, has_warned = None, 1, False
         try:
             cutter = Cutter(stream, self._encoding)
-            top = HeaderReader(
-                cutter, self._delimiter or delimiter_by_name(reading.name), self._quote
-            )
-            if (header := top.read(self._skip_rows, self._names)) is None:
+            top = HeaderReader(cutter, self._dialect, delimiter_by_name(reading.name))
+            if (header := top.read()) is None:
                 return
-            wanted = reading.choose([name for name in header.names if name])
-            parser = BlockParser(header, wanted)
-            cutter.put_back(sample := cutter.take(SAMPLE_BYTES, header.syntax.record_end))
-            columns = self._columns(header, parser.sample(sample, SAMPLE_ROWS), reading)
-            blocks = blocks_or_fault(partial(cutter.take, BLOCK_BYTES, header.syntax.record_end))
+            _warn(reading, top.warnings)
+            parser = BlockParser(header, reading.choose([name for name in header.names if name]))
+            take = partial(cutter.take, record_end=header.syntax.record_end)
+            cutter.put_back(start := take(SAMPLE_BYTES))
+            sample = parser.sample(start, SAMPLE_ROWS)
+            options = _options_for(self._options, header, reading)
+            columns = tuple(options.column(name, text) for name, text in sample.items())
+            adviser = Adviser(options, sample, columns)
+            _warn(reading, _warnings(header, options, adviser, columns, sample, top.renaming))
+            blocks = blocks_or_fault(partial(take, BLOCK_BYTES)) if start else [b""]
+            parse = partial(parser.parse, on_misfits=adviser.on_misfits)
             line, top = top.line, None
-            with closing(_parse_all(parser, blocks if sample else [b""], columns)) as results:
+            with closing(_parse_all(parse, blocks, columns)) as results:
                 for parsed in results:
-                    for fault in parsed.faults:
-                        reading.reject(fault.message, line + fault.line, fault.record.decode())
+                    if parsed.stray_quote is not None and not has_warned:
+                        _warn(reading, [_on_stray_quote(line + parsed.stray_quote)])
+                        has_warned = True
+                    for at, message, record, after in parsed.faults:
+                        reading.reject(message, line + at, record.decode(), after=after)
                     line += parsed.lines
                     yield parsed.table
         except Malformed as fault:
             raise reading.error(fault, (top.line if top else line) + fault.line) from None
 
-    def _columns(self, header: Header, sample: dict[str, pa.Array], reading: Reading) -> Columns:
-        given = self._date_format
-        formats = given if isinstance(given, Mapping) else dict.fromkeys(sample, given)
+
+def _require_marks(**marks: str | None) -> None:
+    uses: dict[str, str] = {}
+    for option, mark in marks.items():
+        if mark is not None and uses.setdefault(require_mark(option, mark), option) != option:
+            hint = "; a doubled quote is read with no option" * (uses[mark] == "quote")
+            raise ValueError(f"{uses[mark]} and {option} must differ{hint}")
+
+
+def _require_names(names: Sequence[str]) -> tuple[str, ...]:
+    is_list = isinstance(names, Iterable) and not isinstance(names, str | bytes | set | frozenset)
+    if not is_list or not (listed := list(names)) or not all(listed):
+        raise ValueError(f"names must be a list with a name for each column, not {names!r}")
+    return require_names("names=", listed)
+
+
+def _options_for(options: ValueOptions, header: Header, reading: Reading) -> ValueOptions:
+    known = dict(zip(reading.known.names, reading.known.types, strict=True))
+    # A later file of a glob may lack a column that an earlier one had.
+    present = {*header.names, *known}
+    for name, option in options.named_columns().items():
         try:
-            # A later file of a glob may lack a column that an earlier one had.
-            named = {*self._declared.types, *formats}.difference(reading.known.names)
-            require_columns(sorted(named), header.names)
+            if name not in present:
+                require_columns([name], header.names)
         except UnknownColumn as error:
-            raise reading.error(f"in types= or date_format=, {error}") from None
-        # Semicolons are the mark of the locales that write a thousand as 1.000.
-        dot_may_group = header.syntax.delimiter == ";" and not self._decimal_is_known
-        known = dict(zip(reading.known.names, reading.known.types, strict=True))
-        columns, advice = [], []
-        for name, text in sample.items():
-            notation = replace(
-                self._notation, date_format=formats.get(name), dot_may_group=dot_may_group
-            )
-            column = Column(name, known.get(name, pa.null()), notation)
-            kind = self._declared.get(name)
-            if kind is None and formats is given and (form := notation.date_format):
-                zone = "UTC" if "%z" in form else None
-                kind = pa.timestamp("us", zone) if has_clock(form) else pa.date32()
-            if kind is not None:
-                column = replace(column, kind=kind, declared=True)
-            elif column.kind == pa.null():
-                column = column.inferred(text)
-                if column.kind == pa.string():
-                    advice.append(advise(name, column.cleaned(text), notation))
-                elif column.kind == pa.int64() and notation.date_format:
-                    advice.append(advise_on_integers(name, column.cleaned(text), notation))
-            columns.append(column)
-        if self._names is None and reading.columns is None and not reading.known:
-            advice.append(advise_on_header(columns))
-        for each in filter(None, advice):
-            warnings.warn(f"{reading.name}: {each}", stacklevel=1)
-        return tuple(columns)
+            raise reading.error(f"in {option}=, {error}") from None
+    known = {name: kind for name, kind in known.items() if kind != pa.null()}
+    return replace(options, semicolons=header.syntax.delimiter == ";", known=known)
+
+
+def _warnings(
+    header: Header,
+    options: ValueOptions,
+    adviser: Adviser,
+    columns: Columns,
+    sample: Cells,
+    renaming: str | None,
+) -> Iterator[str | None]:
+    texts = adviser.texts()
+    is_judged = header.cells and len(columns) == filled(header.names) and not options.known
+    yield (on_missing_header(header, columns, sample) if is_judged else None) or renaming
+    if is_judged and texts and (second := on_second_header(header, options, columns, sample)):
+        yield second[0]
+        texts = [column for column in texts if column.name not in second[1]]
+    yield from adviser.warnings(texts)
+
+
+def _on_stray_quote(line: int) -> str:
+    return (
+        f"a quote on line {line} joins several lines into one value, though each of them has the "
+        "fields of a row. If quotes are plain text in this file, pass quote=None."
+    )
+
+
+def _warn(reading: Reading, messages: Iterable[str | None]) -> None:
+    for message in filter(None, messages):
+        warn(f"{reading.name}: {message}")
 
 
 def _parse_all(
-    parser: BlockParser, blocks: Iterable[bytes | Malformed], columns: Columns
+    parse: Callable[[bytes, Columns], Parsed], blocks: Iterable[bytes | Malformed], columns: Columns
 ) -> Generator[Parsed, None, None]:
     """Blocks are parsed ahead with the types known at the time, and again if those have widened."""
 
@@ -146,25 +188,13 @@ def _parse_all(
         if isinstance(block, Malformed):
             raise block
         assumed = columns
-        return block, assumed, parser.parse(block, assumed)
+        return block, assumed, parse(block, assumed)
 
     with closing(in_parallel(attempt, blocks)) as attempts:
         for block, assumed, parsed in attempts:
             if assumed is not columns:
-                parsed = parser.parse(block, columns)
+                parsed = parse(block, columns)
             kinds = parsed.table.schema.types
             if kinds != [column.kind for column in columns]:
                 columns = tuple(replace(c, kind=k) for c, k in zip(columns, kinds, strict=True))
             yield parsed
-
-
-def _notation(decimal: str | None, thousands: str | None, null_values: Iterable[str]) -> Notation:
-    decimal = decimal or ("," if thousands == "." else ".")
-    if decimal not in (".", ","):
-        raise ValueError(f"decimal must be '.' or ',', not {decimal!r}")
-    if thousands is not None and (len(thousands) != 1 or thousands in decimal + "0123456789+-"):
-        raise ValueError(f"thousands must be one mark other than {decimal!r}, not {thousands!r}")
-    nulls = (null_values,) if isinstance(null_values, str) else tuple(null_values)
-    if not all(isinstance(value, str) for value in nulls):
-        raise ValueError(f"null_values must be text, as it stands in the file, not {nulls!r}")
-    return Notation(decimal, thousands, null_values=nulls)

@@ -3,21 +3,25 @@
 import codecs
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etlrelay.formats._text.blocks import Malformed, line_end
+from etlrelay.formats._text.blocks import Malformed, line_end, one_value
 from etlrelay.storage._streams import split_name
-from etlrelay.tables._values.constants import integers
 
 DELIMITERS = ",;\t|"
 LINE_BREAK = rb"\r\n|\n|\r"
 # What the writer quotes: all that the reader could take for syntax, padding or a missing value.
 NEEDS_QUOTES = '[,;\t|"\r\n]|^[ \ufeff]| $|^$|^sep='
+_TAIL_BYTES = 1 << 10
+
+
+class OpenQuote(Malformed):
+    """A quote that never closes."""
 
 
 def delimiter_by_name(file_name: str) -> str | None:
@@ -30,14 +34,13 @@ def require_mark(name: str, mark: object) -> str:
     return mark
 
 
-def _one_value(data: bytes) -> pa.Array:
-    ends = integers([0, len(data)]).buffers()[1]
-    return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
-
-
 def found_in(data: bytes, pattern: str) -> bool:
     """A search by Arrow's regex engine, which takes linear time and releases the GIL."""
-    return bool(pc.match_substring_regex(_one_value(data), pattern)[0].as_py())
+    return bool(pc.match_substring_regex(one_value(data), pattern)[0].as_py())
+
+
+def _literal(mark: str) -> str:
+    return rf"\x{ord(mark):02x}"
 
 
 def _lines_in(data: bytes) -> int:
@@ -48,34 +51,58 @@ def _lines_in(data: bytes) -> int:
 class Syntax:
     delimiter: str
     quote: str | None
+    escape: str | None = None
     padded: bool = False  # a space follows each delimiter
+    trim: bool = False  # spaces may stand on both sides of a quoted field
     all_quoted: bool = False  # so that "" is the only way to write a missing value
 
     @cached_property
-    def _d(self) -> str:
-        return rf"\x{ord(self.delimiter):02x}"
+    def plain(self) -> "Syntax":
+        """The syntax of what `standard` gives."""
+        quote = self.quote or (self.escape and "\x1e")  # for the fields that had escapes
+        return replace(self, quote=quote, escape=None, padded=False, trim=False)
 
     @cached_property
-    def _q(self) -> str:
-        return rf"\x{ord(self.quote or chr(0)):02x}"
+    def d(self) -> str:
+        """The delimiter, as a pattern."""
+        return _literal(self.delimiter)
+
+    @cached_property
+    def q(self) -> str:
+        """The quote, as a pattern."""
+        return _literal(self.quote or "\0")
+
+    @property
+    def _pad(self) -> str:
+        return " " if (self.padded or self.trim) and self.delimiter != " " else ""
+
+    def _except(self, marks: str, repeat: str = "") -> str:
+        """Characters other than `marks`, or an escaped one."""
+        if self.escape is None:
+            return f"[^{marks}]{repeat}"
+        e = _literal(self.escape)
+        return rf"(?:[^{marks}{e}]|{e}(?:\r\n|[\s\S]|$)){repeat}"
 
     def _quoted(self, keep: str = "+") -> str:
-        q = self._q
-        return f"{q}(?:[^{q}]+{keep}|{q}{q})*{keep}{q}"
+        q = self.q
+        return f"{q}(?:{self._except(q, '+' + keep)}|{q}{q})*{keep}{q}"
+
+    def _bare(self, keep: str = "+", pad: str = "") -> str:
+        ends = rf"{self.d}\r\n"
+        first = self._except(ends + pad + (self.q if self.quote else ""))
+        return first + self._except(ends, "*" + keep)
 
     def _field(self, *, strict: bool, keep: str = "+") -> str:
         """`keep` makes repeats possessive, for Python's engine, which would otherwise backtrack."""
-        rest = rf"[^{self._d}\r\n]*{keep}"
         if self.quote is None:
-            return rest
-        pad = " " if self.padded else ""
-        bare = rf"[^{self._q}{self._d}\r\n{pad}]{rest}"
-        after = "" if strict else rf"(?:[^{self._q}{self._d}\r\n]{rest})?"
-        return f"{pad and f' *{keep}'}(?:{self._quoted(keep)}{after}|{bare}|)"
+            return f"(?:{self._bare(keep)}|)"
+        after = "" if strict else f"(?:{self._bare(keep)})?"
+        pad = self._pad
+        return f"{pad and f' *{keep}'}(?:{self._quoted(keep)}{after}|{self._bare(keep, pad)}|)"
 
     def _record(self, *, strict: bool, keep: str = "+") -> str:
         field = self._field(strict=strict, keep=keep)
-        return f"{field}(?:{self._d}{field})*{keep}"
+        return f"{field}(?:{self.d}{field})*{keep}"
 
     def split(self, block: bytes, width: int, options: pa.csv.ConvertOptions) -> pa.Table:
         """Arrow's reading of `block`, in columns named by their numbers."""
@@ -98,11 +125,23 @@ class Syntax:
 
     def record_end(self, data: bytes) -> int:
         """Where the last whole record of `data` ends."""
-        if not self.has_quotes(data):
+        if self.escape is not None:
+            return self._last_end(data)
+        if self.quote is None or (last_quote := data.rfind(ord(self.quote))) < 0:
             return line_end(data)
+        # A line starts either outside quotes or inside them. If both lead to the same end, as they
+        # do after a few quoted fields, the bytes before that line need no scanning.
+        start = data.rfind(b"\n", 0, max(last_quote - _TAIL_BYTES, 0)) + 1
+        tail = data[start : data.find(b"\n", last_quote) + 1 or len(data)]
+        end = self._last_end(tail)
+        if start and end + 1 != self._last_end(self.quote.encode() + tail):
+            return self._last_end(data)
+        return line_end(data) if end == len(tail) else start + end
+
+    def _last_end(self, data: bytes) -> int:
         data = data.removesuffix(b"\r")  # it may be half of a CRLF
         records = rf"^(?:{self._record(strict=False, keep='')}[\r\n])*"
-        rest = pc.replace_substring_regex(_one_value(data), records, "")
+        rest = pc.replace_substring_regex(one_value(data), records, "")
         return len(data) - int(pc.binary_length(rest)[0].as_py())
 
     def quotes_are_sound(self, data: bytes) -> bool:
@@ -112,21 +151,41 @@ class Syntax:
 
     def quotes_every_field(self, data: bytes) -> bool:
         quoted = self._quoted(keep="")
-        record = f"{quoted}(?:{self._d}{quoted})*|[ {self._d}]*"
+        record = f"{quoted}(?:{self.d}{quoted})*|[ {self.d}]*"
         return found_in(data, rf"^(?:(?:{record})(?:[\r\n]|$))*$")
 
     def may_have_blank_records(self, data: bytes) -> bool:
-        return found_in(data, rf"(?:^|[\r\n])[ \t{self._d}]+(?:[\r\n]|$)")
+        return found_in(data, rf"(?:^|[\r\n])[ \t{self.d}]+(?:[\r\n]|$)")
 
     def is_blank(self, record: bytes) -> bool:
         return not record.strip(b" \t" + self.delimiter.encode())
 
-    def unpadded(self, data: bytes) -> bytes:
-        if not self.padded:
+    def standard(self, data: bytes) -> bytes:
+        """`data` with no padding, and with quotes in place of escapes."""
+        d, q = self.d, self.q
+        if self.escape is not None and ord(self.escape) in data:
+            data = re.sub(self._field(strict=False).encode(), self._unescaped, data)
+        around_quotes = rf"(?:^|[{d}\r\n]) +{q}|{q} +(?:[{d}\r\n]|$)"
+        if not self.padded and not (self._pad and self.quote and found_in(data, around_quotes)):
             return data
-        d, q = self._d, self._q
-        pattern = rf"(?:(?<={d}) +|(?<![^{d}\r\n]) *(?={q}))({self._quoted()})?"
-        return re.sub((pattern if self.quote else f"(?<={d}) +()").encode(), rb"\1", data)
+        if self.quote is None:
+            return re.sub(f"(?<={d}) +".encode(), b"", data)
+        after = rf"(?: +(?![^{d}\r\n]))?" if self.trim else ""
+        before = rf"(?<={d}) +|(?<![^{d}\r\n]) *(?={q})"
+        return re.sub(f"(?:{before})(?:({self.plain._quoted()}){after})?".encode(), rb"\1", data)
+
+    def _unescaped(self, field: re.Match[bytes]) -> bytes:
+        """An escape before any other character is kept, so that C:\\temp loses nothing."""
+        e, q = (self.escape or "").encode(), (self.plain.quote or "").encode()
+        if e not in (text := field[0]):
+            return text
+        escaped = rf"{_literal(e.decode())}([{self.d}{self.q}{_literal(e.decode())}\r\n])".encode()
+        text, after = text.lstrip(self._pad.encode()), b""
+        if self.quote and (quoted := re.match(self._quoted().encode(), text)):
+            text, after = quoted[0][1:-1], text[quoted.end() :]
+            escaped += f"|{self.q}({self.q})".encode()
+        text = re.sub(escaped, lambda match: match[match.lastindex or 0], text)
+        return q + text.replace(q, q + q) + q + after
 
     def records(self, data: bytes) -> Iterator[tuple[int, bytes, int]]:
         """Each record that is not blank: its line (from 0), its text and where the next starts."""
@@ -136,11 +195,8 @@ class Syntax:
         while position < len(data):
             if (match := match_record(data, position)) is None:
                 sound = re.compile(record).match(data, position)
-                raise Malformed(
-                    "a quote opens here and never closes. Close it, or pass quote=None if "
-                    "quotes are plain text in this file.",
-                    line + _lines_in(sound[0] if sound else b""),
-                )
+                line += _lines_in(sound[0] if sound else b"")
+                raise OpenQuote("a quote opens here and never closes.", line)
             position = match.end()
             if not self.is_blank(match[1]):
                 yield line, match[1], position
@@ -155,17 +211,15 @@ class Syntax:
         if self.has_quotes(record):
             if not self._strict_record.fullmatch(record):
                 return None
-            record = re.sub(f"(?<![^{self._d}]){self._quoted()}".encode(), b"", record)
+            record = re.sub(f"(?<![^{self.d}]){self._quoted()}".encode(), b"", record)
         return record.count(self.delimiter.encode()) + 1
 
     def fields(self, record: bytes) -> list[tuple[str, bool]]:
         """The fields of a record, each with whether it was quoted."""
         field = self._field(strict=False)
-        found = re.findall(f"{self._d}({field})", self.delimiter + record.decode())
+        found = re.findall(f"{self.d}({field})", self.delimiter + record.decode())
         q = self.quote
         return [
-            (text.rstrip(" ")[1:-1].replace(q + q, q), True)
-            if q and text.startswith(q)
-            else (text, False)
+            (text[1:-1].replace(q + q, q), True) if q and text.startswith(q) else (text, False)
             for text in found
         ]

@@ -5,14 +5,14 @@ import io
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from typing import BinaryIO, TypeVar
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import peekable
 
-from etlrelay.storage._streams import Borrowed
-from etlrelay.tables._values.constants import integer
+from etlrelay.tables._values.constants import integer, integers
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -24,7 +24,13 @@ NOT_UTF8 = (
     "as in encoding='cp1252' or encoding='utf-16'."
 )
 _MOST_THREADS = 8
-_NEWLINE = integer(ord("\n")).cast(pa.uint8())
+_TAIL_BYTES = 1 << 12
+_WIDE_STARTS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
 
 
 class Malformed(Exception):
@@ -37,9 +43,31 @@ class Malformed(Exception):
 
 def require_encoding(encoding: str) -> str:
     try:
+        "".encode(encoding)  # which refuses codecs that are not for text
         return codecs.lookup(encoding).name
-    except LookupError:
+    except (LookupError, TypeError):
         raise ValueError(f"encoding={encoding!r} is unknown; try 'cp1252' or 'utf-16'") from None
+
+
+def wrong_encoding(data: bytes, encoding: str = "UTF-8") -> str:
+    """The message for `data`, which is not in `encoding`. It names one that can decode it."""
+    wide = [name for start, name in _WIDE_STARTS.items() if data.startswith(start)]
+    if b"\0" in data[:2]:
+        wide.append("utf-16-le" if data[0] else "utf-16-be")
+    others = (name for name in (*wide, "utf-8", "cp1252") if name != encoding.lower())
+    usable = next((name for name in others if _decodes(data, name)), "latin-1")
+    return (
+        f"the bytes are not {encoding} text. Name the file's encoding on its reader, "
+        f"such as encoding={usable!r}."
+    )
+
+
+def _decodes(data: bytes, encoding: str) -> bool:
+    try:
+        codecs.getincrementaldecoder(encoding)().decode(data)
+    except UnicodeError:
+        return False
+    return True
 
 
 def line_end(data: bytes) -> int:
@@ -49,54 +77,63 @@ def line_end(data: bytes) -> int:
 
 
 class Cutter:
-    """Reads a stream as UTF-8 bytes, in blocks that end where a record does."""
+    """Reads a stream as UTF-8 bytes, in blocks that end where a record does.
+
+    Where the blocks end depends on the bytes alone, and not on the kind of stream.
+    """
 
     def __init__(self, stream: BinaryIO, encoding: str) -> None:
         self._stream, self._encoding = stream, encoding
         self._pending = b""
-        self._text = None
-        if encoding != "utf-8":
-            self._text = io.TextIOWrapper(Borrowed(stream), encoding, newline="")
+        self._decoder = None if encoding == "utf-8" else codecs.getincrementaldecoder(encoding)()
         self._pending = self.take_bytes(3).removeprefix(codecs.BOM_UTF8) + self._pending
 
     def _read(self, size: int) -> bytes:
-        if self._text is None:
+        if self._decoder is None:
             return self._stream.read(size)
-        try:
-            return self._text.read(size).encode()
-        except UnicodeError as error:
-            raise Malformed(
-                f"the bytes from here on are not {self._encoding} ({error}). Try another encoding=."
-            ) from None
+        while True:
+            raw, state = self._stream.read(max(size, _TAIL_BYTES)), self._decoder.getstate()
+            try:
+                if (text := self._decoder.decode(raw, not raw)) or not raw:
+                    return text.encode()
+            except UnicodeError as error:
+                sound = ""
+                if isinstance(error, UnicodeDecodeError):
+                    self._decoder.setstate(state)
+                    with suppress(UnicodeError):
+                        sound = self._decoder.decode(raw[: error.start - len(error.object)])
+                line = count_lines(self._pending + sound.encode())
+                raise Malformed(wrong_encoding(state[0] + raw, self._encoding), line) from None
 
     def take_bytes(self, size: int) -> bytes:
         """Exactly `size` bytes, or all that are left."""
-        data = self._pending
-        while len(data) < size and (more := self._read(size - len(data))):
-            data += more
-        self._pending = data[size:]
-        return data[:size]
+        while len(self._pending) < size and (more := self._read(size - len(self._pending))):
+            self._pending += more
+        data, self._pending = self._pending[:size], self._pending[size:]
+        return data
 
     def put_back(self, data: bytes) -> None:
         self._pending = data + self._pending
 
-    def _rest_of_line(self, size: int) -> int:
+    def _whole_lines(self, size: int) -> int:
         """A look ahead in a local file, so that one read gives a block that needs no cutting."""
-        stream, ahead = self._stream, size - len(self._pending)
+        stream, ahead = self._stream, size - len(self._pending) - _TAIL_BYTES
         is_local = isinstance(getattr(stream, "raw", None), io.FileIO) and stream.seekable()
-        if not is_local or self._text is not None or ahead < 0:
-            return 0
+        if not is_local or self._decoder is not None or ahead < 0:
+            return size
         start = stream.tell()
         stream.seek(start + ahead)
-        rest = stream.readline(size >> 10)
+        tail = stream.read(_TAIL_BYTES)
         stream.seek(start)
-        return len(rest)
+        end = line_end(tail)
+        is_usable = len(tail) == _TAIL_BYTES and tail[:end].endswith(b"\n")
+        return size - len(tail) + end if is_usable else size
 
     def take(self, size: int, record_end: Callable[[bytes], int] = line_end) -> bytes:
-        """Whole records, of about `size` bytes. At the end of the stream, whatever is left."""
+        """The whole records in the next `size` bytes. At the end, all that is left."""
         while True:
-            data = self.take_bytes(size + self._rest_of_line(size))
-            if len(data) < size:
+            data = self.take_bytes(wanted := self._whole_lines(size))
+            if len(data) < wanted:
                 return data
             end = record_end(data)
             if not end and size > MAX_RECORD_BYTES:
@@ -107,18 +144,30 @@ class Cutter:
             size = min(2 * size, MAX_RECORD_BYTES + 2)
 
 
+def one_value(data: bytes | pa.Buffer) -> pa.Array:
+    """`data` as an array of one value, for Arrow's kernels, which release the GIL."""
+    ends = integers([0, len(data)]).buffers()[1]
+    return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
+
+
 def count_lines(data: bytes) -> int:
     octets = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
-    lines: int = pc.equal(octets, _NEWLINE).true_count  # without the GIL
-    return lines + data.count(b"\r") - data.count(b"\r\n") if b"\r" in data else lines
+    feeds = pc.equal(octets, integer(ord("\n")).cast(pa.uint8()))
+    lines: int = feeds.true_count
+    if b"\r" in data:
+        returns = pc.equal(octets, integer(ord("\r")).cast(pa.uint8()))
+        lines += returns.true_count - pc.and_(returns[:-1], feeds[1:]).true_count
+    return lines
 
 
 def require_utf8(data: bytes) -> None:
+    with suppress(pa.ArrowInvalid):
+        one_value(data).cast(pa.large_string())
+        return
     try:
-        if not data.isascii():
-            data.decode()
+        data.decode()
     except UnicodeDecodeError as error:
-        raise Malformed(NOT_UTF8, count_lines(data[: error.start])) from None
+        raise Malformed(wrong_encoding(data), count_lines(data[: error.start])) from None
 
 
 def in_parallel(work: Callable[[T], U], jobs: Iterable[T]) -> Generator[U, None, None]:

@@ -1,10 +1,11 @@
 """Columns of text as typed columns: choosing a type from a sample, and holding blocks to it."""
 
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from datetime import date, datetime, time
 from decimal import Decimal
+from itertools import takewhile
 from typing import Any
 
 import pyarrow as pa
@@ -21,12 +22,21 @@ from etlrelay.formats._text.declared import (
 from etlrelay.formats._text.notation import NULL_MARKERS, Notation
 from etlrelay.formats._text.shortcuts import keep, shortcut
 from etlrelay.tables._values.cast import cast, try_cast
+from etlrelay.tables._values.constants import integer, strings
 from etlrelay.tables._values.convert import as_printed, to_array, to_decimals
 from etlrelay.tables._values.dicts import Unstorable
 from etlrelay.tables._values.types import is_bytes, is_number, is_text, plain, widen
 
 _MISFIT: Any = object()
 _EXACT_IN_FLOAT = 2**53
+_USUAL_TYPES = (
+    pa.int64(),
+    pa.float64(),
+    pa.bool_(),
+    pa.date32(),
+    pa.timestamp("us"),
+    pa.timestamp("us", "UTC"),
+)
 _decode_json = ExactDecoder().decode
 
 
@@ -38,13 +48,27 @@ class Column:
     declared: bool = False
 
     def cleaned(self, text: pa.Array) -> pa.Array:
+        if self.notation.trim:
+            trimmed = pc.utf8_trim_whitespace(text)
+            was_empty = pc.equal(pc.binary_length(text), integer(0))
+            text = keep(trimmed, pc.or_(was_empty, pc.binary_length(trimmed).cast(pa.bool_())))
         if not self.notation.null_values:
             return text
-        nulls = pa.array([value.strip(" ") for value in self.notation.null_values])
+        nulls = strings([value.strip(" ") for value in self.notation.null_values])
         return keep(text, pc.invert(pc.is_in(pc.ascii_trim(text, " "), nulls)))
 
     def inferred(self, sample: pa.Array) -> "Column":
-        return replace(self, kind=_infer(self.cleaned(sample).drop_null(), self.notation))
+        """This column with what `sample` shows: what a dot means, and the type if it has none."""
+        sample, notation = self.cleaned(sample).drop_null(), self.notation
+        if notation.dot_may_group:
+            has_three_places = getattr(self.kind, "scale", None) == 3
+            texts = (text.strip(" ") for text in dotted(sample))
+            read = notation.declared_number if self.declared else notation.number
+            clear = (not notation.is_ambiguous(t) and read(t) is not None for t in texts)
+            notation = replace(notation, dot_may_group=not (has_three_places or any(clear)))
+        is_open = is_.is_null(self.kind) and not self.declared
+        kind = _infer(sample, notation) if is_open else self.kind
+        return replace(self, kind=kind, notation=notation)
 
     def convert(self, text: pa.Array) -> tuple[pa.Array, list[int]]:
         """The values, in this column's type or a wider one, and the rows that fit neither."""
@@ -65,6 +89,22 @@ class Column:
         return values.take(encoded.indices), pc.indices_nonzero(bad).to_pylist()
 
 
+def typed(texts: Sequence[str]) -> pa.Array:
+    """`texts` as the type that holds them all exactly, which may be text.
+
+    >>> typed(["7", "12"]).to_pylist(), typed(["7", "007"]).to_pylist()
+    ([7, 12], ['7', '007'])
+    """
+    text = strings(texts)
+    values, misfits = Column("", pa.null(), Notation()).inferred(text).convert(text)
+    return text if misfits else values
+
+
+def dotted(text: pa.Array) -> list[str]:
+    """The distinct values that have a dot."""
+    return text.filter(pc.match_substring(text, ".")).unique().to_pylist()  # type: ignore[no-any-return]
+
+
 def _each(read: Callable[[str], Any], texts: Iterable[str]) -> list[Any]:
     stripped = (text.strip(" ") for text in texts)
     return [
@@ -76,17 +116,25 @@ def _each(read: Callable[[str], Any], texts: Iterable[str]) -> list[Any]:
 def _infer(sample: pa.Array, notation: Notation) -> pa.DataType:
     if not len(sample):
         return pa.null()
-    distinct = sample.unique()
-    quick = shortcut(distinct, pa.int64(), notation)
-    if quick is not None and quick.null_count < len(quick):
-        return pa.int64()
-    texts = [t for text in distinct.to_pylist() if (t := text.strip(" ")) not in NULL_MARKERS]
-    for read in (notation.number, notation.boolean, notation.moment):
-        if not texts or any(read(text) is None for text in texts):
+    readers = notation.number, notation.boolean, notation.moment
+    first = sample[0].as_py().strip(" ")
+    if first not in NULL_MARKERS and all(read(first) is None for read in readers):
+        return pa.string()
+    for kind in _USUAL_TYPES:
+        if shortcut(sample[:1], kind, notation) is not None:
+            quick = shortcut(sample, kind, notation)
+            if quick is not None and quick.null_count < len(quick):
+                return kind
+    distinct = sample.unique().to_pylist()
+    texts = [t for text in distinct if (t := text.strip(" ")) not in NULL_MARKERS]
+    for read in readers:
+        values: list[Any] = list(takewhile(lambda value: value is not None, map(read, texts)))
+        if not texts or len(values) < len(texts):
             continue
-        values: list[Any] = list(map(read, texts))
         if read == notation.number and not _surely_numbers(texts, values, notation):
             break
+        if any(isinstance(value, Decimal) for value in values):
+            values = list(map(notation.number_among_decimals, texts))
         return _type_holding(values)
     return pa.string()
 
@@ -108,15 +156,15 @@ def _type_holding(values: list[Any]) -> pa.DataType:
 def _surely_numbers(texts: list[str], values: list[Any], notation: Notation) -> bool:
     if not any(isinstance(value, Decimal) or math.isfinite(value) for value in values):
         return False  # "Inf" or "nan" alone may be a word
-    dotted = [text for text in texts if "." in text]
-    return not dotted or not all(map(notation.is_ambiguous, dotted))
+    with_dots = [text for text in texts if "." in text]
+    return not with_dots or not all(map(notation.is_ambiguous, with_dots))
 
 
 def _read_inferred(
     texts: list[str], kind: pa.DataType, notation: Notation
 ) -> tuple[pa.Array, list[int]]:
     if is_.is_decimal(kind):
-        return _decimals(_each(notation.number, texts), kind)
+        return _decimals(_each(notation.number_among_decimals, texts), kind)
     if is_.is_boolean(kind):
         values = _each(notation.boolean, texts)
     elif is_number(kind):
@@ -136,8 +184,8 @@ def _numbers(texts: list[str], kind: pa.DataType, notation: Notation) -> list[An
             _MISFIT if isinstance(v, Decimal) or (isinstance(v, int) and v in large) else v
             for v in values
         ]
-    dotted = [text for text, value in zip(texts, values, strict=True) if isinstance(value, float)]
-    stays_whole = large or all(notation.is_ambiguous(text.strip(" ")) for text in dotted)
+    floats = [text for text, value in zip(texts, values, strict=True) if isinstance(value, float)]
+    stays_whole = large or all(notation.is_ambiguous(text.strip(" ")) for text in floats)
     refused = (Decimal, float) if stays_whole else Decimal
     return [_MISFIT if isinstance(value, refused) else value for value in values]
 
@@ -163,8 +211,8 @@ def _read_declared(
     texts: list[str], kind: pa.DataType, notation: Notation
 ) -> tuple[pa.Array, list[int]]:
     stored = plain(kind)
-    if is_.is_decimal(stored) and notation.plain_numbers:  # noqa: SIM102
-        if (quick := try_cast(pa.array(texts), kind)) is not None:
+    if is_.is_decimal(stored) and notation.plain_numbers and not notation.dot_may_group:  # noqa: SIM102
+        if (quick := try_cast(strings(texts), kind)) is not None:
             return quick, []
 
     def read(text: str) -> Any:
@@ -184,7 +232,7 @@ def _declared_value(text: str, kind: pa.DataType, notation: Notation) -> Any:
     if is_.is_duration(kind):
         return int(text)
     if is_number(kind):
-        number = notation.declared_number(text)
+        number = None if notation.is_round_thousands(text) else notation.declared_number(text)
         return to_float(number, kind) if number is not None and is_.is_floating(kind) else number
     if is_.is_date(kind) or is_.is_timestamp(kind):
         moment = notation.formatted_moment(text)

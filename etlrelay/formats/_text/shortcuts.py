@@ -8,15 +8,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
+from etlrelay.formats._text.floats import to_floats
 from etlrelay.formats._text.notation import (
+    BOOLEANS,
     CLOCK,
     DATE,
+    INTEGER,
     NULL_MARKERS,
     NUMBER,
     UTC_MARK,
     Notation,
 )
-from etlrelay.tables._values.cast import FLOAT_DIGITS, fits_float
 from etlrelay.tables._values.constants import integer, strings
 
 _MARKERS = strings(NULL_MARKERS)
@@ -24,51 +26,77 @@ _POWERS_OF_TEN = [(10**n, integer(10**n), integer(-(10**n))) for n in range(1, 1
 _ZERO = integer(0)
 
 
+def spelling(kind: pa.DataType, notation: Notation) -> str | None:
+    """A pattern of texts that Arrow reads as `kind` just as `notation` does, if there is one."""
+    if kind == pa.int64():
+        return INTEGER
+    if kind == pa.bool_():
+        return "|".join(BOOLEANS)
+    if kind == pa.float64():
+        return NUMBER if notation.decimal == "." and not notation.dot_may_group else None
+    if notation.date_formats:
+        return None
+    if is_.is_timestamp(kind) and kind.unit != "ns":  # in which far-off years would overflow
+        return f"{DATE}(?:{CLOCK})?" if kind.tz is None else DATE + CLOCK + UTC_MARK
+    return DATE if is_.is_date32(kind) else None
+
+
 def shortcut(text: pa.Array, kind: pa.DataType, notation: Notation) -> pa.Array | None:
+    if kind == pa.float64() and notation.decimal == "," and b"." not in characters(text):
+        text, notation = pc.replace_substring(text, ",", "."), Notation()
+    if (pattern := spelling(kind, notation)) is None:
+        return None
     try:
+        text = without_markers(text)
         if kind == pa.int64():
             return _integers(text)
-        if kind == pa.float64() and notation.plain_numbers:
-            return _floats(without(text, _MARKERS))
-        if notation.date_format is None and (is_.is_date32(kind) or is_.is_timestamp(kind)):
-            return _moments(text, kind)
-    except (pa.ArrowInvalid, ArithmeticError):
+        if kind == pa.float64():
+            return to_floats(text) if _all_match(text, pattern) else None
+        encoded = text.dictionary_encode()
+        if _all_match(encoded.dictionary, pattern):
+            return encoded.dictionary.cast(kind).take(encoded.indices)
+    except pa.ArrowInvalid:
         pass
     return None
 
 
-def without(text: pa.Array, markers: pa.Array) -> pa.Array:
-    """`text` with nulls in place of `markers`."""
-    return keep(text, pc.invert(pc.is_in(text, markers)))
+def characters(text: pa.Array) -> bytes:
+    """All the bytes of a string array, and perhaps some of the array that it was cut from."""
+    return bytes(text.buffers()[2].to_pybytes())
+
+
+def without_markers(text: pa.Array) -> pa.Array:
+    present = characters(text)
+    if b"N" in present or b"n" in present:
+        return keep(text, pc.invert(pc.is_in(text, _MARKERS)))
+    return without_empty(text)
+
+
+def without_empty(text: pa.Array) -> pa.Array:
+    return keep(text, pc.cast(pc.binary_length(text), pa.bool_()))
 
 
 def keep(text: pa.Array, mask: pa.Array) -> pa.Array:
+    """`text`, with nulls where `mask` is false."""
     if not mask.false_count:
         return text
-    if text.offset:
-        return pc.if_else(mask, text, None)
+    if text.offset or mask.offset:
+        return pc.if_else(mask, text, pa.nulls(len(text), text.type))
     valid = pc.and_(mask, text.is_valid()) if text.null_count else mask
     return pa.Array.from_buffers(text.type, len(text), [valid.buffers()[1], *text.buffers()[1:]])
 
 
 def _integers(text: pa.Array) -> pa.Array | None:
-    characters = text.buffers()[2].to_pybytes()
-    if b"x" in characters or b"X" in characters:
+    if b"x" in (present := characters(text)) or b"X" in present:
         return None
-    if b"N" in characters or b"n" in characters:
-        text = without(text, _MARKERS)
     numbers = text.cast(pa.int64())
     # Any other spelling that Arrow takes is longer than the usual one.
     written = pc.sum(pc.binary_length(text), min_count=0).as_py()
-    return numbers if written == printed_length(numbers, *bounds(numbers)) else None
+    return numbers if written == _printed_length(numbers) else None
 
 
-def bounds(numbers: pa.Array) -> tuple[int, int]:
-    ends = pc.min_max(numbers)
-    return ends[0].as_py() or 0, ends[1].as_py() or 0
-
-
-def printed_length(numbers: pa.Array, least: int, most: int) -> int:
+def _printed_length(numbers: pa.Array) -> int:
+    least, most = (end.as_py() or 0 for end in pc.min_max(numbers).values())
     count: int = len(numbers) - numbers.null_count
     length = count + (pc.less(numbers, _ZERO).true_count if least < 0 else 0)
     for power, above, below in _POWERS_OF_TEN:
@@ -81,31 +109,3 @@ def printed_length(numbers: pa.Array, least: int, most: int) -> int:
 
 def _all_match(text: pa.Array, pattern: str) -> bool:
     return not pc.match_substring_regex(text, f"^(?:{pattern})$").false_count
-
-
-def _floats(text: pa.Array) -> pa.Array | None:
-    if not _all_match(text, NUMBER):
-        return None
-    numbers = text.cast(pa.float64())
-    doubtful = pc.greater(pc.binary_length(text), integer(FLOAT_DIGITS))
-    characters = text.buffers()[2].to_pybytes()
-    if b"e" in characters or b"E" in characters:
-        doubtful = pc.or_(doubtful, pc.match_substring(pc.ascii_lower(text), "e"))
-    if doubtful.true_count:
-        long, values = text.filter(doubtful), numbers.filter(doubtful)
-        if pc.any(pc.ascii_is_decimal(pc.ascii_ltrim(long, "-"))).as_py():
-            return None  # a long integer
-        unusual = long.filter(pc.not_equal(values.cast(pa.string()), long)).unique()
-        if not all(map(fits_float, unusual.to_pylist())):
-            return None
-    return numbers
-
-
-def _moments(text: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    if is_.is_date32(kind):
-        pattern = DATE
-    else:
-        pattern = f"{DATE}(?:{CLOCK})?" if kind.tz is None else DATE + CLOCK + UTC_MARK
-    encoded = text.dictionary_encode()
-    distinct = without(encoded.dictionary, _MARKERS)
-    return distinct.cast(kind).take(encoded.indices) if _all_match(distinct, pattern) else None
