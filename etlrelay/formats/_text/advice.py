@@ -17,7 +17,7 @@ from pyarrow import types as is_
 
 from etlrelay.core._describe import describe
 from etlrelay.formats._text.columns import Column, dotted
-from etlrelay.formats._text.fixes import convention, distinct, fixes
+from etlrelay.formats._text.fixes import convention, distinct, fixes, may_be_value
 from etlrelay.formats._text.names import is_value, listed
 from etlrelay.formats._text.options import Fix, ValueOptions
 from etlrelay.tables._values.constants import strings
@@ -35,7 +35,7 @@ _CAUSES = {
     "null_values": "markers",
     "trim": "padded values",
 }
-_GLANCE = 200  # values, by which a column is taken for plain text without a search
+_GLANCE = 10  # distinct values, by which a column is taken for plain text without a search
 _is_total = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE).fullmatch
 _QUIETLY = "To keep a column as text quietly, declare it as str."
 
@@ -50,14 +50,12 @@ class Adviser:
         self._columns = {column.name: column for column in columns}
 
     def texts(self) -> list[Column]:
-        """The columns that this sample has made text, though they hold digits or booleans."""
+        """The columns that this sample has made text, though they may be meant as values."""
         return [
             column
             for name, column in self._columns.items()
             if is_text(column.kind) and not column.declared and name not in self._options.known
-            if pc.match_substring_regex(
-                self._sample[name][:_GLANCE], r"(?i)\d|true|false"
-            ).true_count
+            if any(map(may_be_value, self._sample[name].unique()[:_GLANCE].drop_null().to_pylist()))
         ]
 
     def warnings(self, texts: Sequence[Column]) -> Iterator[str]:

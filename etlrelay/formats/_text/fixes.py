@@ -11,6 +11,7 @@ from pyarrow import types as is_
 
 from etlrelay.formats._text.columns import Column
 from etlrelay.formats._text.dates import date_formats
+from etlrelay.formats._text.names import looks_like_value
 from etlrelay.formats._text.notation import CLOCK, DATE, NULL_MARKERS, Notation
 from etlrelay.formats._text.options import Fix, ValueOptions
 from etlrelay.tables._values.types import is_number, is_text
@@ -35,6 +36,11 @@ def distinct(column: Column, text: pa.Array) -> list[str]:
     """The values that need reading, each once."""
     texts = (each.strip(" ") for each in column.cleaned(text).drop_null().unique().to_pylist())
     return [each for each in texts if each not in NULL_MARKERS]
+
+
+def may_be_value(text: str) -> bool:
+    text = text.strip()
+    return looks_like_value(text) or (_find_currency(text) is not None and not text.isalpha())
 
 
 def fixes(options: ValueOptions, column: Column, text: pa.Array) -> list[Fix]:

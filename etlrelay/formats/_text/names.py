@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import count
 
 from etlrelay.formats._text.dates import date_formats
-from etlrelay.formats._text.notation import NULL_MARKERS, Notation
+from etlrelay.formats._text.notation import CLOCK, DATE, NULL_MARKERS, Notation
 
 Row = Sequence[str]
 
@@ -14,7 +14,8 @@ _PLAIN = Notation()
 _MOST_TITLES = 100
 _MOST_LISTED = 30
 _ROWS_EXAMINED = 20
-_is_numeric = re.compile(r"\W{0,3}[0-9][0-9.,' \u00a0\u202f]*\W{0,3}").fullmatch
+_is_numeric = re.compile(r"\W{0,3}[0-9][0-9.,' \u00a0\u2019\u202f]*+\W{0,3}").fullmatch
+_starts_as_moment = re.compile(DATE + CLOCK).match
 is_year = re.compile(r"(?:1[89]|20)[0-9]{2}").fullmatch
 
 
@@ -67,6 +68,7 @@ def looks_like_value(text: str) -> bool:
     """True if `text` is a number, a boolean or a date in some notation."""
     return bool(
         _is_numeric(text)
+        or _starts_as_moment(text)
         or is_value(text)
         or any(date_formats([text], day_first=order) for order in (True, False))
     )
