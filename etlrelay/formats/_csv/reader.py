@@ -67,8 +67,9 @@ class CsvReader(TableReader):
         date_format: Texts = None,
         rejects: Rejects | None = None,
     ) -> None:
+        self._declared = Declared(types)
         self._options = ValueOptions.checked(
-            Declared(types),
+            self._declared,
             trim,
             null_values=null_values,
             decimal=decimal,
