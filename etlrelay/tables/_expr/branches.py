@@ -1,35 +1,26 @@
 """Columns that are put together from two sources, by `when` and `fill_null`."""
 
+from contextlib import suppress
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from etlrelay.tables._expr.kernels import WrongType
+from etlrelay.tables._expr.mending import WrongType, interleave
 from etlrelay.tables._values.cast import cast, try_cast, whole
 from etlrelay.tables._values.constants import FALSE
-from etlrelay.tables._values.convert import to_array, to_decimals
-from etlrelay.tables._values.types import is_number, is_text, plain, spell, widen
+from etlrelay.tables._values.convert import to_decimals
+from etlrelay.tables._values.types import is_list, is_number, is_text, plain, spell, widen
+
+_KINDS = (is_text, is_list, is_.is_floating, is_.is_decimal, is_.is_timestamp, is_.is_duration)
 
 
 def spread(value: Any, size: int) -> Any:
     """A column as it is, and a constant as a column."""
     if not isinstance(value, pa.Scalar):
         return value
-    return pa.repeat(value, size) if value.is_valid else pa.nulls(size, value.type)
-
-
-def take(column: Any, indices: pa.Array) -> Any:
-    return column.take(indices)
-
-
-def indices_of(mask: pa.Array) -> pa.Array:
-    return pc.indices_nonzero(mask)
-
-
-def opposite(mask: pa.Array) -> pa.Array:
-    return pc.invert(mask)
+    return pa.repeat(value, size) if value.is_valid and size else pa.nulls(size, value.type)
 
 
 def missing(column: Any) -> pa.Array:
@@ -51,21 +42,20 @@ def merge(first: Any, second: Any, mask: pa.Array) -> Any:
     if isinstance(first, pa.Scalar) and isinstance(second, pa.Scalar) and is_text(first.type):
         return pc.if_else(mask, first, second)
     count = mask.true_count
-    both = pa.concat_arrays([whole(spread(first, count)), whole(spread(second, len(mask) - count))])
-    order = pa.concat_arrays([indices_of(mask), indices_of(opposite(mask))])
-    return both.take(pc.inverse_permutation(order.cast(pa.int64()))) if len(both) else both
+    return interleave(mask, whole(spread(first, count)), whole(spread(second, len(mask) - count)))
 
 
 def fill_null(column: Any, filling: Any) -> Any:
     column, filling = _typed_alike(column, filling)
     if isinstance(filling, pa.Scalar) and (is_number(column.type) or is_text(column.type)):
         return pc.coalesce(column, filling)
-    present = opposite(missing(column))
+    present = pc.invert(missing(column))
     return merge(column.filter(present), filling, present)
 
 
 def _typed_alike(first: Any, second: Any) -> tuple[Any, Any]:
-    first, second = _suited(first, plain(second.type)), _suited(second, plain(first.type))
+    second = _suited(second, plain(first.type))
+    first = _suited(first, plain(second.type))
     kinds = plain(first.type), plain(second.type)
     kind = widen(*kinds) or (pa.float64() if all(map(is_number, kinds)) else None)
     if kind is None:
@@ -84,11 +74,11 @@ def _suited(value: Any, kind: pa.DataType) -> Any:
     """A constant in the type of the other source, if it is of that kind and fits."""
     if not isinstance(value, pa.Scalar) or not value.is_valid or value.type == kind:
         return value
+    alone = spread(value, 1)
     if is_.is_decimal(kind) and is_number(value.type):
-        exact = to_decimals([value.as_py()])
-        return (try_cast(exact, kind) or exact)[0]
-    if is_.is_floating(kind) and is_.is_integer(value.type):
-        return (try_cast(spread(value, 1), kind) or [value])[0]
-    if is_.is_timestamp(kind) and is_.is_timestamp(value.type):
-        return (try_cast(spread(value, 1), kind) or [value])[0]
-    return to_array([value.as_py()], kind)[0]
+        with suppress(ValueError):  # no decimal holds NaN
+            alone = to_decimals([value.as_py()])
+    is_whole = is_.is_integer(value.type) and is_number(kind)
+    if is_whole or any(test(alone.type) and test(kind) for test in _KINDS):
+        alone = try_cast(alone, kind) or alone
+    return alone[0]

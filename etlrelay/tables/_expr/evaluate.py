@@ -6,12 +6,33 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from etlrelay.tables._expr import applied, branches, kernels
+from etlrelay.tables._expr import (
+    applied,
+    branches,
+    durations,
+    kernels,
+    parts,
+    rounding,
+    text,
+    times,
+)
+from etlrelay.tables._expr.mending import WrongType
 from etlrelay.tables._expr.node import Node, brief, walk
+from etlrelay.tables._values.cast import cast_column
+from etlrelay.tables._values.types import UnknownColumn
 
 # Each takes the values of a node's operands, and then its arguments.
-_KERNELS: dict[str, Callable[..., Any]] = {**kernels.KERNELS, "apply": applied.apply}
+_KERNELS: dict[str, Callable[..., Any]] = {
+    **kernels.KERNELS,
+    **parts.KERNELS,
+    **text.KERNELS,
+    **times.KERNELS,
+    "apply": applied.apply,
+    "cast": cast_column,
+    "round": rounding.round_to,
+}
 
 
 @dataclass
@@ -26,12 +47,12 @@ class _Rows:
         return len(self.table if self.indices is None else self.indices)
 
     def of(self, column: Any) -> Any:
-        return column if self.indices is None else branches.take(column, self.indices)
+        return column if self.indices is None else column.take(self.indices)
 
     def where(self, mask: pa.Array) -> "_Rows":
         if mask.true_count == len(self):
             return self
-        picked = branches.indices_of(mask)
+        picked = pc.indices_nonzero(mask)
         return _Rows(self.table, picked if self.indices is None else self.indices.take(picked))
 
 
@@ -75,7 +96,7 @@ def _compute(node: Node, rows: _Rows, given: dict[int, Any]) -> _Computation:
         condition, value, otherwise = node.operands
         mask = _call(node, rows, branches.truth, [(yield condition, rows)], [len(rows)])
         first = yield value, rows.where(mask)
-        second = yield otherwise, rows.where(branches.opposite(mask))
+        second = yield otherwise, rows.where(pc.invert(mask))
         return _call(node, rows, branches.merge, [first, second], [mask])
     if node.operator == "fill_null":
         column = yield node.operands[0], rows
@@ -83,8 +104,12 @@ def _compute(node: Node, rows: _Rows, given: dict[int, Any]) -> _Computation:
         return _call(node, rows, branches.fill_null, [column, filling], [])
     values = []
     for operand in node.operands:
-        values.append((yield operand, rows))
-    return _call(node, rows, _KERNELS[node.operator], values, node.arguments)
+        value = yield operand, rows
+        # `apply` may want the encoding. Every other operation is about the values.
+        is_encoded = pa.types.is_dictionary(value.type) and node.operator != "apply"
+        values.append(value.cast(value.type.value_type) if is_encoded else value)
+    kernel = durations.kernel_for(node.operator, values) or _KERNELS[node.operator]
+    return _call(node, rows, kernel, values, node.arguments)
 
 
 def _call(
@@ -101,8 +126,10 @@ def _call(
             "Write a constant in its column's type, such as date(2024, 1, 31), or give the "
             "column another type with Cast(...) or with types= on its reader."
         ) from error
-    except kernels.WrongType as error:
+    except WrongType as error:
         raise TypeError(f"{brief(node)}: {error}") from None
+    except UnknownColumn as error:
+        raise UnknownColumn(f"{brief(node)}: {error}") from None
     except (ValueError, ArithmeticError) as error:
         if node.operator == "apply" and not isinstance(error, pa.ArrowInvalid | ArithmeticError):
             raise  # the user's own

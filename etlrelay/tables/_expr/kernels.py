@@ -15,18 +15,15 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from etlrelay.tables._values.cast import cast
-from etlrelay.tables._values.convert import as_printed, to_column, to_decimals, to_python
+from etlrelay.tables._values.cast import cast, whole
+from etlrelay.tables._values.constants import booleans, integer
+from etlrelay.tables._values.convert import as_printed, to_column, to_decimals, to_python, to_scalar
 from etlrelay.tables._values.equality import comparable, comparable_values
 from etlrelay.tables._values.types import is_number, is_text, plain, spell, widen
 
 _DAY = timedelta(days=1)
 _QUOTIENT_DIGITS = 28  # as in Python
 _EXACT_DIGITS = 160  # enough for the product of any two decimals
-
-
-class WrongType(TypeError):
-    """An operation does not apply to a column of this type, whatever its values."""
 
 
 def _as_float(value: Any) -> Any:
@@ -40,7 +37,7 @@ def _numbers(*values: Any) -> list[Any]:
     return [_as_float(value) if mixed else value for value in values]
 
 
-def _in_python(operation: Callable[[Any, Any], Any], digits: int, *operands: Any) -> Any:
+def in_python(operation: Callable[..., Any], *operands: Any, digits: int = _EXACT_DIGITS) -> Any:
     sides = (repeat(v.as_py()) if isinstance(v, pa.Scalar) else to_python(v) for v in operands)
     with localcontext(Context(prec=digits)):
         pairs = zip(*sides, strict=False)
@@ -55,7 +52,7 @@ def _exact(kernel: Any, operation: Callable[[Any, Any], Any], left: Any, right: 
     except pa.ArrowInvalid as error:
         if "precision" not in str(error).lower() and "not in range" not in str(error):
             raise
-    return _in_python(operation, _EXACT_DIGITS, left, right)
+    return in_python(operation, left, right)
 
 
 def _compare(kernel: Any, operation: Callable[[Any, Any], bool], left: Any, right: Any) -> Any:
@@ -70,7 +67,7 @@ def _compare(kernel: Any, operation: Callable[[Any, Any], bool], left: Any, righ
     def exactly(a: Any, b: Any) -> bool:
         return operation(nan, nan) if a != a or b != b else operation(as_printed(a), as_printed(b))
 
-    return _in_python(exactly, _EXACT_DIGITS, left, right).cast(pa.bool_())
+    return in_python(exactly, left, right).cast(pa.bool_())
 
 
 def _keeping_dates(result: Any, *operands: Any) -> Any:
@@ -88,7 +85,7 @@ def add(left: Any, right: Any) -> Any:
         total = _exact(pc.add_checked, operator.add, *_numbers(left, right))
         return _keeping_dates(total, left, right)
     kind = plain(left.type)
-    return pc.binary_join_element_wise(left.cast(kind), right.cast(kind), pa.scalar("", kind))
+    return pc.binary_join_element_wise(left.cast(kind), right.cast(kind), to_scalar("").cast(kind))
 
 
 def subtract(left: Any, right: Any) -> Any:
@@ -107,11 +104,15 @@ def _are_exact(*values: Any) -> bool:
 def divide(left: Any, right: Any) -> Any:
     left, right = _numbers(left, right)
     if is_.is_integer(left.type) and is_.is_integer(right.type):
-        left, right = _as_float(left), _as_float(right)
-    elif _are_exact(left, right):
+        return _exact(_divide_as_floats, operator.truediv, left, right).cast(pa.float64())
+    if _are_exact(left, right):
         # Arrow cuts a quotient off, at a scale that depends on the batch's other rows.
-        return _in_python(operator.truediv, _QUOTIENT_DIGITS, left, right)
+        return in_python(operator.truediv, left, right, digits=_QUOTIENT_DIGITS)
     return pc.divide_checked(left, right)
+
+
+def _divide_as_floats(left: Any, right: Any) -> Any:
+    return pc.divide_checked(left.cast(pa.float64()), right.cast(pa.float64()))
 
 
 def modulo(left: Any, right: Any) -> Any:
@@ -138,10 +139,33 @@ def _floor_divide(left: Any, right: Any) -> Any:
 def power(base: Any, exponent: Any) -> Any:
     base, exponent = _numbers(base, exponent)
     if _are_exact(base, exponent) and any(map(is_.is_decimal, (base.type, exponent.type))):
-        return _in_python(operator.pow, _QUOTIENT_DIGITS, base, exponent)  # Arrow would use floats
-    if is_.is_integer(exponent.type) and pc.any(pc.less(exponent, 0)).as_py():
-        base, exponent = _as_float(base), _as_float(exponent)
-    return pc.power_checked(base, exponent)
+        # Arrow would use floats.
+        return in_python(operator.pow, base, exponent, digits=_QUOTIENT_DIGITS)
+    if _are_exact(base, exponent) and pc.any(pc.less(pc.sign(exponent), integer(0))).as_py():
+        if isinstance(exponent, pa.Scalar):
+            return power(_as_float(base), _as_float(exponent))
+        # Whole powers stay exact beside the fractions, and overflow as they would without them.
+        pc.power_checked(base, pc.max_element_wise(exponent, to_scalar(0).cast(exponent.type)))
+        return in_python(operator.pow, base, exponent)
+    result = pc.power_checked(base, exponent)
+    if is_.is_floating(result.type) and pc.invert(pc.is_finite(whole(result))).true_count:
+        in_python(_real_power, _as_double(base), _as_double(exponent))
+    return result
+
+
+def _as_double(value: Any) -> Any:
+    return value.cast(pa.float64(), safe=False)
+
+
+def _real_power(base: float, exponent: float) -> float:
+    """Raises where Python does, or leaves the real numbers. Arrow gives inf and NaN there."""
+    try:
+        result = base**exponent
+    except OverflowError:
+        raise ValueError(f"{base} ** {exponent} is too large for a float") from None
+    if isinstance(result, complex):
+        raise ValueError(f"{base} ** {exponent} is not a real number")
+    return float(result)
 
 
 def logical(function: Any, *values: Any) -> Any:
@@ -164,9 +188,14 @@ def is_in(column: Any, values: Sequence[Any]) -> Any:
     if is_.is_decimal(kind):
         values = list(map(as_printed, values))
     elif is_.is_floating(kind):
-        values = [float(value) if isinstance(value, Decimal) else value for value in values]
+        values = [_as_printed_float(v) if isinstance(v, Decimal) else v for v in values]
     members = set(map(comparable, values))
-    return pa.array([value in members for value in comparable_values(column)], pa.bool_())
+    return booleans(value in members for value in comparable_values(column))
+
+
+def _as_printed_float(number: Decimal) -> Any:
+    """The float that prints as `number`, or else a value that no float equals."""
+    return float(number) if as_printed(float(number)) == number else str(number)
 
 
 def between(value: Any, low: Any, high: Any) -> Any:

@@ -67,6 +67,11 @@ class Node(Described):
     def _of(cls, value: Any) -> Self:
         if isinstance(value, cls):
             return value
+        if callable(value):
+            raise TypeError(
+                f"{describe(value)} is a function, where an expression or a constant belongs. "
+                "Call it if it is a method, as in col('name').strip()."
+            )
         return cls("literal", (), [detached(value)], [describe(value)])
 
     def _brackets(self) -> tuple[str, str]:

@@ -10,7 +10,9 @@ import pyarrow as pa
 from etlrelay.core._describe import describe
 from etlrelay.tables._expr.applied import looks_across_rows
 from etlrelay.tables._expr.evaluate import evaluate
-from etlrelay.tables._expr.node import Node, brief, refuse_aggregates
+from etlrelay.tables._expr.methods import TextMethods, TimeMethods, require
+from etlrelay.tables._expr.node import brief, refuse_aggregates
+from etlrelay.tables._values.types import TypeLike, to_type
 
 
 def _binary(symbol: str, *, reflected: bool = False) -> Callable[[Expr, Any], Expr]:
@@ -31,7 +33,7 @@ def _both_ways(symbol: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr
     return _binary(symbol), _binary(symbol, reflected=True)
 
 
-class Expr(Node):
+class Expr(TextMethods, TimeMethods):
     """A computation on columns. Start one with `col(name)`.
 
     >>> cheap = col("price") < 10
@@ -77,15 +79,46 @@ class Expr(Node):
     def __abs__(self) -> Expr:
         return Expr("abs", [self], (), ["abs(", ")"])
 
+    # Or Python would iterate by asking for [0], [1] and so on, for ever.
+    __iter__ = None
+
+    def __contains__(self, part: object) -> NoReturn:
+        raise TypeError(f"`in` cannot give a value per row. Write .contains({describe(part)}).")
+
+    def __getitem__(self, key: int | str | slice) -> Expr:
+        """A key of an object, or an element or slice of text or a list. Out of range is null."""
+        shown = repr(require("[...]", key, int | str | slice, "a key, an index or a slice"))
+        if isinstance(key, slice):
+            ends = [key.start, key.stop, *([] if key.step is None else [key.step])]
+            for end in ends:
+                require("a slice", end, int | None, "whole numbers")
+            key.indices(0)  # which refuses a step of zero
+            shown = ":".join("" if end is None else repr(end) for end in ends)
+        before, after = self._brackets()
+        return Expr("[]", [self], [key], [before, f"{after}[{shown}]"])
+
+    def round(self, digits: int = 0) -> Expr:
+        """The nearest number with `digits` decimal places, of the same type. A tie goes to even."""
+        return self._method("round", require("round()", digits, int, "a number of digits"))
+
+    __round__ = round
+
+    def cast(self, type: TypeLike) -> Expr:
+        """The value as another type, as by `Cast`. A value that would change is an error."""
+        return self._method("cast", to_type(type), shown=describe(type))
+
     def is_null(self) -> Expr:
         """True where the value is missing."""
         return self._method("is_null")
 
     def isin(self, values: Iterable[Any]) -> Expr:
         """True where the value is one of `values`."""
-        if isinstance(values, str | bytes):
+        values = [values] if isinstance(values, Expr) else values
+        if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise TypeError(f"isin() takes a list of values: write isin([{values!r}])")
         values = values.to_pylist() if hasattr(values, "to_pylist") else list(values)
+        if any(isinstance(value, Expr) for value in values):
+            raise TypeError("isin() takes constants. To compare with columns, use == and |.")
         return self._method("isin", tuple(values), shown=describe(values))
 
     def between(self, low: Any, high: Any) -> Expr:

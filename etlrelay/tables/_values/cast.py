@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from etlrelay.core._describe import describe
+from etlrelay.tables._values.constants import integer, integers, large_text
 from etlrelay.tables._values.types import is_list, is_number, is_text, spell
 
 # Any text of this many digits survives a trip through a float.
@@ -41,12 +42,12 @@ def as_entries(array: pa.Array) -> pa.Array:
 
 def relist(array: pa.Array, change: Callable[[pa.Array], pa.Array]) -> pa.Array:
     """A list array with `change` applied to all its elements."""
-    ends = pc.cumulative_sum(pc.list_value_length(array).fill_null(0).cast(pa.int32()))
-    offsets = pa.concat_arrays([pa.array([0], pa.int32()), ends])
+    ends = pc.cumulative_sum(pc.coalesce(pc.list_value_length(array), integer(0)))
+    offsets = pa.concat_arrays([integers([0]), ends]).cast(pa.int32())
     return pa.ListArray.from_arrays(offsets, change(array.flatten()), mask=array.is_null())
 
 
-def cast_column(column: Any, target: pa.DataType, name: str) -> Any:
+def cast_column(column: Any, target: pa.DataType, name: str | None = None) -> Any:
     """`column` as `target`, or a `ValueError` that names the first value that would change."""
     try:
         return cast(column, target)
@@ -62,8 +63,9 @@ def cast_column(column: Any, target: pa.DataType, name: str) -> Any:
     value = "a value"
     with suppress(IndexError, OverflowError, ValueError):  # none, or beyond Python's own times
         value = f"the value {describe(suspects[0].as_py())}"
+    where = "" if name is None else f"column {name!r}: "
     raise ValueError(
-        f"column {name!r}: {value} cannot go from {spell(column.type)} to {spell(target)} "
+        f"{where}{value} cannot go from {spell(column.type)} to {spell(target)} "
         f"unchanged ({reason}). Choose a type that holds it, or change the value first."
     )
 
@@ -136,8 +138,8 @@ def _cast_flat(array: pa.Array, target: pa.DataType) -> pa.Array:
     if is_.is_decimal(kind):
         return result  # Arrow's own checks are exact here
     same = pc.equal(result.cast(kind), array)
-    if is_.is_floating(kind):
-        same = pc.or_(same, pc.and_(pc.is_nan(array), is_.is_floating(target)))
+    if is_.is_floating(kind) and is_.is_floating(target):
+        same = pc.or_(same, pc.is_nan(array))
     if same.false_count:
         raise ValueError("part of it would be lost")
     return result
@@ -154,14 +156,16 @@ def _to_decimal(array: pa.Array, target: pa.DataType) -> pa.Array:
     result = (array if is_.is_decimal(array.type) else array.cast(pa.string())).cast(target)
     # Arrow lets a number that is far too large wrap around.
     before, after = (each.cast(pa.float64(), safe=False) for each in (array, result))
-    if pc.greater(pc.abs(pc.subtract(before, after)), pc.divide(pc.abs(before), 100)).true_count:
+    if pc.greater(
+        pc.abs(pc.subtract(before, after)), pc.divide(pc.abs(before), integer(100))
+    ).true_count:
         raise ValueError("it is too large")
     return result
 
 
 def _parse(text: pa.Array, target: pa.DataType) -> pa.Array:
     if is_.is_time(target):
-        day = pa.scalar("1970-01-01", text.type), text, pa.scalar("T", text.type)
+        day = large_text("1970-01-01"), text, large_text("T")
         return pc.binary_join_element_wise(*day).cast(pa.timestamp("ns")).cast(target)
     if is_.is_integer(target) and pc.match_substring(text, "x", ignore_case=True).true_count:
         raise ValueError("it is not a decimal number")

@@ -15,7 +15,7 @@ from pyarrow import types as is_
 
 from etlrelay.core._describe import describe
 from etlrelay.tables._values.cast import conform, try_cast, whole
-from etlrelay.tables._values.constants import integers, strings
+from etlrelay.tables._values.constants import booleans, floats, integers, strings
 from etlrelay.tables._values.dicts import MAX_DEPTH, Unstorable, to_columns
 from etlrelay.tables._values.types import decimal_type, is_bytes, is_list, is_text, plain
 
@@ -40,6 +40,8 @@ _FAMILIES: dict[type, Any] = {
 }
 _ALIASES: dict[type, type] = {tuple: list, bytearray: bytes, memoryview: bytes}
 _SIMPLE = {bool: pa.bool_(), str: pa.string(), float: pa.float64(), date: pa.date32()}
+_WITHOUT_PANDAS: dict[type, Any] = {str: strings, int: integers, float: floats, bool: booleans}
+_MICROSECOND = timedelta(microseconds=1)
 
 
 @cache
@@ -89,6 +91,15 @@ def to_column(values: Sequence[Any], name: str, like: pa.DataType = _NULL) -> An
 
 
 def to_scalar(value: Any) -> pa.Scalar:
+    """A constant. The usual kinds are built without `pa.array`, which imports pandas."""
+    if type(value) is date:
+        return integers([(value - EPOCH.date()).days]).cast(pa.int32()).view(pa.date32())[0]
+    if type(value) is timedelta:
+        return integers([value // _MICROSECOND]).view(pa.duration("us"))[0]
+    if type(value) is datetime:
+        zone = value.tzinfo and pa.lib.tzinfo_to_string(value.tzinfo)
+        since = (value if zone else value.replace(tzinfo=UTC)) - EPOCH
+        return integers([since // _MICROSECOND]).view(pa.timestamp("us", zone))[0]
     return value if isinstance(value, pa.Scalar) else to_column([value], "a constant")[0]
 
 
@@ -136,8 +147,9 @@ def _from_numpy(value: Any) -> Any:
 
 
 def _without_nulls(values: Sequence[Any], kinds: set[type]) -> pa.Array | None:
+    build = _WITHOUT_PANDAS.get(next(iter(kinds))) if len(kinds) == 1 else None
     with suppress(OverflowError):
-        return strings(values) if kinds == {str} else integers(values) if kinds == {int} else None
+        return None if build is None else build(values)
     return None
 
 
@@ -193,6 +205,8 @@ def to_decimals(values: Sequence[Any]) -> pa.Array:
             whole_digits, scale = max(whole_digits, needs[0]), max(scale, needs[1])
             if (kind := decimal_type(whole_digits, scale)) is None:
                 raise Unstorable(f"with {number} it needs more than 76 digits")
+    if kind is not None and len(exact) == 1:  # a constant, which need not import pandas
+        return strings([f"{exact[0]:f}"]).cast(kind)
     return pa.array(exact, kind)
 
 
