@@ -12,11 +12,15 @@ from concurrent.futures import (
     wait,
 )
 from copy import copy
+from dataclasses import replace
 from typing import Any
 from uuid import uuid4
 
 from etlrelay.concurrency._remote import Raised, capacity, guarded
-from etlrelay.connectors._files import INPUT_STEM, FileSink, FileSource, _by_suffix
+from etlrelay.connectors._files import FileSink, FileSource
+from etlrelay.connectors._files.listing import File, Listing
+from etlrelay.connectors._files.paths import INPUT_STEM
+from etlrelay.connectors._folders.sink import FolderSink
 from etlrelay.core._errors import add_note
 from etlrelay.core._execute import Execution
 from etlrelay.core._functions import Collect
@@ -43,15 +47,20 @@ def run_per_file(
     files = [sink for sink in sinks if isinstance(sink, FileSink)]
     if any(isinstance(sink, Collect) for sink in sinks) or any(sink._file for sink in files):
         raise TypeError("what a worker puts in Collect() or a file object is lost: use FileSink")
+    # The outputs that each input has to itself.
+    own: list[FileSink | FolderSink] = [*files]
+    own += [sink for sink in sinks if isinstance(sink, FolderSink) and "{stem}" in sink._path]
     for node in nodes:
-        if not isinstance(node.part, FileSink) and node.traits.replaces is not None:
+        if not any(node.part is sink for sink in own) and node.traits.replaces is not None:
             raise ValueError(
                 f"{node.label} would keep only the last file's rows. "
                 "Use mode='append' or 'upsert', or call run() on the whole pipeline."
             )
     if skip_existing and not isinstance(pipeline._plan[-1].part, FileSink):
         raise ValueError("skip_existing=True needs a pipeline that ends with FileSink(path)")
-    plan = [(place, [sink._place(_stem(place)) for sink in files]) for place in source._places()]
+    listing = source._listing()
+    places = [file.place for file in listing.files]
+    plan = [(place, [sink._place(_stem(place)) for sink in own]) for place in places]
     _refuse_clashes(plan)
     for place, outputs in plan if skip_existing else ():
         if any(output.identity == place.identity for output in outputs):
@@ -60,16 +69,17 @@ def run_per_file(
                 "Write to another folder."
             )
     inputs = [
-        place
-        for place, outputs in plan
-        if not (skip_existing and all(output.exists() for output in outputs))
+        file
+        for file, (_, outputs) in zip(listing.files, plan, strict=True)
+        if not (skip_existing and all(each.exists() or each.is_folder() for each in outputs))
     ]
+    listing = replace(listing, files=inputs)
     if executor is not None:
-        return _run_all(pipeline, inputs, executor)
+        return _run_all(pipeline, listing, executor)
     _require_picklable(pipeline)
     # A forked child would inherit the locks of Arrow's threads, but not the threads.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
-        return _run_all(pipeline, inputs, pool)
+        return _run_all(pipeline, listing, pool)
 
 
 def _stem(place: Place) -> str:
@@ -97,16 +107,16 @@ def _refuse_clashes(plan: list[tuple[Place, list[Place]]]) -> None:
                 )
 
 
-def _run_all(pipeline: Pipeline, inputs: list[Place], executor: Executor) -> None:
-    waiting, width = deque(inputs), capacity(executor, len(inputs))
+def _run_all(pipeline: Pipeline, listing: Listing, executor: Executor) -> None:
+    waiting, width = deque(listing.files), capacity(executor, len(listing.files))
     running: dict[Future[Any], Place] = {}
     try:
         while waiting or running:
             while waiting and len(running) < width:
                 # The token keeps Dask from answering with an earlier, identical call's result.
-                place = waiting.popleft()
-                job = _run_one, _for_one(pipeline, place), _stem(place), uuid4()
-                running[executor.submit(guarded, *job)] = place
+                file = waiting.popleft()
+                job = _run_one, _for_one(pipeline, listing, file), _stem(file.place), uuid4()
+                running[executor.submit(guarded, *job)] = file.place
             for future in wait(running, return_when=FIRST_COMPLETED).done:
                 if isinstance(outcome := guarded(future.result), Raised):
                     dead = isinstance(outcome.error, BrokenExecutor)
@@ -120,11 +130,12 @@ def _run_all(pipeline: Pipeline, inputs: list[Place], executor: Executor) -> Non
             future.cancel()
 
 
-def _for_one(pipeline: Pipeline, place: Place) -> Pipeline:
+def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
     first, *rest = pipeline._plan
     source = copy(first.part)
-    # Chosen here, since another process does not know the formats that this one has registered.
-    source._file, source._reader = place, source._reader or _by_suffix(place.name, "read")
+    # Listed here, so that keys are typed over all the files, and since another process does not
+    # know the formats that this one has registered.
+    source._listed = Listing([file], listing.key_types, set())
     return Pipeline._of((Node(Role.SOURCE, source), *rest))
 
 

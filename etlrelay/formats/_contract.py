@@ -33,6 +33,10 @@ class Writer(Protocol):
     def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None: ...
 
 
+# Takes a bad record, its error, its line and `after`.
+SetAside = Callable[[Any, Exception, int, int], None]
+
+
 @dataclass
 class Reading:
     """One file being read: its `name`, what is `wanted` of it, and the columns of earlier files."""
@@ -40,8 +44,9 @@ class Reading:
     name: str
     wanted: Wanted = EVERYTHING
     known: pa.Schema = field(default_factory=lambda: pa.schema([]))
-    # Takes a bad record, its error, its line and `after`. None if the reader has no `rejects`.
-    _set_aside: Callable[[Any, Exception, int, int], None] | None = None
+    _set_aside: SetAside | None = None  # None if the reader has no `rejects`
+    # The columns that the source adds from the file's path, and so may be wanted but missing.
+    supplied: frozenset[str] = frozenset()
 
     @property
     def columns(self) -> frozenset[str] | None:
@@ -63,9 +68,9 @@ class Reading:
 
     def choose(self, names: Sequence[str]) -> list[str]:
         """The columns to convert. If one is unknown, all, so that the error can list them."""
-        if not self.columns or not self.columns <= set(names):
+        if not self.columns or not self.columns - self.supplied <= set(names):
             return list(names)
-        return [name for name in names if name in self.columns]
+        return [name for name in names if name in self.columns] or list(names[:1])
 
 
 class TableReader(Described, ABC):
@@ -97,22 +102,23 @@ def _alone(reader: TableReader, stream: BinaryIO) -> Iterator[Batch]:
         if reader.rejects is not None:
             reader.rejects._open(run)
         name = str(getattr(stream, "name", "the stream"))
-        yield from _batches(reader, stream, reading_in(run, reader, Reading(name)))
+        reading = Reading(name, _set_aside=sender_of_rejects(run, reader, name))
+        yield from _batches(reader, stream, reading)
 
 
 def rejects_of(reader: object) -> Rejects | None:
     return reader.rejects if isinstance(reader, TableReader) else None
 
 
-def reading_in(run: Run, reader: object, reading: Reading) -> Reading:
-    """`reading`, with its bad records going to the reader's `rejects`, if it has any."""
+def sender_of_rejects(run: Run, reader: object, name: str) -> SetAside | None:
+    """What sends the bad records of the file `name` to the reader's `rejects`, if it has any."""
     if (rejects := rejects_of(reader)) is None:
-        return reading
+        return None
 
     def set_aside(record: Any, error: Exception, line: int, after: int) -> None:
-        rejects.send(run, record, error, step=reading.name, position=line)
+        rejects.send(run, record, error, step=name, position=line)
 
-    return replace(reading, wanted=EVERYTHING, _set_aside=set_aside)
+    return set_aside
 
 
 def tables_of(

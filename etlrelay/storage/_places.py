@@ -1,32 +1,25 @@
 """Where files are: local paths and open file objects."""
 
-import errno
-import glob
 import io
 import os
 import re
 import stat
+import zlib
 from abc import ABC, abstractmethod
-from contextlib import AbstractContextManager, nullcontext, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
-from more_itertools import duplicates_everseen
-
+from etlrelay.storage._locks import if_dead, lock_files
 from etlrelay.storage._streams import split_name
 
 has_wildcard = re.compile(r"[*?\[]").search
-_find_partitions = re.compile(r"(?<![^/\\])(\w+)=([^/\\]*)(?=[/\\])").findall
 
-
-def hidden_beside(name: str) -> str:
-    return f".{name[:40]}.{os.urandom(6).hex()}.tmp"
-
-
-def no_match(pattern: str) -> FileNotFoundError:
-    reason = "No file matches" if has_wildcard(pattern) else os.strerror(errno.ENOENT)
-    return FileNotFoundError(errno.ENOENT, reason, pattern)
+# A draft has the first free number, so that the next run finds it without listing the folder.
+_NUMBERS_SWEPT = 8
+_LARGEST_CHECKSUMMED = 64 << 20
 
 
 class Draft:
@@ -34,6 +27,9 @@ class Draft:
 
     def __init__(self, stream: BinaryIO) -> None:
         self.stream = stream
+
+    def finish(self) -> None:
+        """Take note that no more bytes will come."""
 
     def prepare(self) -> None:
         self.stream.flush()
@@ -57,68 +53,113 @@ class Place(ABC):
         """Equal for two places that are one file."""
         return self.name
 
-    def expand(self) -> list["Place"]:
-        """The files that this names."""
-        return [self]
+    @property
+    def address(self) -> str:
+        """What names it from any working folder, without secrets."""
+        return self.name
 
     def exists(self) -> bool:
         return True
 
+    def is_folder(self) -> bool:
+        return False
+
+    def can_reopen(self) -> bool:
+        """False for what only this process can read, or only once."""
+        return True
+
+    def version(self) -> str:
+        """Text that changes when the file does."""
+        raise OSError(f"{self.name} has no versions")
+
+    def still_is(self, version: str) -> bool:
+        return self.version() == version
+
     @abstractmethod
     def open(self) -> AbstractContextManager[BinaryIO]: ...
+
+    def watch(self, stream: BinaryIO) -> Callable[[], None]:
+        """A function that fails if what `stream` has given may come from two versions."""
+        return lambda: None
 
     @abstractmethod
     def draft(self) -> Draft:
         """Start on the bytes that will replace this file."""
 
-    def replace(self, data: bytes) -> None:
-        """Make `data` the file's bytes, all or nothing."""
+    @contextmanager
+    def replacing(self) -> Iterator[BinaryIO]:
+        """A stream whose bytes become the file's, all or nothing."""
         draft = self.draft()
         try:
-            draft.stream.write(data)
+            yield draft.stream
             draft.prepare()
             draft.commit()
         except BaseException:
             draft.abort()
             raise
 
-
-def partition_keys(places: list[Place]) -> set[str]:
-    """The keys whose values differ among folders named as in Hive's `year=2024`."""
-    pairs = {pair for place in places for pair in _find_partitions(place.name)}
-    return set(duplicates_everseen(key for key, _ in pairs))
+    def replace(self, data: bytes) -> None:
+        """Make `data` the file's bytes, all or nothing."""
+        with self.replacing() as stream:
+            stream.write(data)
 
 
 class LocalPath(Place):
-    def __init__(self, path: str) -> None:
-        self.name = os.path.expanduser(path)
+    def __init__(self, path: str, name: str | None = None) -> None:
+        self._path = os.path.expanduser(path)
+        self.name = name or self._path
 
     @property
     def identity(self) -> str:
-        return os.path.realpath(self.name)
+        return os.path.realpath(self._path)
+
+    @property
+    def address(self) -> str:
+        return os.path.abspath(self._path)
 
     def exists(self) -> bool:
-        return os.path.exists(self.name)
+        return os.path.exists(self._path)
 
-    def expand(self) -> list[Place]:
-        if self.exists():
-            return [self]
-        # The folders that exist are meant as they stand, brackets and all.
-        base = next(folder for folder in Path(self.name).parents if folder.is_dir())
-        pattern = str(Path(self.name).relative_to(base))
-        found = [base / each for each in glob.glob(pattern, root_dir=base, recursive=True)]
-        if not (files := [LocalPath(str(path)) for path in found if not path.is_dir()]):
-            raise no_match(self.name)
-        return list(files)
+    def is_folder(self) -> bool:
+        return os.path.isdir(self._path)
+
+    def can_reopen(self) -> bool:
+        return os.path.isfile(self._path) or self.is_folder() or not self.exists()
+
+    def version(self) -> str:
+        """The size and the time, and a checksum by which a small file may be copied or touched."""
+        found = os.stat(self._path)
+        if found.st_size > _LARGEST_CHECKSUMMED:
+            return f"{found.st_size}:{found.st_mtime_ns}"
+        return f"{_stamp(found)}:{self._checksum()}"
+
+    def still_is(self, version: str) -> bool:
+        found = os.stat(self._path)
+        if found.st_size > _LARGEST_CHECKSUMMED:
+            return self.version() == version
+        stamp, _, checksum = version.rpartition(":")
+        same_size = stamp.startswith(f"{found.st_size}:")
+        return stamp == _stamp(found) or (same_size and checksum == self._checksum())
+
+    def _checksum(self) -> str:
+        checksum = 0
+        with self.open() as file:
+            while block := file.read(1 << 18):
+                checksum = zlib.crc32(block, checksum)
+        return f"{checksum:08x}"
 
     def open(self) -> BinaryIO:
-        return open(self.name, "rb")
+        return open(self._path, "rb")
 
     def draft(self) -> Draft:
-        old = os.stat(self.name) if self.exists() else None
+        old = os.stat(self._path) if self.exists() else None
         if old is not None and not stat.S_ISREG(old.st_mode):
-            return _DeviceDraft(open(self.name, "wb"))
+            return _DeviceDraft(open(self._path, "wb"))
         return _LocalDraft(Path(self.identity), old and stat.S_IMODE(old.st_mode))
+
+
+def _stamp(found: os.stat_result) -> str:
+    return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
 
 
 class _DeviceDraft(Draft):
@@ -133,32 +174,63 @@ class _DeviceDraft(Draft):
 
 
 class _LocalDraft(_DeviceDraft):
-    """A hidden file beside the target."""
+    """A hidden file beside the target, and a lock file that shows its run to be alive."""
 
     def __init__(self, target: Path, mode: int | None) -> None:
         target.parent.mkdir(parents=True, exist_ok=True)
-        self._target, self._path = target, target.with_name(hidden_beside(target.name))
-        opener = partial(os.open, mode=0o666 if mode is None else mode)
-        super().__init__(open(self._path, "x+b", opener=opener))  # noqa: SIM115
-        if mode is not None:
-            self._path.chmod(mode)
+        stem = _reserve_beside(target)
+        self._target, self._path, self._lock = target, Path(f"{stem}.tmp"), f"{stem}.lock"
+        self._is_ours = True
+        try:
+            self._path.unlink(missing_ok=True)
+            opener = partial(os.open, mode=0o666 if mode is None else mode)
+            super().__init__(open(self._path, "x+b", opener=opener))  # noqa: SIM115
+            if mode is not None:
+                self._path.chmod(mode)
+        except BaseException:
+            self._let_go()
+            raise
+
+    def finish(self) -> None:
+        if not self.stream.closed:
+            self.stream.flush()
+            os.fsync(self.stream.fileno())
+            self.stream.close()
 
     def prepare(self) -> None:
-        self.stream.flush()
-        os.fsync(self.stream.fileno())
-        self.stream.close()
+        self.finish()
 
     def commit(self) -> None:
-        _rename(self._path, self._target)
+        os.replace(self._path, self._target)
+        self._let_go()
+        sync_folder(self._target.parent)
 
     def abort(self) -> None:
-        self._path.unlink(missing_ok=True)
         super().abort()
+        self._let_go()
+
+    def _let_go(self) -> None:
+        if self._is_ours:  # afterwards, another run may have a draft of this name
+            self._is_ours = False
+            try:
+                self._path.unlink(missing_ok=True)
+            finally:
+                lock_files.release(self._lock)
 
 
-def _rename(draft: Path, target: Path) -> None:
-    os.replace(draft, target)
-    sync_folder(target.parent)
+def _reserve_beside(target: Path) -> str:
+    """The name, less its suffix, for a new draft. Removes the drafts that dead runs left."""
+    name = f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name)):08x}"
+    start, number, reserved, is_dead = str(target.with_name(name)), 0, None, False
+    while reserved is None or number < _NUMBERS_SWEPT or is_dead:
+        stem = f"{start}-{number}"
+        with suppress(OSError), if_dead(f"{stem}.lock") as is_dead:
+            if is_dead:
+                Path(f"{stem}.tmp").unlink(missing_ok=True)
+        if reserved is None and lock_files.take(f"{stem}.lock"):
+            reserved = stem
+        number += 1
+    return reserved
 
 
 def sync_folder(path: str | os.PathLike[str]) -> None:
@@ -192,6 +264,9 @@ class OpenFile(Place):
     @property
     def identity(self) -> int:
         return id(self._file)
+
+    def can_reopen(self) -> bool:
+        return False
 
     def open(self) -> AbstractContextManager[BinaryIO]:
         if self._start is not None:

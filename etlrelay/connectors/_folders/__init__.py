@@ -1,0 +1,1 @@
+"""`FolderSink`: a folder of files, with a folder for each partition."""

@@ -1,0 +1,313 @@
+import os
+import random
+import uuid
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+
+import duckdb
+import fsspec
+import polars as pl
+import pyarrow as pa
+import pyarrow.dataset
+import pyarrow.parquet as pq
+import pytest
+
+from etlrelay import (
+    ArrowWriter,
+    Batch,
+    CsvWriter,
+    Derive,
+    FileSink,
+    FileSource,
+    FolderSink,
+    JsonlWriter,
+    ParquetWriter,
+    Tee,
+    col,
+    run_per_file,
+    source,
+)
+from etlrelay.connectors._folders import partitions, sink
+from etlrelay.tables._values.widening import gather
+from tests.helpers import Boom, Tracked, rows_of, run_python
+
+ROWS = [{"k": "a", "n": 1}, {"k": "b", "n": 2}, {"k": "a", "n": 3}]
+ODD_KEYS = [None, "", "a/b", "..", "../../x", "/", "a\\b", "a=b", "50%", "%2F", " ", "é\n", "NA"]
+
+
+def by_n(rows):
+    return sorted(rows, key=lambda row: row["n"])
+
+
+def read(path, **options):
+    return by_n(rows_of(FileSource(path, **options)))
+
+
+def files_in(folder):
+    return sorted(str(path.relative_to(folder)) for path in folder.rglob("*") if path.is_file())
+
+
+def read_by_others(folder):
+    connection = duckdb.connect(config={"autoinstall_known_extensions": False})
+    query = "SELECT * FROM read_parquet(?, hive_partitioning = true)"
+    result = connection.execute(query, [f"{folder}/**/*.parquet"])
+    names = [column[0] for column in result.description]
+    yield by_n(dict(zip(names, row, strict=True)) for row in result.fetchall())
+    yield by_n(pl.read_parquet(folder, hive_partitioning=True).to_dicts())
+    yield by_n(
+        pq.read_table(folder, partitioning=pa.dataset.partitioning(flavor="hive")).to_pylist()
+    )
+
+
+@pytest.fixture(params=["local", "s3", "memory"])
+def where(request, tmp_path):
+    """A path, and the options that go with it."""
+    if request.param == "local":
+        return str(tmp_path / "new [1]" / "out"), {}
+    if request.param == "memory":
+        return f"/{uuid.uuid4().hex}/out", {"filesystem": fsspec.filesystem("memory")}
+    s3 = request.getfixturevalue("s3")
+    s3.create_dir(bucket := uuid.uuid4().hex)
+    return f"{bucket}/out", {"filesystem": s3}
+
+
+def test_the_three_modes(where):
+    path, options = where
+
+    def write(rows, mode):
+        FolderSink(path, partition_by="k", mode=mode, **options).write(rows)
+        return [(row["k"], row["n"]) for row in read(path, **options)]
+
+    assert write(ROWS, "replace") == [("a", 1), ("b", 2), ("a", 3)]
+    assert write([{"k": "b", "n": 4}], "append") == [("a", 1), ("b", 2), ("a", 3), ("b", 4)]
+    assert write([{"k": "b", "n": 5}], "replace_partitions") == [("a", 1), ("a", 3), ("b", 5)]
+    assert write([], "replace_partitions") == write([], "append") == [("a", 1), ("a", 3), ("b", 5)]
+    with pytest.raises(Boom):
+        write(Tracked([Batch.from_rows(ROWS)], Boom()).read(), "replace")
+    assert read(path, **options)[-1] == {"k": "b", "n": 5}
+    assert write([{"k": "c", "n": 6}], "replace") == [("c", 6)]
+    assert write([], "replace") == []
+
+
+def test_odd_keys_stay_inside_and_every_reader_gets_them_back(tmp_path):
+    rows = [{"my kéy": key, "n": n} for n, key in enumerate(ODD_KEYS)]
+    FolderSink(tmp_path / "out", partition_by=["my kéy"]).write(rows)
+    assert os.listdir(tmp_path) == ["out"]
+    assert {(name.count("/"), name[-8:]) for name in files_in(tmp_path)} == {(2, ".parquet")}
+    assert read(tmp_path / "out") == rows
+    assert list(read_by_others(tmp_path / "out")) == [rows] * 3
+
+
+KEYS = [
+    pa.array(["007", "1", None]),
+    pa.array(["1", "2", "3"], pa.large_string()),
+    pa.array(["NULL", "__HIVE_DEFAULT_PARTITION__", "a."]),
+    pa.array(["1", "2", None]).dictionary_encode(),
+    pa.array([1, -2, None], pa.int8()),
+    pa.array([2**64 - 1, 0, 1], pa.uint64()),
+    pa.array([0.1, float("inf"), 1e300]),
+    pa.array([0.1, float("nan"), 2], pa.float32()),
+    pa.array([True, False, None]),
+    pa.array([Decimal("1.50"), Decimal("-0.01"), None], pa.decimal128(9, 2)),
+    pa.array([date(2024, 1, 2), date(1, 1, 1), None]),
+    pa.array([date(2024, 1, 2), date(1970, 1, 1), None], pa.date64()),
+    pa.array([datetime(2024, 1, 2, 3, tzinfo=UTC)] * 3, pa.timestamp("s", "Europe/Paris")),
+    pa.array([1, 10**18 + 1, None], pa.timestamp("ns")),
+    pa.array([time(1, 2, 3), time(), None], pa.time32("s")),
+    pa.array([timedelta(seconds=-3), timedelta(0), None]),
+    pa.array([b"\xff/", b"", None]),
+    pa.array([uuid.UUID(int=n).bytes for n in range(3)], pa.uuid()),
+    pa.nulls(3),
+]
+
+
+@pytest.mark.parametrize("key", KEYS, ids=lambda key: str(key.type))
+def test_parquet_reads_back_with_the_same_types_and_order(tmp_path, key):
+    table = pa.table({"k": key, "n": [0, 1, 2], "j": ["1", "1", "1"], "same": key})
+    FolderSink(tmp_path, partition_by=["j", "k"]).write([table])
+    back = gather(FileSource(tmp_path))
+    assert Batch(back.sort_by("n")) == Batch(table)
+    assert not back.schema.metadata
+
+
+@pytest.mark.parametrize(
+    ("writer", "suffix"),
+    [
+        (CsvWriter(), ".csv"),
+        (CsvWriter(delimiter="\t", schema={"k": str, "n": int}), ".tsv"),
+        (JsonlWriter(), ".jsonl"),
+        (ArrowWriter(), ".arrow"),
+        (ParquetWriter(schema={"n": int}, compression="zstd"), ".parquet"),
+    ],
+)
+def test_other_writers(tmp_path, writer, suffix):
+    for _ in range(2):
+        FolderSink(tmp_path, writer, partition_by="k").write(ROWS)
+    assert [os.path.splitext(name)[1] for name in files_in(tmp_path)] == [suffix] * 2
+    assert read(tmp_path) == ROWS
+
+
+@pytest.mark.parametrize("held_bytes", [1, 3000, 10**9])
+def test_each_partition_gets_one_file_with_the_last_schema(tmp_path, monkeypatch, held_bytes):
+    monkeypatch.setattr(partitions, "_HELD_BYTES", held_bytes)
+    pick = random.Random(1).choice
+    rows = [{"a": pick([1, 2, None]), "b": pick("xy"), "n": n} for n in range(600)]
+    rows.append({"a": 2.5, "b": "x", "n": 600, "late": "z"})
+    batches = [Batch.from_rows(rows[at : at + 2]) for at in range(0, len(rows), 2)]
+    FolderSink(tmp_path, partition_by=["a", "b"]).write(batches)
+    assert len(files_in(tmp_path)) == 7
+    assert read(tmp_path) == [{"late": None, **row} for row in rows]
+    assert len({pq.read_schema(path).to_string() for path in tmp_path.rglob("*.parquet")}) == 1
+    in_one = rows_of(FileSource(tmp_path / "a=1.0/b=x"))
+    assert in_one == by_n(in_one)
+
+
+def test_a_large_partition_is_split_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(partitions, "_HELD_BYTES", 1)
+    monkeypatch.setattr(sink, "_FILE_BYTES", 16)
+    FolderSink(tmp_path).write(pa.table({"n": [n]}) for n in range(5))
+    assert len(files_in(tmp_path)) == 3
+    assert rows_of(FileSource(tmp_path)) == [{"n": n} for n in range(5)]
+
+
+def test_many_keys_need_few_descriptors_and_little_memory(tmp_path):
+    code = """
+        import resource, pyarrow as pa
+        from etlrelay import FolderSink
+        resource.setrlimit(resource.RLIMIT_NOFILE, (40, 40))
+        keys = pa.array([n * 7 % 300 for n in range(30_000)])
+        batches = (pa.table({"k": keys, "v": pa.repeat("x" * 200, 30_000)}) for _ in range(50))
+        FolderSink("out", partition_by="k").write(batches)
+        assert pa.default_memory_pool().max_memory() < 160 << 20  # of 300 MiB
+    """
+    assert run_python(code, cwd=tmp_path).stderr == ""
+    assert len(files_in(tmp_path / "out")) == 300
+    assert sum(map(len, FileSource(tmp_path / "out"))) == 1_500_000
+
+
+@pytest.mark.parametrize("mode", ["replace", "replace_partitions"])
+@pytest.mark.parametrize("name", ["k=a/notes.txt", "k=a/x.csv", "k=a/deep/x"])
+def test_a_folder_with_other_files_is_not_replaced(tmp_path, mode, name):
+    FolderSink(tmp_path, partition_by="k").write(ROWS)
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).write_text("mine")
+    before = files_in(tmp_path)
+    with pytest.raises(FileExistsError, match=name):
+        FolderSink(tmp_path, partition_by="k", mode=mode).write(ROWS)
+    assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize("mode", ["replace", "replace_partitions"])
+def test_nothing_is_deleted_through_a_link(tmp_path, mode):
+    FileSink(tmp_path / "elsewhere/a.parquet").write([{"n": 0}])
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/k=a").symlink_to(tmp_path / "elsewhere")
+    with pytest.raises(FileExistsError, match="k=a"):
+        FolderSink(tmp_path / "out", partition_by="k", mode=mode).write(ROWS)
+    assert files_in(tmp_path / "elsewhere") == ["a.parquet"]
+
+
+def test_hidden_files_stay_and_emptied_folders_go(tmp_path):
+    for name in ("_SUCCESS", ".keep/x.parquet", "k=old/x.snappy.parquet"):
+        FileSink(tmp_path / name, ParquetWriter()).write([{"n": 0}])
+    FolderSink(tmp_path, partition_by="k").write(ROWS)
+    assert sorted(os.listdir(tmp_path)) == [".keep", "_SUCCESS", "k=a", "k=b"]
+
+
+def test_a_partition_is_replaced_however_another_program_spelled_it(tmp_path):
+    FileSink(tmp_path / "k=a b/x.parquet").write([{"n": 0}])
+    FolderSink(tmp_path, partition_by="k", mode="replace_partitions").write([{"k": "a b", "n": 1}])
+    assert read(tmp_path) == [{"k": "a b", "n": 1}]
+
+
+@pytest.mark.parametrize("mode", ["append", "replace_partitions"])
+def test_new_files_must_fit_those_that_stay(tmp_path, mode):
+    def write(row, writer=None, partition_by="k"):
+        FolderSink(tmp_path, writer, partition_by=partition_by, mode=mode).write([row])
+
+    write({"k": "a", "n": 1, "s": "x"})
+    with pytest.raises(ValueError, match="column 's' was str, and is now int.*Cast"):
+        write({"k": "b", "n": 2, "s": 5})
+    with pytest.raises(ValueError, match=r"Pass partition_by=\['k'\]"):
+        write({"k": "b", "n": 2}, partition_by=())
+    with pytest.raises(ValueError, match="could not be read"):
+        write({"k": "b", "n": 2}, CsvWriter())
+    write({"k": "0", "n": 2, "s": None})
+    rows = [{"k": "a", "n": 1, "s": "x"}, {"k": "0", "n": 2, "s": None}]
+    assert list(read_by_others(tmp_path)) == [rows] * 3
+
+
+def test_no_rows_keep_their_columns_and_a_failure_makes_no_folder(tmp_path):
+    empty = pa.table({"n": pa.array([], pa.int8())})
+    FolderSink(tmp_path / "a").write([empty])
+    assert list(FileSource(tmp_path / "a")) == [Batch(empty)]
+    with pytest.raises(ValueError, match="over 255 bytes"):
+        FolderSink(tmp_path / "b", partition_by="k").write([{"k": "x" * 254, "n": 1}])
+    with pytest.raises(OSError, match="No space"):
+        (source(ROWS) | Tee(FolderSink(tmp_path / "c")) | FileSink("/dev/full", CsvWriter())).run()
+    assert os.listdir(tmp_path) == ["a"]
+
+
+def test_a_folder_may_be_its_own_input(tmp_path):
+    folder = FolderSink(tmp_path, partition_by="k")
+    folder.write(ROWS)
+    (FileSource(tmp_path) | Derive(n=col("n") * 2) | folder).run()
+    assert [row["n"] for row in read(tmp_path)] == [2, 4, 6]
+
+
+def test_two_sinks_of_a_run_may_append_but_not_replace(tmp_path):
+    append = FolderSink(tmp_path, mode="append")
+    (source(ROWS) | Tee(FolderSink(tmp_path, mode="append")) | append).run()
+    with pytest.raises(ValueError, match="two sinks"):
+        (source(ROWS) | Tee(FolderSink(tmp_path)) | append).run()
+    assert read(tmp_path) == by_n(ROWS * 2)
+
+
+@pytest.mark.parametrize("pool", ["processes", "dask_executor"])
+def test_workers_append_side_by_side(tmp_path, pool, request):
+    rows = [{"zip": code, "k": n % 3, "n": n} for n, code in enumerate(["01", *"2345"] * 3)]
+    FolderSink(tmp_path / "in", CsvWriter(), partition_by="zip").write(rows)
+    job = FileSource(tmp_path / "in") | FolderSink(
+        tmp_path / "out", partition_by="k", mode="append"
+    )
+    run_per_file(job, executor=request.getfixturevalue(pool))
+    assert read(tmp_path / "out") == rows
+    assert sorted(os.listdir(tmp_path / "out")) == ["k=0", "k=1", "k=2"]
+
+
+def test_each_input_may_replace_only_a_folder_of_its_own(tmp_path, processes):
+    for name in "ab":
+        FileSink(tmp_path / f"{name}.csv").write(ROWS)
+    inputs = FileSource(tmp_path / "*.csv")
+    with pytest.raises(ValueError, match="only the last file's rows"):
+        run_per_file(inputs | FolderSink(tmp_path / "out"), executor=processes)
+    run_per_file(inputs | FolderSink(tmp_path / "out/{stem}"), executor=processes)
+    assert read(tmp_path / "out/a") == read(tmp_path / "out/b") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"mode": "overwrite"}, "replace, append, replace_partitions"),
+        ({"partition_by": ["_k"]}, "Rename the column"),
+        ({"partition_by": ".k"}, "Rename the column"),
+        ({"partition_by": ["k", "k"]}, "twice"),
+        ({"partition_by": col("k")}, "names of columns"),
+        ({"partition_by": "kk"}, "no column 'kk'. Did you mean 'k'"),
+        ({"partition_by": ["k", "tags"]}, "every column"),
+        ({"partition_by": "tags"}, "cannot name a folder"),
+        ({"writer": type("Own", (), {"write": print})()}, "register_format"),
+    ],
+)
+def test_misuses_name_their_fix(tmp_path, options, message):
+    with pytest.raises((ValueError, TypeError), match=message):
+        FolderSink(tmp_path / "out", **options).write([{"k": "a", "tags": [1]}])
+    assert os.listdir(tmp_path) == []
+
+
+def test_a_file_is_no_folder_and_a_template_is_no_partitioning(tmp_path):
+    (tmp_path / "a").touch()
+    with pytest.raises(NotADirectoryError, match="FileSink"):
+        FolderSink(tmp_path / "a").write(ROWS)
+    with pytest.warns(UserWarning, match=r"FolderSink\(folder, partition_by=\['month'\]\)"):
+        FileSink("out/month={month}/x.csv")
