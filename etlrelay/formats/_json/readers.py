@@ -2,29 +2,53 @@
 
 import json
 import re
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from abc import abstractmethod
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import islice
+from typing import BinaryIO
 
 import pyarrow as pa
-from more_itertools import constrained_batches
+from more_itertools import constrained_batches, peekable
 
 from etlrelay.concurrency._rejects import Rejects, require_rejects
-from etlrelay.core._describe import describe
+from etlrelay.core._errors import warn
 from etlrelay.formats._contract import Reading, TableReader
-from etlrelay.formats._json.records import Record, TableBuilder
+from etlrelay.formats._json.direct import Types, guess_types, read_directly
+from etlrelay.formats._json.document import (
+    arrays_ahead,
+    arrays_in,
+    records_at,
+    require_path,
+    spell_path,
+)
+from etlrelay.formats._json.records import (
+    Fault,
+    Record,
+    TableBuilder,
+    explain,
+    require_object,
+    spell_types,
+)
+from etlrelay.formats._json.scanner import Scanner
 from etlrelay.formats._text.blocks import (
-    MAX_RECORD_BYTES,
-    NOT_UTF8,
     TOO_LONG,
     Cutter,
     Malformed,
+    blocks_or_fault,
+    count_lines,
+    in_parallel,
     require_encoding,
     require_utf8,
+    wrong_encoding,
 )
 from etlrelay.formats._text.declared import Declared, ExactDecoder, TypesOption
 
 BLOCK_BYTES = 1 << 20
-_skip_space = re.compile(r"[ \t\r\n]*").match
+_SAMPLE_RECORDS = 1000
+_NAME_THE_ARRAY = "If the records are an array inside this object, name its key with at=."
+_starts_a_document = re.compile(r"\s*(\[\s*)?\{").match
 
 
 class _JsonReader(TableReader):
@@ -33,24 +57,25 @@ class _JsonReader(TableReader):
         self._encoding = require_encoding(encoding)
         self._keep_spelling = types is not None
 
-    def _open(self, stream: BinaryIO) -> tuple[Cutter, ExactDecoder]:
-        cutter = Cutter(stream, self._encoding)
-        cutter.put_back(start := cutter.take_bytes(2))
-        if b"\0" in start:  # UTF-16 with no byte-order mark is valid UTF-8, but not text
-            raise Malformed(NOT_UTF8)
-        return cutter, ExactDecoder(keep_spelling=self._keep_spelling)
+    @abstractmethod
+    def _tables_in(
+        self, cutter: Cutter, decoder: ExactDecoder, reading: Reading
+    ) -> Generator[pa.Table, None, None]: ...
 
-
-def _require_object(value: Any) -> dict[str, Any]:
-    if not isinstance(value, dict):
-        raise ValueError(f"each record must be a JSON object, not {describe(value)}.")
-    return value
-
-
-def _explain(error: ValueError) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON ({error.msg}, at {describe(error.doc[error.pos :][:20])})."
-    return str(error)
+    def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
+        try:
+            cutter = Cutter(stream, self._encoding)
+            cutter.put_back(start := cutter.take_bytes(2))
+            if b"\0" in start:  # UTF-16 with no byte-order mark is valid UTF-8, but not text
+                raise Malformed(wrong_encoding(start))
+        except Malformed as fault:
+            raise reading.error(fault, 1 + fault.line) from None
+        decoder, table = ExactDecoder(keep_spelling=self._keep_spelling), None
+        with closing(self._tables_in(cutter, decoder, reading)) as tables:
+            for table in tables:
+                yield table
+        if table is None and self._declared.types:
+            yield pa.table({name: pa.nulls(0, kind) for name, kind in self._declared.types.items()})
 
 
 class JsonlReader(_JsonReader):
@@ -68,122 +93,147 @@ class JsonlReader(_JsonReader):
         super().__init__(types=types, encoding=encoding)
         self.rejects = require_rejects(rejects)
 
-    def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
-        builder, line = TableBuilder(self._declared, reading), 1
-        try:
-            cutter, decoder = self._open(stream)
-            while block := cutter.take(BLOCK_BYTES):
-                require_utf8(block)
-                lines = block.splitlines()
-                yield from builder.build(list(_records(lines, line, decoder, reading)))
-                line += len(lines)
-        except Malformed as fault:
-            raise reading.error(fault, line + fault.line) from None
-
-
-def _records(
-    lines: list[bytes], first: int, decoder: ExactDecoder, reading: Reading
-) -> Iterator[Record]:
-    for line, text in enumerate(map(bytes.decode, lines), first):
-        if text.strip(" \t"):
+    def _tables_in(
+        self, cutter: Cutter, decoder: ExactDecoder, reading: Reading
+    ) -> Generator[pa.Table, None, None]:
+        builder = TableBuilder(self._declared, reading, rejects=self.rejects is not None)
+        blocks = peekable(blocks_or_fault(partial(cutter.take, BLOCK_BYTES)))
+        expected: Types = builder.expected()
+        if not builder.types and isinstance(first := blocks.peek(None), bytes):
+            expected = guess_types(first, self._declared)
+        line = 1
+        # Each block is tried ahead of its turn, with the columns that are expected by then.
+        attempts = in_parallel(self._attempt, ((block, expected) for block in blocks))
+        with closing(attempts):
             try:
-                value = _require_object(decoder.decode(text))
-            except ValueError as error:
-                fix = "Mend the line, or set it aside with rejects=."
-                if line == 1 and text.lstrip().startswith("["):
-                    fix = "For a file that is one array, use JsonReader()."
-                message = f"{_explain(error).removesuffix('.')}. {fix}"
-                reading.reject(message, line, text)
-            else:
-                yield Record(line, text, value)
+                for block, lines, tried, table in attempts:
+                    if isinstance(block, Malformed):
+                        raise block
+                    if list(tried.items()) != list(expected.items()):
+                        table = read_directly(block, lines, expected, self._declared)
+                    if table is None:
+                        yield from builder.build(*_decoded(block, line, decoder))
+                    else:
+                        builder.types = dict(expected)
+                        yield table
+                    line, expected = line + lines, builder.expected()
+            except Malformed as fault:
+                raise reading.error(fault, line + fault.line) from None
+
+    def _attempt(
+        self, job: tuple[bytes | Malformed, Types]
+    ) -> tuple[bytes | Malformed, int, Types, pa.Table | None]:
+        block, types = job
+        if isinstance(block, Malformed):
+            return block, 0, types, None
+        lines = count_lines(block) + (not block.endswith((b"\n", b"\r")))
+        return block, lines, types, read_directly(block, lines, types, self._declared)
+
+
+def _decoded(block: bytes, first: int, decoder: ExactDecoder) -> tuple[list[Record], list[Fault]]:
+    require_utf8(block)
+    records: list[Record] = []
+    faults: list[Fault] = []
+    for line, text in enumerate(map(bytes.decode, block.splitlines()), first):
+        if not text.strip(" \t"):
+            continue
+        try:
+            records.append(Record(line, text, require_object(decoder.decode(text))))
+        except ValueError as error:
+            fix = "Mend the line, or set it aside with rejects=."
+            if first == 1 and not records and not faults and _is_one_document(block):
+                fix = "For a file that is one array or object, use JsonReader()."
+            faults.append(Fault(line, text, f"{explain(error).removesuffix('.')}. {fix}"))
+    return records, faults
+
+
+def _is_one_document(block: bytes) -> bool:
+    """True if `block` is an object or an array of objects, or the start of a long one."""
+    text = block.decode().rstrip()
+    try:
+        ExactDecoder().decode(text)
+    except json.JSONDecodeError as error:
+        if error.pos < len(text) or 2 * len(block) < BLOCK_BYTES:
+            return False
+    except ValueError:
+        return False
+    return bool(_starts_a_document(text)) or text.replace(" ", "") == "[]"
 
 
 class JsonReader(_JsonReader):
-    """Reads one JSON array of objects, a part at a time.
+    """Reads a JSON array of objects, a part at a time, or one object as one row.
+
+    `at` is the key that the array is under, or a tuple of keys that leads to it.
 
     >>> from io import BytesIO
-    >>> [batch.rows() for batch in JsonReader().read(BytesIO(b'[{"a": 1}, {"a": 2}]'))]
-    [[{'a': 1}, {'a': 2}]]
+    >>> [batch] = JsonReader(at="data").read(BytesIO(b'{"data": [{"a": 1}, {"a": 2}]}'))
+    >>> batch.rows()
+    [{'a': 1}, {'a': 2}]
     """
 
-    def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
-        builder, scanner = TableBuilder(self._declared, reading), None
+    def __init__(
+        self,
+        *,
+        at: str | Sequence[str] | None = None,
+        types: TypesOption = None,
+        encoding: str = "utf-8",
+    ) -> None:
+        super().__init__(types=types, encoding=encoding)
+        self._at = None if at is None else require_path(at)
+
+    def _tables_in(
+        self, cutter: Cutter, decoder: ExactDecoder, reading: Reading
+    ) -> Generator[pa.Table, None, None]:
+        scanner = Scanner(cutter, decoder, BLOCK_BYTES)
         try:
-            scanner = _ArrayScanner(*self._open(stream))
-            for records in constrained_batches(
-                scanner.records(), BLOCK_BYTES, get_len=lambda r: len(r.text), strict=False
-            ):
+            if not (start := scanner.peek()):
+                return
+            if start == "{" and self._at is None:
+                yield self._one_row(scanner, reading)
+                return
+            builder = TableBuilder(self._declared, reading)
+            for records in _blocks_of(records_at(scanner, self._at or ())):
                 yield from builder.build(records)
+            if scanner.peek():
+                raise Malformed("there is more text after the document has ended")
         except Malformed as fault:
-            raise reading.error(fault, (scanner.line if scanner else 1) + fault.line) from None
+            raise reading.error(fault, scanner.line + fault.line) from None
 
-
-class _ArrayScanner:
-    def __init__(self, cutter: Cutter, decoder: ExactDecoder) -> None:
-        self._cutter, self._decoder = cutter, decoder
-        self._text, self._at = "", 0
-        self.line = 1
-
-    def records(self) -> Iterator[Record]:
-        if not self._peek():
-            return
-        self._expect("[", "the start of an array. For one object a line, use JsonlReader()")
-        more = self._peek() != "]"
-        while more:
-            yield self._record()
-            if more := self._peek() != "]":
-                self._expect(",", "',' or ']'")
-        self._advance(self._at + 1)
-        if self._peek():
-            raise Malformed("there is more text after the array has ended")
-
-    def _fill(self) -> bool:
-        """Read on. False at the end of the stream."""
-        rest = self._text[self._at :]
+    def _one_row(self, scanner: Scanner, reading: Reading) -> pa.Table:
+        first = scanner.line
+        if not scanner.value_fits_a_record():
+            paths = list(islice(arrays_ahead(scanner), _SAMPLE_RECORDS))
+            fix = _NAME_THE_ARRAY
+            if paths:
+                fix = f"To read its records, pass JsonReader({spell_path(paths[-1])})."
+            raise reading.error(f"this object cannot be one row: {TOO_LONG}. {fix}", first)
+        record = scanner.record()
+        last = scanner.line
+        if start := scanner.peek():
+            is_lines = start == "{" and first == last < scanner.line
+            fix = "For one object a line, use JsonlReader()" if is_lines else "Put all in one array"
+            raise reading.error(f"there is more text after this object. {fix}.", first)
+        advice = self._advise_at(record)
         try:
-            block = self._cutter.take(max(BLOCK_BYTES, len(rest)), _character_end)
-            require_utf8(block)
-        except Malformed as fault:
-            fault.line += rest.count("\n")
-            raise
-        self._text, self._at = rest + block.decode(), 0
-        return bool(block)
+            [table] = TableBuilder(self._declared, reading).build([record])
+        except ValueError as error:
+            raise ValueError(f"{error} {advice or _NAME_THE_ARRAY}") from None
+        if advice:
+            warn(f"{reading.name} is one JSON object, and is read as one row. {advice}")
+        return table
 
-    def _advance(self, end: int) -> None:
-        self.line += self._text.count("\n", self._at, end)
-        self._at = end
-
-    def _peek(self) -> str:
-        while True:
-            self._advance(_skip_space(self._text, self._at).end())  # type: ignore[union-attr]
-            if self._at < len(self._text) or not self._fill():
-                return self._text[self._at : self._at + 1]
-
-    def _expect(self, mark: str, meaning: str) -> None:
-        if (found := self._peek()) != mark:
-            raise Malformed(f"found {repr(found) if found else 'the end'}, and expected {meaning}.")
-        self._advance(self._at + 1)
-
-    def _record(self) -> Record:
-        self._peek()
-        while True:
-            try:
-                value, end = self._decoder.raw_decode(self._text, self._at)
-                record = Record(self.line, self._text[self._at : end], _require_object(value))
-            except json.JSONDecodeError as error:  # perhaps only because the rest is unread
-                fault = Malformed(_explain(error), self._text.count("\n", self._at, error.pos))
-                if len(self._text) - self._at > MAX_RECORD_BYTES:
-                    raise Malformed(f"{TOO_LONG}, or it is {fault}", fault.line) from None
-                if not self._fill():
-                    raise fault from None
-            except ValueError as error:
-                raise Malformed(str(error)) from None
-            else:
-                self._advance(end)
-                return record
+    def _advise_at(self, record: Record) -> str | None:
+        """How to read the longest array of objects in `record`, unless its key is declared."""
+        arrays = [a for a in arrays_in(record.value) if a[0][0] not in self._declared.types]
+        if not arrays:
+            return None
+        path, rows = max(arrays, key=lambda array: len(array[1]))
+        types = TableBuilder(self._declared, Reading("")).text_types(rows)
+        if types is None or not any(rows):
+            return None
+        options = ", ".join([spell_path(path), *([spell_types(types)] if types else [])])
+        return f"For a row from each object in its array, pass JsonReader({options})."
 
 
-def _character_end(data: bytes) -> int:
-    """The last place in `data` where a character starts."""
-    starts = (at for at in range(len(data) - 1, max(len(data) - 5, -1), -1) if data[at] >> 6 != 2)
-    return next(starts, len(data))
+def _blocks_of(records: Iterable[Record]) -> Iterable[Sequence[Record]]:
+    return constrained_batches(records, BLOCK_BYTES, get_len=lambda r: len(r.text), strict=False)

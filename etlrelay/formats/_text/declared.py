@@ -3,7 +3,7 @@
 import base64
 import json
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from decimal import Decimal
 from typing import Any, TypeAlias
 from uuid import UUID
@@ -12,6 +12,8 @@ import pyarrow as pa
 from more_itertools import duplicates_everseen
 from pyarrow import types as is_
 
+from etlrelay.core._describe import describe
+from etlrelay.formats._text.floats import is_float
 from etlrelay.tables._values.cast import FLOAT_DIGITS, cast, fits_float, whole
 from etlrelay.tables._values.convert import to_array
 from etlrelay.tables._values.dicts import MAX_DEPTH
@@ -27,6 +29,11 @@ class Declared:
 
     def __init__(self, types: TypesOption) -> None:
         self.all_text = types is str
+        if not (self.all_text or isinstance(types, Mapping | pa.Schema | None)):
+            raise TypeError(
+                "types= takes the type of each column, as in types={'id': int}, "
+                f"or str for all of them, not {describe(types)}"
+            )
         schema = to_schema({} if types is None or types is str else types)
         self.types: dict[str, pa.DataType] = dict(zip(schema.names, schema.types, strict=True))
 
@@ -35,21 +42,32 @@ class Declared:
 
 
 class WrittenFloat(float):
-    """A JSON number that remembers its spelling, for a column declared as text."""
+    """A JSON number that remembers its spelling, for a column of text or of decimals."""
 
     text: str
 
 
 def _number(text: str) -> float | Decimal:
-    short = len(text) <= FLOAT_DIGITS and "e" not in text and "E" not in text
-    return float(text) if short or fits_float(text) else Decimal(text)
+    return float(text) if len(text) <= FLOAT_DIGITS and is_float(text) else _written_number(text)
 
 
 def _written_number(text: str) -> float | Decimal:
-    if isinstance(number := _number(text), float):
-        number = WrittenFloat(number)
-        number.text = text
+    if not is_float(text):
+        return Decimal(text)
+    number = WrittenFloat(text)
+    number.text = text
     return number
+
+
+def as_written(value: Any) -> Any:
+    """`value`, with decimals for the floats that were written with digits they do not print."""
+    if isinstance(value, WrittenFloat) and not fits_float(value.text):
+        return Decimal(value.text)
+    if isinstance(value, list):
+        return list(map(as_written, value))
+    if isinstance(value, dict):
+        return {key: as_written(each) for key, each in value.items()}
+    return value
 
 
 def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -94,9 +112,11 @@ def from_json(value: Any, kind: pa.DataType) -> Any:
     if value is None:
         return None
     if isinstance(kind, pa.JsonType):
-        return dumps(value)
+        return dumps(as_written(value))
     if is_text(kind):
-        return value if isinstance(value, str) else getattr(value, "text", None) or dumps(value)
+        if isinstance(value, WrittenFloat):
+            return value.text
+        return value if isinstance(value, str) else dumps(as_written(value))
     if is_.is_map(kind) and isinstance(value, list | dict):
         pairs = value.items() if isinstance(value, dict) else value
         return [(from_json(k, kind.key_type), from_json(v, kind.item_type)) for k, v in pairs]
@@ -114,7 +134,7 @@ def from_json(value: Any, kind: pa.DataType) -> Any:
     if is_.is_floating(kind):
         return to_float(Decimal(value) if isinstance(value, str) else value, kind)
     if is_.is_decimal(kind) or (is_.is_integer(kind) and not isinstance(value, int)):
-        return Decimal(str(value))
+        return Decimal(str(as_written(value)))
     if is_.is_temporal(kind) and not is_.is_duration(kind) and not isinstance(value, str):
         raise ValueError("a date or time must be written as text")
     return value

@@ -1,0 +1,79 @@
+"""`ParquetReader` and `ArrowReader`."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from etlrelay.formats._columnar.parquet_file import ParquetFile
+from etlrelay.formats._columnar.statistics import groups_that_may_match
+from etlrelay.formats._contract import Reading, TableReader
+from etlrelay.storage._streams import seekable
+from etlrelay.tables._values.batch import Batch
+from etlrelay.tables._values.frames import with_range_index
+
+# Some rows, and how many rows of the file stand before them.
+Part = tuple[pa.RecordBatch, int]
+
+
+class _ColumnarReader(TableReader):
+    _format: str
+
+    @abstractmethod
+    def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]: ...
+
+    def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
+        with seekable(stream) as file:
+            try:
+                schema, parts = self._open(file, reading)
+                batch = None
+                for batch, start in () if reading.wanted.rows == 0 else parts:
+                    yield _finished(pa.Table.from_batches([batch]), start)
+                if batch is None:
+                    nothing = [pa.nulls(0, kind) for kind in schema.types]
+                    yield _finished(pa.Table.from_arrays(nothing, schema=schema), 0)
+            except (ValueError, OSError, pa.ArrowException) as error:
+                raise reading.error(f"cannot be read as {self._format}: {error}") from error
+
+
+def _finished(table: pa.Table, start: int) -> pa.Table:
+    table = with_range_index(Batch(table).table, start)
+    # pandas' metadata would not fit what later steps make of the table.
+    return table.replace_schema_metadata() if table.schema.pandas_metadata else table
+
+
+def _numbered(batches: Iterable[pa.RecordBatch], start: int = 0) -> Iterator[Part]:
+    for batch in batches:
+        yield batch, start
+        start += len(batch)
+
+
+class ParquetReader(_ColumnarReader):
+    """Reads Parquet, with no more than one row group in memory."""
+
+    _format = "Parquet"
+
+    def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]:
+        file = ParquetFile(stream, reading)
+        groups = groups_that_may_match(file.metadata, file.schema, reading.wanted.conditions)
+        parts = (part for group, start in groups for part in _numbered(file.batches(group), start))
+        return file.schema, parts
+
+
+class ArrowReader(_ColumnarReader):
+    """Reads Arrow IPC, in its file form (also called Feather) or its stream form."""
+
+    _format = "Arrow IPC"
+
+    def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]:
+        is_file = stream.read(6) == b"ARROW1"
+        stream.seek(0)
+        reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream)
+        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        return reader.schema, _numbered(map(_validated, batches))
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    batch.validate(full=True)  # the format has no checksum, and bad offsets would crash
+    return batch

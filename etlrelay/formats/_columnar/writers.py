@@ -1,0 +1,106 @@
+"""`ParquetWriter` and `ArrowWriter`."""
+
+import io
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import BinaryIO
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pyarrow import types as is_
+
+from etlrelay.core._errors import warn
+from etlrelay.formats._columnar.readers import ArrowReader, ParquetReader
+from etlrelay.formats._nesting import levels
+from etlrelay.formats._spool import OneSchemaWriter, row_groups
+from etlrelay.storage._streams import Borrowed, Lent
+from etlrelay.tables._values.batch import Batch
+from etlrelay.tables._values.types import SchemaLike, is_list, plain
+
+_COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
+# Past this size a column's dictionary is given up. Arrow's own 1 MiB is a whole row group of
+# distinct numbers, which is several times slower to write than the plain values, and larger.
+_DICTIONARY_BYTES = 192 << 10
+_EMPTY_OBJECT = pa.struct([])
+
+
+class ParquetWriter(OneSchemaWriter):
+    """Writes Parquet, in row groups of a useful size however small the batches are."""
+
+    def __init__(self, *, schema: SchemaLike | None = None, compression: str = "snappy") -> None:
+        super().__init__(schema=schema)
+        if compression not in _COMPRESSIONS:
+            raise ValueError(f"compression must be one of {_COMPRESSIONS}, not {compression!r}")
+        self._compression = compression
+
+    def _storable(self, kind: pa.DataType) -> pa.DataType:
+        if kind == _EMPTY_OBJECT:  # Parquet has no struct without fields
+            return pa.map_(pa.string(), pa.string())
+        if not _has_empty_objects(kind):
+            return kind
+        if is_.is_struct(kind):
+            return pa.struct({field.name: self._storable(field.type) for field in kind})
+        if is_.is_map(kind):
+            return pa.map_(self._storable(kind.key_type), self._storable(kind.item_type))
+        return pa.list_(self._storable(kind.value_type)) if is_list(kind) else kind
+
+    def _store(self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO) -> None:
+        if names := [field.name for field in schema if _has_empty_objects(field.type)]:
+            warn(
+                "Parquet has no type for objects that never have a key, so those in "
+                f"{', '.join(map(repr, names))} will read back as empty maps. "
+                "Arrow IPC and JSON Lines keep them as they are."
+            )
+        super()._store(tables, schema, stream)
+
+    def _write_tables(
+        self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
+    ) -> None:
+        open_writer = partial(
+            pq.ParquetWriter,
+            schema=schema,
+            compression=self._compression,
+            dictionary_pagesize_limit=_DICTIONARY_BYTES,
+        )
+        # Each group is encoded on a thread, into memory, while the next one is gathered.
+        encoded, encoding = io.BytesIO(), None
+        with Lent(encoded, open_writer) as writer, ThreadPoolExecutor(1, "etlrelay-format") as pool:
+            for group in row_groups(tables):
+                if encoding is not None:
+                    encoding.result()
+                    _move(encoded, stream)
+                encoding = pool.submit(writer.write_table, group)
+            if encoding is not None:
+                encoding.result()
+        _move(encoded, stream)
+
+    def _read_back(self, stream: BinaryIO, schema: pa.Schema) -> Iterable[Batch]:
+        return ParquetReader().read(stream)
+
+
+def _has_empty_objects(kind: pa.DataType) -> bool:
+    return any(_EMPTY_OBJECT in level for level in levels(kind))
+
+
+def _move(encoded: io.BytesIO, stream: BinaryIO) -> None:
+    Borrowed(stream).write(encoded.getvalue())
+    encoded.seek(0)
+    encoded.truncate()
+
+
+class ArrowWriter(OneSchemaWriter):
+    """Writes an Arrow IPC file."""
+
+    def _storable(self, kind: pa.DataType) -> pa.DataType:
+        return plain(kind)  # the file form allows a column one dictionary, not one for each batch
+
+    def _write_tables(
+        self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
+    ) -> None:
+        with Lent(stream, partial(pa.ipc.new_file, schema=schema)) as writer:
+            for group in row_groups(tables):
+                writer.write_table(group.combine_chunks())
+
+    def _read_back(self, stream: BinaryIO, schema: pa.Schema) -> Iterable[Batch]:
+        return ArrowReader().read(stream)
