@@ -80,11 +80,10 @@ class ParquetFile:
 
 def _batches(file: pq.ParquetFile, group: int, names: list[str]) -> Iterator[pa.RecordBatch]:
     every = file.schema_arrow.names
-    if names == every:
-        return iter(file.iter_batches(_BATCH_ROWS, [group]))
     # To Arrow, a dot in a name is a path into a struct.
-    columns = None if any("." in name for name in every) else names
-    return (batch.select(names) for batch in file.iter_batches(_BATCH_ROWS, [group], columns))
+    columns = None if names == every or any("." in name for name in every) else names
+    for batch in file.iter_batches(_BATCH_ROWS, [group], columns):
+        yield batch if batch.schema.names == names else batch.select(names)
 
 
 def _any_time(
