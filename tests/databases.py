@@ -1,9 +1,13 @@
 """Looking at SQL databases from tests."""
 
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+
 import sqlalchemy as sa
 
-from etlrelay import SqlSource
-from tests.helpers import rows_of
+from etlrelay import SqlSource, Tee, source
+from tests.helpers import PATIENCE, rows_of
 
 
 def engine_of(url, **options):
@@ -30,3 +34,39 @@ def table(url, name="t", **options):
 
 def tables(url):
     return sa.inspect(sa.create_engine(url, poolclass=sa.NullPool)).get_table_names()
+
+
+WAITING = {
+    "postgresql": "SELECT 1 FROM pg_locks WHERE NOT granted",
+    "mysql": "SELECT 1 FROM information_schema.processlist "
+    "WHERE db = DATABASE() AND id <> CONNECTION_ID() "
+    "AND (state = 'User lock' OR info LIKE '%WHERE _etlrelay_commits%')",
+    "sqlite": "SELECT 1",  # it cannot tell
+}
+
+
+def wait_until_blocked(url, future):
+    while not future.done() and not rows_of(SqlSource(url, WAITING[backend(url)])):
+        time.sleep(0.01)
+
+
+def overlapping(url, sink, first, second):
+    """Write `second` while a run that writes `first` has loaded its rows, and not committed."""
+    loaded, released = threading.Event(), threading.Event()
+
+    class Pause:
+        def write(self, items):
+            list(items)  # a plain side sink's input ends once the other sinks have prepared
+            loaded.set()
+            assert released.wait(PATIENCE)
+
+    with ThreadPoolExecutor(2) as pool:
+        futures = [pool.submit((source(first) | Tee(Pause()) | sink).run)]
+        try:
+            assert loaded.wait(PATIENCE)
+            futures.append(pool.submit(sink.write, second))
+            wait_until_blocked(url, futures[1])
+        finally:
+            released.set()
+        for future in futures:
+            future.result()

@@ -44,7 +44,7 @@ def ordered(dialect: Dialect, query: Any, name: str, start: Position) -> sa.Exec
         )
         rank = sa.case((cursor <= last, sa.literal_column("0")), else_=rank)
         conditions.append(sa.or_(cursor >= since, cursor.is_(None)))
-    columns = list(rows.c) or [sa.literal_column("etlrelay.*")]
+    columns: list[Any] = list(rows.c) or [sa.text("etlrelay.*")]
     extras = cursor.label("etlrelay_cursor"), rank.label("etlrelay_rank")
     return sa.select(*columns, *extras).select_from(rows).where(*conditions).order_by(order)
 

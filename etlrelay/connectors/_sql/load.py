@@ -22,7 +22,7 @@ class Rows:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file = file
-        self.schema = pa.schema([])
+        self.schema, self.count = pa.schema([]), 0
 
     @classmethod
     def saved_in(cls, file: IO[bytes]) -> "Rows":
@@ -31,6 +31,7 @@ class Rows:
             rows.schema = stream.schema
             for batch in stream:
                 batch.validate(full=True)
+                rows.count += len(batch)
         return rows
 
     def write(self, tables: Iterable[pa.Table]) -> None:
@@ -39,6 +40,7 @@ class Rows:
             with pa.ipc.new_stream(self._file, schema) as stream:
                 for table in same:
                     stream.write_table(table)
+                    self.count += len(table)
         self._file.flush()
 
     def _streams(self) -> Iterator[Any]:
@@ -114,13 +116,11 @@ class Load:
         if table.mode == "replace":
             self._require_no_children(dialect, table, later)
             dialect.execute(f"DELETE FROM {dialect.qualified(table)}")
-        if not schema.names or not set(table.keys) <= set(schema.names):
-            return  # no rows
-        if table.mode != "upsert":
-            dialect.insert(table, schema.names, self._groups(dialect))
-        elif table.newer is None or table.newer in schema.names:
+        if self.rows.count and table.mode == "upsert":
             self._require_order(dialect)
             dialect.upsert(table, schema, self._groups(dialect))
+        elif self.rows.count:
+            dialect.insert(table, schema.names, self._groups(dialect))
 
     def _require_no_children(
         self, dialect: Dialect, table: Destination, later: list["Load"]

@@ -97,16 +97,14 @@ class _Share(Transaction[TableItem]):
 
     def __init__(self, shared: SharedTransaction, table: Destination, label: str) -> None:
         self._shared, self._table, self._rows = shared, table, shared.enlist(table, label)
-        self._has_rows = False
 
     def write(self, items: Iterable[TableItem], /) -> None:
         self._rows.write(map(self._with_keys, widening(items, guesses=False)))
-        if self._table.newer is not None and self._has_rows:
+        if self._table.newer is not None and self._rows.count:
             require_columns([self._table.newer], self._rows.schema.names, "It is named in newer=. ")
 
     def _with_keys(self, rows: pa.Table) -> pa.Table:
         if len(rows):
-            self._has_rows = True
             require_columns(self._table.keys, rows.column_names)
             for key in self._table.keys:
                 if rows[key].null_count:

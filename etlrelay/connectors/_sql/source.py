@@ -76,7 +76,7 @@ class SqlSource(ResumableSource[Batch]):
         if self.__cursor is None:
             raise ValueError(
                 f"{self!r} cannot resume, since nothing tells new rows from old ones. Pass "
-                "cursor=, the name of a column that grows with each new row, such as an id or updated_at."
+                "cursor=, the name of a column that grows with each new row, such as an id."
             )
         return self.__cursor
 
@@ -113,7 +113,7 @@ class SqlSource(ResumableSource[Batch]):
         query, parameters = self.__query, self.__parameters
         if isinstance(query, str):
             text = query if start is None else dialect.syntax.enclosable(query)
-            query = sa.text(dialect.syntax.for_sqlalchemy(text, frozenset(parameters)))
+            query = dialect.text(text, parameters)
         if isinstance(query, sa.TextClause):
             parameters = valmap(dialect.parameter, parameters)
         if start is not None:

@@ -68,7 +68,8 @@ class SharedTransaction:
         self._stack.close()
 
     def _token(self) -> Token | None:
-        if self._segment is None or self._folder is None:
+        has_rows = any(load.rows.count for load in self._loads)
+        if self._segment is None or self._folder is None or not has_rows:
             return None
         checkpoint, _, number = self._segment.rpartition("-")
         return Token(self._loads[0].table.schema, checkpoint, self._name, int(number))
@@ -112,6 +113,8 @@ def _load_all(dialect: Dialect, loads: list[Load], token: Token | None) -> bool:
 
 def recover(database: Database, handle: Any, label: str) -> None:
     """Commit all the sinks' rows that `handle` lists, as the dead run would have."""
+    if handle is None:  # a segment with no rows
+        return
     if handle["version"] > VERSION:
         raise ValueError(f"the checkpoint has SQL format {handle['version']}. Upgrade etlrelay.")
     token = Token(**handle["token"])

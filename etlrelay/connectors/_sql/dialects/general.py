@@ -83,6 +83,10 @@ class Dialect:
     def syntax(self) -> Syntax:
         return Syntax(STRING, QUOTED_NAME)
 
+    def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
+        """A user's query, in which only a `:name` outside quotes and comments is a mark."""
+        return sa.text(self.syntax.for_sqlalchemy(sql, frozenset(parameters)))
+
     def parameter(self, value: Any) -> Any:
         """A query's parameter, in the form in which the sink writes such a value."""
         return value

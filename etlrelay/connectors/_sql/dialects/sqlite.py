@@ -70,6 +70,14 @@ class Sqlite(Dialect):
     def syntax(self) -> Syntax:
         return _SYNTAX
 
+    def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
+        # SQLAlchemy takes "%(a)s" for a mark of its own, even in a string, unless it is disguised.
+        def undisguise(_connection: Any, _cursor: Any, sent: str, values: Any, *_: Any) -> Any:
+            return sent.replace("%\0(", "%("), values
+
+        sa.event.listen(self.connection, "before_cursor_execute", undisguise, retval=True)
+        return super().text(sql.replace("%(", "%\0("), parameters)
+
     def parameter(self, value: Any) -> Any:
         if not isinstance(value, date | time | UUID):
             return value

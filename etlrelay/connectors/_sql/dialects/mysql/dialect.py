@@ -107,11 +107,11 @@ class Mysql(Dialect):
     def is_bare(self, table: Destination) -> bool:
         if self._about(table, catalog.EXTRAS):
             return False
-        inspector, where = sa.inspect(self.connection), (table.name, table.schema)
-        key = inspector.get_pk_constraint(*where)["constrained_columns"]
+        key = self._unique_keys(table).get("PRIMARY", [])
+        definition = self.execute(f"SHOW CREATE TABLE {self.qualified(table)}").one()[1]
         # MariaDB makes a JSON column by checking a text column.
-        checks = [each["sqltext"] for each in inspector.get_check_constraints(*where)]
-        return set(key) <= set(table.keys) and all(c.startswith("json_valid(") for c in checks)
+        has_check = re.search(r"\bCHECK \((?!json_valid\()", self.syntax.code(definition))
+        return set(key) <= set(table.keys) and not has_check
 
     def remake(self, table: Destination, columns: list[sa.Column[Any]]) -> Destination:
         """The rows go to a stand-in, which takes the table's name after the commit."""
@@ -210,17 +210,19 @@ class Mysql(Dialect):
         same = " AND ".join(f"old.{key} = fresh.{key}" for key in map(self.quote, table.keys))
         changes = ", ".join(f"old.{name} = fresh.{name}" for name in quoted)
         allowed = f"old.{newer} IS NULL OR fresh.{newer} >= old.{newer}" if newer else "true"
+        is_new = f"old.{self.quote(table.keys[0])} IS NULL"
+        new = f"FROM {staged} fresh LEFT JOIN {target} old ON {same} WHERE {is_new}"
         with self._naming_keys(table):
             self.execute(
                 f"UPDATE {staged} fresh STRAIGHT_JOIN {target} old ON {same} "
                 f"SET {changes} WHERE {allowed}"
             )
-            self.execute(
-                f"INSERT INTO {target} ({self.listed(names)}) "
-                f"SELECT {self.listed(names, 'fresh.')} FROM {staged} fresh "
-                f"LEFT JOIN {target} old ON {same} "
-                f"WHERE old.{self.quote(table.keys[0])} IS NULL ORDER BY fresh.{_NUMBER}"
-            )
+            # Even with no rows, an INSERT must have each column that has no default.
+            if self.execute(f"SELECT 1 {new} LIMIT 1").all():
+                self.execute(
+                    f"INSERT INTO {target} ({self.listed(names)}) "
+                    f"SELECT {self.listed(names, 'fresh.')} {new} ORDER BY fresh.{_NUMBER}"
+                )
         self.execute(f"DROP TEMPORARY TABLE {staged}")
 
     def commit(self) -> None:

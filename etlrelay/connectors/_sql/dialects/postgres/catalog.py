@@ -28,8 +28,8 @@ KIND = "SELECT CAST(relkind AS text) FROM pg_class WHERE oid = to_regclass(:tabl
 # Whatever the transaction's snapshot. Opening pg_class makes the server refresh its names.
 EXISTS_NOW = "SELECT to_regclass(:table) IS NOT NULL FROM pg_class LIMIT 1"
 
-# COPY goes round rules, and is refused by views and under row security.
-TAKES_COPY = """
+# COPY and MERGE cannot be used with views, rules or row security.
+IS_PLAIN = """
 SELECT relkind IN ('r', 'p') AND NOT relhasrules AND NOT row_security_active(oid)
 FROM pg_class WHERE oid = to_regclass(:table)
 """

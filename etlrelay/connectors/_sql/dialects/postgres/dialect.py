@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -13,14 +13,13 @@ import sqlalchemy as sa
 from etlrelay.connectors._sql.dialects.general import Dialect, Parameters, locate, sqlalchemy_types
 from etlrelay.connectors._sql.dialects.postgres import catalog, copying, decoding
 from etlrelay.connectors._sql.dialects.postgres.encoding import Encoder, Type
+from etlrelay.connectors._sql.dialects.postgres.upsert import NUMBER, STAGE, Upsert
 from etlrelay.connectors._sql.query import Syntax
 from etlrelay.connectors._sql.results import Field, Result
 from etlrelay.connectors._sql.tables import Child, Column, Destination, Group
 from etlrelay.core._errors import warn
 
 _CURSOR = "etlrelay_rows"
-_STAGE = Destination("pg_temp", "_etlrelay_stage")
-_NUMBER = "_etlrelay_row"
 _ROWS_AT_ONCE = 8192
 _TEXT_FORMS = (
     "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex;"
@@ -126,7 +125,7 @@ class Postgres(Dialect):
         self._fill(table, names, self._advancing_sequences(table, names, groups))
 
     def _fill(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
-        if not self._has_copy or not self._about(table, catalog.TAKES_COPY)[0][0]:
+        if not self._has_copy or not self._about(table, catalog.IS_PLAIN)[0][0]:
             return super().insert(table, names, groups)
         sql = f"COPY {self.qualified(table)} ({self.listed(names)}) FROM STDIN" % ()
         for start, rows in groups:
@@ -173,50 +172,29 @@ class Postgres(Dialect):
                 )
 
     def upsert(self, table: Destination, schema: pa.Schema, groups: Iterable[Group]) -> None:
-        names, stage = schema.names, self.qualified(_STAGE)
-        self.execute(
-            f"CREATE TEMP TABLE {stage} AS SELECT {self.listed(names)}, "
-            f"CAST(0 AS bigint) AS {_NUMBER} FROM {self.qualified(table)} WITH NO DATA"
-        )
+        names = schema.names
+        fixed = {name for (name,) in self._about(table, catalog.FIXED_COLUMNS)} & set(table.keys)
+        upsert = Upsert(self, table, names, fixed)
+        self.execute(upsert.create_stage())
+        self.execute(f"EXPLAIN {upsert.update_and_insert()}")  # fails unless the key is unique
         numbered = map(_numbered, self._advancing_sequences(table, names, groups))
-        self._fill(_STAGE, [*names, _NUMBER], numbered)
-        self.execute(f"ANALYZE {stage} ({self.listed(table.keys)})")
-        self.execute(self._merge(table, names))
-        self.execute(f"DROP TABLE {stage}")
+        self._fill(STAGE, [*names, NUMBER], numbered)
+        if not self._can_merge(table, names) or not self._merged(upsert):
+            self.execute(upsert.update_and_insert())
+        self.execute(f"DROP TABLE {self.qualified(STAGE)}")
 
-    def _merge(self, table: Destination, names: list[str]) -> str:
-        """The one statement that moves the staged rows into `table`."""
-        keys, stored = self.listed(table.keys), f"{self.qualified(table)} AS stored"
-        fixed = {
-            name for (name,) in self._about(table, catalog.FIXED_COLUMNS) if name in table.keys
-        }
-        settable = [self.quote(name) for name in names if name not in fixed]
-        newer = table.newer and self.quote(table.newer)
+    def _can_merge(self, table: Destination, names: list[str]) -> bool:
+        """Not if new rows get ids, which should follow the rows' order."""
+        gives_ids = any(row[0] not in names for row in self._about(table, catalog.SEQUENCES))
+        has_merge = (self.connection.dialect.server_version_info or ()) >= (15,)
+        return has_merge and not gives_ids and self._about(table, catalog.IS_PLAIN)[0][0]
 
-        def changes(rows: str) -> str:
-            return "SET " + ", ".join(f"{name} = {rows}.{name}" for name in settable)
-
-        def allowed(rows: str) -> str:
-            return (
-                f"(stored.{newer} IS NULL OR {rows}.{newer} >= stored.{newer})" if newer else "true"
-            )
-
-        # One statement may not touch a row twice, so only the winner for each key goes on.
-        order = f"{keys}, {f'{newer} DESC NULLS LAST, ' if newer else ''}{_NUMBER} DESC"
-        winners = f"SELECT DISTINCT ON ({keys}) * FROM {self.qualified(_STAGE)} ORDER BY {order}"
-        same = f"({self.listed(table.keys, 'stored.')}) = ({self.listed(table.keys, 'fresh.')})"
-        # ON CONFLICT alone checks each row as a new one, which fails if it lacks a NOT NULL column.
-        update = (
-            f"UPDATE {stored} {changes('fresh')} FROM fresh WHERE {same} AND {allowed('fresh')}"
-        )
-        action = f"UPDATE {changes('excluded')} WHERE {allowed('excluded')}"
-        return (
-            f"WITH fresh AS ({winners}){f', updated AS ({update})' if settable else ''} "
-            f"INSERT INTO {stored} ({self.listed(names)}) OVERRIDING SYSTEM VALUE "
-            f"SELECT {self.listed(names)} FROM fresh "
-            f"WHERE NOT EXISTS (SELECT FROM {stored} WHERE {same}) ORDER BY {_NUMBER} "
-            f"ON CONFLICT ({keys}) DO {action if settable else 'NOTHING'}"
-        )
+    def _merged(self, upsert: Upsert) -> bool:
+        has_repeats = bool(self.execute(upsert.has_repeats()).scalar())
+        with suppress(sa.exc.IntegrityError), self.connection.begin_nested():
+            self.execute(upsert.merge(has_repeats))
+            return True
+        return False
 
     def check_deferred(self) -> None:
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
@@ -224,7 +202,7 @@ class Postgres(Dialect):
 
 def _numbered(group: Group) -> Group:
     numbers = pa.arange(group.start, group.start + len(group.rows)).cast(pa.large_string())
-    return Group(group.start, group.rows.append_column(_NUMBER, numbers))
+    return Group(group.start, group.rows.append_column(NUMBER, numbers))
 
 
 def _converts(kind: Any) -> bool:
