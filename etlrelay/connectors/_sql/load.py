@@ -16,6 +16,8 @@ from etlrelay.formats._spool import row_groups
 from etlrelay.tables._values.cast import conform, whole
 from etlrelay.tables._values.types import is_text, plain, spell
 
+_MOST_ROWS = 65_536
+
 
 class Rows:
     """Ever wider tables in a file, as one Arrow IPC stream for each schema."""
@@ -39,7 +41,7 @@ class Rows:
             self.schema = schema
             with pa.ipc.new_stream(self._file, schema) as stream:
                 for table in same:
-                    stream.write_table(table)
+                    stream.write_table(table, _MOST_ROWS)
                     self.count += len(table)
         self._file.flush()
 

@@ -122,7 +122,7 @@ def decoded(field: Field, raw: Raw) -> pa.Array:
         reason = str(error)
     while len(raw) > 1:
         halves = raw[: len(raw) // 2], raw[len(raw) // 2 :]
-        failing = next((half for half in halves if _fails(field, half)), None)
+        failing = next((half for half in halves if _attempt(field, half) is None), None)
         if failing is None:  # no one value is at fault
             raise ValueError(f"column {field.name!r}: {reason}. {_fix(field.name)}")
         raw = failing
@@ -130,12 +130,11 @@ def decoded(field: Field, raw: Raw) -> pa.Array:
     raise ValueError(f"column {field.name!r} holds {value}: {reason}. {_fix(field.name)}")
 
 
-def _fails(field: Field, raw: Raw) -> bool:
+def _attempt(field: Field, raw: Raw) -> pa.Array | None:
     try:
-        field.decode(raw)
+        return whole(field.decode(raw))
     except FAILURES:
-        return True
-    return False
+        return None
 
 
 def _fix(name: str) -> str:
@@ -151,13 +150,12 @@ def _as_declared(field: Field, raw: Raw, wanted: pa.DataType) -> pa.Array:
         return cast(_own_text(field, raw), wanted)
     # JSON is parsed for the declared type, and not for one that its values might fail to share.
     is_json = isinstance(raw, pa.Array) and getattr(field.decode, "is_json", False)
-    if is_json or _fails(field, raw):
+    array = None if is_json else _attempt(field, raw)
+    # MySQL has one type for times of day and durations.
+    if array is None or (is_.is_duration(array.type) and is_.is_time(wanted)):
         return _parsed(field.name, _own_text(field, raw), wanted)
-    array = whole(field.decode(raw))
     if is_text(array.type) or (is_number(array.type) and is_.is_floating(wanted)):
         return _parsed(field.name, as_text(array), wanted)
-    if is_.is_duration(array.type) and is_.is_time(wanted):  # MySQL has one type for both
-        return _parsed(field.name, _own_text(field, raw), wanted)
     return cast_column(array, wanted, field.name)
 
 

@@ -108,7 +108,7 @@ class Mysql(Dialect):
         if self._about(table, catalog.EXTRAS):
             return False
         key = self._unique_keys(table).get("PRIMARY", [])
-        definition = self.execute(f"SHOW CREATE TABLE {self.qualified(table)}").one()[1]
+        definition = self.execute(f"SHOW CREATE TABLE {self.qualified(table)}").scalars(1).one()
         # MariaDB makes a JSON column by checking a text column.
         has_check = re.search(r"\bCHECK \((?!json_valid\()", self.syntax.code(definition))
         return set(key) <= set(table.keys) and not has_check

@@ -108,7 +108,7 @@ def fetched_chunks(driver: Any, cursor_name: str) -> Iterator[Chunk]:
     is_first = True
     with driver.cursor() as cursor:
         while True:
-            found = cursor.execute(f"FETCH {BATCH_ROWS} FROM {cursor_name}").pgresult
+            found = cursor.execute(f"FETCH {BATCH_ROWS} FROM {cursor_name}", prepare=False).pgresult
             if found.ntuples or is_first:
                 rows, columns = range(found.ntuples), range(found.nfields)
                 yield [pa.array([found.get_value(r, c) for r in rows], TEXT) for c in columns]

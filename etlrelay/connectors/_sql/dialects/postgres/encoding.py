@@ -131,9 +131,10 @@ class Encoder:
         elif inner.name == "float4":
             changed = f"CAST(CAST({stored} AS text) AS float8[]) <> CAST(v AS float8[])"
         elif inner.modifier >= 0:
-            bare = f"CAST(v AS {_escaped(target.bare_sql)})"
-            compared = "{}" if inner.name in ("numeric", "bpchar") else "CAST({} AS text)"
-            changed = f"{compared.format(stored)} <> {compared.format(bare)}"
+            bare = f"CAST(v AS {_escaped(inner.bare_sql)}{'[]' if target.element else ''})"
+            # As text, which every type has, unless the modifier pads the value.
+            common = f"{inner.name}[]" if inner.name in ("numeric", "bpchar") else "text"
+            changed = f"CAST({stored} AS {common}) <> CAST({bare} AS {common})"
         else:
             return text
         query = f"SELECT v FROM unnest(CAST(:texts AS text[])) v WHERE {changed} LIMIT 1"
