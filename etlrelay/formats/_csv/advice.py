@@ -1,14 +1,23 @@
 """Warnings about a header that may not be one, now that the columns under it have their types."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etlrelay.core._describe import describe
 from etlrelay.formats._csv.header import Header
 from etlrelay.formats._text.columns import Column
 from etlrelay.formats._text.fixes import distinct, is_marker
-from etlrelay.formats._text.names import could_be_header, is_value, is_year, listed, numbered
+from etlrelay.formats._text.names import (
+    could_be_header,
+    is_value,
+    is_year,
+    listed,
+    looks_like_value,
+    numbered,
+)
 from etlrelay.formats._text.notation import NULL_MARKERS
 from etlrelay.formats._text.options import ValueOptions
 from etlrelay.tables._values.constants import strings
@@ -47,12 +56,20 @@ def _has_years(column: Column, sample: Sample) -> bool:
     return 2 * sum(map(bool, map(is_year, texts))) > len(texts)
 
 
+def _is_data(first: str, column: pa.Array) -> bool:
+    """True if the first cell of `column` looks like a value or a code, or comes again."""
+    if not first or is_marker(first):
+        return False
+    comes_again = pc.is_in(column[1:], strings([first])).true_count
+    return bool(looks_like_value(first) or re.search("[0-9]{3}", first) or comes_again)
+
+
 def on_second_header(
     header: Header, options: ValueOptions, columns: Sequence[Column], sample: Sample
 ) -> tuple[str, list[str]] | None:
     """A warning and its columns, if only the first row keeps them text, and it holds no value."""
     row = {name: (text[0].as_py() or "").strip() for name, text in sample.items() if len(text) > 2}
-    if not row or any(is_value(row[column.name], column.notation) for column in columns):
+    if not row or any(_is_data(cell, sample[name]) for name, cell in row.items()):
         return None
     spoilt = [
         column.name

@@ -34,9 +34,9 @@ def sniff(lines: list[bytes], commas_in_numbers: bool) -> list[str]:
     if len(best) > 1 and lines[0].count(best[0].encode()) == lines[0].count(best[1].encode()):
         raise Malformed(
             f"the delimiter could be {best[0]!r} or {best[1]!r}. "
-            f"Pass delimiter={best[0]!r} or delimiter={best[1]!r}."
+            f"Pass delimiter={best[0]!r}. For the other reading, pass delimiter={best[1]!r}."
         )
-    if len(best) > 1 < len(lines) and best[0] == "," and not is_padded(lines, ","):  # noqa: SIM102
+    if len(best) > 1 < len(lines) and best[0] == ",":  # noqa: SIM102
         if not any(b"," in _comma_in_value.sub(b"", line) for line in lines[1:]):
             return best[1:]
     return best
@@ -58,6 +58,10 @@ def splits_those_below(lines: list[bytes], delimiter: str) -> bool:
 def absent_from(head: bytes) -> str:
     """A delimiter that leaves each line whole."""
     return next((each for each in DELIMITERS if each.encode() not in head), "\x1f")
+
+
+def as_one_column(head: bytes) -> str:
+    return f"If the file has one column, pass delimiter={absent_from(head)!r}."
 
 
 def is_padded(lines: list[bytes], delimiter: str) -> bool:

@@ -19,7 +19,7 @@ from etlrelay.formats._text.shortcuts import spelling, without_empty, without_ma
 from etlrelay.tables._values.cast import whole
 
 _MOST_MISSES = 4  # a file that keeps missing is not worth scanning twice
-_LONGEST_PATTERN = 30_000  # past which the regex engine runs out of room, and slows down
+_LONGEST_PATTERN = 10_000  # past which compiling it for each block costs more than it saves
 _MARKERS = "|".join(map(re.escape, NULL_MARKERS))
 
 

@@ -119,7 +119,7 @@ class HeaderReader:
             if others and len(lines) > 1:
                 self.warnings.append(
                     f"the fields are split at {delimiter!r}, but {others[0]!r} fits as well. "
-                    f"Pass delimiter={others[0]!r} or delimiter={delimiter!r}."
+                    f"If it is meant, pass delimiter={others[0]!r}. If not, name the delimiter."
                 )
         padded = is_padded(lines, delimiter)
         return Syntax(delimiter, dialect.quote, dialect.escape, padded, dialect.trim)
@@ -167,8 +167,15 @@ class HeaderReader:
 
     def _laid_out(self, top: Top, lines: list[bytes], cells: list[str]) -> tuple[list[str], int]:
         """The header's cells and the width of a row, if the first lines are no plain table."""
-        if len(top.rows) < 2 or len(top.rows[0]) != len(cells):
+        if not top.rows or len(top.rows[0]) != len(cells):
             return cells, len(cells)
+        if len(cells) == 1 and self._told is None and (other := layout.other_delimiter(top)):
+            advice = f"but {other!r} splits every line alike. Pass delimiter={other!r}."
+            if any(len(row) > 1 for row in top.rows):
+                raise Malformed(f"this line has one field, {advice}")
+            quietly = "To keep one column quietly, name any other delimiter."
+            self.warnings.append(f"the file is read as one column, {advice} {quietly}")
+            return cells, 1
         delimiters = self._delimiter or DELIMITERS
         if self._dialect.commas_in_numbers and top.syntax.delimiter != ",":
             delimiters = delimiters.replace(",", "")
@@ -181,22 +188,16 @@ class HeaderReader:
         if below := next((d for d in unsplit if splits_those_below(lines, d)), None):
             top = top.split_by(below)
         widths = Counter(map(len, top.rows[1:]))
-        if below or (len(cells) not in widths and max(widths.values()) > 1):
+        if widths and (below or (len(cells) not in widths and max(widths.values()) > 1)):
             layout.refuse_titles(top, delimiters, surely=False)
             raise layout.misfitting(top)
-        if len(cells) == 1 and self._told is None and (other := layout.other_delimiter(top)):
-            self.warnings.append(
-                f"the file is read as one column, but {other!r} splits every line alike. Pass "
-                f"delimiter={other!r}. To keep one column quietly, name any other delimiter."
-            )
         return cells, len(cells)
 
     def _with_row_names(self, cells: list[str]) -> tuple[list[str], int]:
         names = unique_names(["", *cells])
         self.warnings.append(
             "each row has one more field than the header, so the first is taken as a row name, "
-            f"in column {names[0]!r}. To choose the names, pass skip_rows={self.line}, "
-            f"names={names!r}."
+            f"in column {names[0]!r}."
         )
         return ["", *cells], len(names)
 

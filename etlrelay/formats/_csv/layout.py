@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from etlrelay.formats._csv.delimiters import LINES_EXAMINED, absent_from, is_padded, outline
+from etlrelay.formats._csv.delimiters import LINES_EXAMINED, as_one_column, is_padded, outline
 from etlrelay.formats._csv.syntax import DELIMITERS, OpenQuote, Syntax
 from etlrelay.formats._text.blocks import Malformed
 from etlrelay.formats._text.names import (
@@ -60,18 +60,15 @@ def refuse_titles(top: Top, delimiters: str, *, surely: bool) -> None:
     for delimiter in delimiters:
         if delimiter.encode() not in top.head or not (split := top.split_by(delimiter)).rows:
             continue
-        if delimiter != top.syntax.delimiter and _usual_width(top.rows) == len(top.rows[0]) > 1:
-            continue  # the first line's own delimiter fits the rows, so this one is text
         if (index := header_below_titles(split.rows, surely=surely)) is not None:
             line = split.lines[index]
+            width = len(top.rows[top.lines.index(line)]) if line in top.lines else 0
+            if delimiter != top.syntax.delimiter and width == len(top.rows[0]) > 1:
+                continue  # the first line's own delimiter fits that line, so this one is text
             advice = f"If the lines above that are titles, pass skip_rows={line - 1}."
-            if not surely:
-                advice += " " + _otherwise(split)
+            if not surely and index == len(split.rows[0]) == 1:
+                advice += " " + as_one_column(top.head)
             raise Malformed(f"this line does not head the table, but line {line} could. {advice}")
-
-
-def _usual_width(rows: Sequence[Sequence[str]]) -> int:
-    return Counter(map(len, rows[1:] or rows)).most_common(1)[0][0]
 
 
 def row_width(rows: Sequence[Sequence[str]], named: int) -> int | None:
@@ -91,27 +88,26 @@ def has_row_names(top: Top) -> bool:
     are_quoted = all(top.starts_quoted)
     if len({row[0] for row in rows}) < len(rows) or (len(rows) < 2 and not are_quoted):
         return False
-    if len(header) > 1 or are_quoted:
+    first_line, *others = top.head.splitlines()
+    spaced = top.syntax.delimiter.encode() + b" "
+    is_prose = (spaced in first_line and spaced not in others[0]) or any(
+        map(looks_like_value, header)
+    )
+    if are_quoted or (len(header) > 1 and not is_prose):
         return True
     return not could_be_header(rows[0]) and not all(looks_like_value(row[0]) for row in rows)
 
 
 def misfitting(top: Top) -> Malformed:
     """The error for a first line that is not as wide as the rows, none of which is a header."""
-    width, usual = len(top.rows[0]), _usual_width(top.rows)
-    return Malformed(
-        f"this line has {width} field(s), but most of those below have {usual}. {_otherwise(top)}"
+    width, usual = len(top.rows[0]), Counter(map(len, top.rows[1:])).most_common(1)[0][0]
+    ways = [as_one_column(top.head)] * (width == 1)
+    ways.append(
+        f"To name the columns yourself, pass skip_rows={top.lines[1] - 1}, "
+        f"names={numbered(usual)!r}."
     )
-
-
-def _otherwise(top: Top) -> str:
-    """The ways to read every line under the first as a row."""
-    names = numbered(_usual_width(top.rows))
-    skipped = top.lines[1] - 1 if len(top.lines) > 1 else top.line
-    advice = f"To name the columns yourself, pass skip_rows={skipped}, names={names!r}."
-    if len(top.rows[0]) > 1:
-        return advice
-    return f"If the file has one column, pass delimiter={absent_from(top.head)!r}. {advice}"
+    cause = f"this line has {width} field(s), but most of those below have {usual}."
+    return Malformed(" ".join([cause, *ways]))
 
 
 def other_delimiter(top: Top) -> str | None:

@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from etlrelay.core._describe import describe
+from etlrelay.formats._csv.delimiters import as_one_column
 from etlrelay.formats._csv.direct import DirectSplitter
 from etlrelay.formats._csv.header import Header
 from etlrelay.formats._csv.quoting import (
@@ -23,7 +24,7 @@ from etlrelay.formats._csv.quoting import (
 from etlrelay.formats._csv.syntax import OpenQuote
 from etlrelay.formats._text.blocks import Malformed, count_lines, require_utf8
 from etlrelay.formats._text.columns import Column
-from etlrelay.formats._text.names import filled, unique_names
+from etlrelay.formats._text.names import could_be_header, filled, numbered, unique_names
 from etlrelay.formats._text.shortcuts import characters
 from etlrelay.tables._values.cast import whole
 from etlrelay.tables._values.constants import integers
@@ -115,7 +116,7 @@ class BlockParser:
         return len(next(iter(cells.values()))) - (not block.endswith((b"\n", b"\r")))
 
     def _may_have_blank_rows(self, columns: Iterable[pa.Array], block: bytes) -> bool:
-        for column in sorted(columns, key=lambda column: column.type == pa.string()):
+        for column in columns:
             if not column.null_count:
                 text = characters(column) if column.type == pa.string() else b""
                 if b" " not in text and b"\t" not in text:
@@ -165,6 +166,8 @@ class BlockParser:
     def _explained(self, block: bytes, bad: list[tuple[int, bytes]]) -> list[Fault]:
         faults = []
         option = mending_option(self._syntax, block, self._width, bad[0][0], self._start)
+        if option is None and self._width == 1 and not self._syntax.has_quotes(self._start + block):
+            option = as_one_column(self._start + block)
         for line, record in bad:
             if (width := self._syntax.width(record)) is None:
                 cause = f"{TEXT_AFTER_QUOTE}."
@@ -190,10 +193,16 @@ class BlockParser:
             lengths = pc.binary_length(pc.ascii_trim(whole(text[key]), " "))
             if len(rows := pc.indices_nonzero(lengths)):
                 row, header = rows[0].as_py(), self._header
+                names = unique_names(header.names)
+                advice = f"To name it, pass skip_rows={header.lines}, names={names!r}."
+                if not header.cells:
+                    advice = f"To name it, pass names={names!r}."
+                elif not could_be_header(header.cells):
+                    headless = f"If the file has no header, pass names={numbered(self._width)!r}."
+                    advice = f"{headless} {advice}"
+                value = describe(text[key][row].as_py())
                 raise Malformed(
-                    f"column {int(key) + 1} has no name, but holds "
-                    f"{describe(text[key][row].as_py())}. To name it, pass "
-                    f"skip_rows={header.lines}, names={unique_names(header.names)!r}.",
+                    f"column {int(key) + 1} has no name, but holds {value}. {advice}",
                     self._sift(block)[0][row][0],
                 )
 

@@ -37,6 +37,7 @@ _CAUSES = {
 }
 _GLANCE = 10  # distinct values, by which a column is taken for plain text without a search
 _is_total = re.compile(r"(?:grand |sub)?totals?:?|sum:?", re.IGNORECASE).fullmatch
+_OR = ". For the other reading, pass "
 _QUIETLY = "To keep a column as text quietly, declare it as str."
 
 
@@ -64,7 +65,8 @@ class Adviser:
         yield from self._on_notations({name: each for name, each in found.items() if each})
         yield from self._on_strays([column for column in texts if not found[column.name]])
         yield from self._on_integers()
-        yield from self._on_dots()
+        marks = {convention(each[0]) for each in found.values() if len(each) == 1}
+        yield from self._on_dots(has_decimal_commas="," in marks)
 
     def on_misfits(self, column: Column, values: pa.Array) -> str:
         """How to read `values`, which do not fit `column`, along with its sample."""
@@ -75,7 +77,7 @@ class Adviser:
         if not found:
             return f"Pass {as_text} to the reader to keep it as text."
         ways = [", ".join(self._spelt({name: fix}).values()) for fix in found[:2]]
-        advice = f"Pass {' or '.join(ways)} to the reader."
+        advice = f"Pass {_OR.join(ways)}."
         return advice if column.declared else f"{advice} To keep it as text, pass {as_text}."
 
     def _on_notations(self, found: dict[str, list[Fix]]) -> Iterator[str]:
@@ -98,7 +100,7 @@ class Adviser:
             loss = ", which keeps the instant but not the offset" * ("UTC" in next(iter(ways)))
             yield (
                 f"{listed(names)} kept as text because of {cause} such as {describe(example)}. "
-                f"Pass {' or '.join(ways)}{loss}. {_QUIETLY}"
+                f"Pass {_OR.join(ways)}{loss}. {_QUIETLY}"
             )
 
     def _example(self, name: str) -> str:
@@ -125,8 +127,12 @@ class Adviser:
                 if len(strays) > 3 or column.notation.declared_number(each) is not None:
                     return None  # text, or codes such as 007
         count = pc.is_in(pc.ascii_trim(text, " "), strings(strays)).true_count
-        is_rare = 20 * count <= len(text) or (count == 1 < len(text) and _is_total(strays[0]))
-        return strays[0] if strays and is_rare else None
+        if count == 1 < len(text):
+            # Whole numbers are often labels, among which a word is at home; fractions are not.
+            has_fractions = len(text) > 3 and any(map(is_value, dotted(text[:_GLANCE])))
+            if has_fractions or _is_total(strays[0]):
+                return strays[0]
+        return strays[0] if strays and 20 * count <= len(text) else None
 
     def _on_integers(self) -> Iterator[str]:
         """Integers that also fit the `date_format` for all columns, as with %Y%m%d."""
@@ -142,13 +148,14 @@ class Adviser:
                 f"dates, pass {self._spelt(plan)['date_format']}. Or else declare them as int."
             )
 
-    def _on_dots(self) -> Iterator[str]:
+    def _on_dots(self, *, has_decimal_commas: bool) -> Iterator[str]:
         """Numbers in which every dot could mark thousands, where there is cause to think so."""
         names = []
         for name, column in self._columns.items():
             is_doubtful = column.notation.dot_may_group or is_.is_integer(column.kind)
+            is_doubtful = has_decimal_commas or (column.declared and is_doubtful)
             is_told = self._options.get("decimal", name) or self._options.get("thousands", name)
-            if column.declared and is_number(column.kind) and is_doubtful and not is_told:
+            if is_number(column.kind) and is_doubtful and not is_told:
                 doubting = replace(column.notation, dot_may_group=True)
                 texts = [text.strip(" ") for text in dotted(column.cleaned(self._sample[name]))]
                 if texts and all(map(doubting.is_ambiguous, texts)):  # noqa: SIM102
@@ -161,7 +168,7 @@ class Adviser:
             )
             yield (
                 f"{listed(names)} read with the dot as a decimal point, but it could mark "
-                f"thousands. Pass {grouped} or {plain}."
+                f"thousands. Pass {grouped}{_OR}{plain}."
             )
 
     def _spelt(self, plan: Plan) -> dict[str, str]:
@@ -179,7 +186,7 @@ class Adviser:
             elif self._suits_all(options, plan, option, shared):
                 value, options = shared, options.with_option(option, shared)
             else:
-                value = {n: v for n, v in (self._kept(option) | values).items() if v is not None}
+                value = {n: v for n, v in (self._kept(option) | values).items() if v}
             spelt[option] = f"{option}={_code(value, option)}"
         return spelt
 

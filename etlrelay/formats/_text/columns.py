@@ -29,14 +29,8 @@ from etlrelay.tables._values.types import is_bytes, is_number, is_text, plain, w
 
 _MISFIT: Any = object()
 _EXACT_IN_FLOAT = 2**53
-_USUAL_TYPES = (
-    pa.int64(),
-    pa.float64(),
-    pa.bool_(),
-    pa.date32(),
-    pa.timestamp("us"),
-    pa.timestamp("us", "UTC"),
-)
+_NUMBERS = pa.int64(), pa.float64()
+_MOMENTS = pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")
 _decode_json = ExactDecoder().decode
 
 
@@ -120,11 +114,10 @@ def _infer(sample: pa.Array, notation: Notation) -> pa.DataType:
     first = sample[0].as_py().strip(" ")
     if first not in NULL_MARKERS and all(read(first) is None for read in readers):
         return pa.string()
-    for kind in _USUAL_TYPES:
-        if shortcut(sample[:1], kind, notation) is not None:
-            quick = shortcut(sample, kind, notation)
-            if quick is not None and quick.null_count < len(quick):
-                return kind
+    for kind in _likely_types(first, notation):
+        quick = shortcut(sample, kind, notation)
+        if quick is not None and quick.null_count < len(quick):
+            return kind
     distinct = sample.unique().to_pylist()
     texts = [t for text in distinct if (t := text.strip(" ")) not in NULL_MARKERS]
     for read in readers:
@@ -137,6 +130,16 @@ def _infer(sample: pa.Array, notation: Notation) -> pa.DataType:
             values = list(map(notation.number_among_decimals, texts))
         return _type_holding(values)
     return pa.string()
+
+
+def _likely_types(first: str, notation: Notation) -> Sequence[pa.DataType]:
+    """The types that a shortcut may give to a column that starts with `first`, narrowest first."""
+    if first in NULL_MARKERS:
+        return (*_NUMBERS, pa.bool_(), *_MOMENTS)
+    if (number := notation.number(first)) is not None:
+        return _NUMBERS[not isinstance(number, int) :]
+    moment = notation.moment(first)
+    return [pa.bool_()] if moment is None else _MOMENTS[isinstance(moment, datetime) :]
 
 
 def _type_holding(values: list[Any]) -> pa.DataType:

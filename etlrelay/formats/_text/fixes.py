@@ -9,7 +9,7 @@ import pyarrow as pa
 from more_itertools import first_true
 from pyarrow import types as is_
 
-from etlrelay.formats._text.columns import Column
+from etlrelay.formats._text.columns import Column, typed
 from etlrelay.formats._text.dates import date_formats
 from etlrelay.formats._text.names import looks_like_value
 from etlrelay.formats._text.notation import CLOCK, DATE, NULL_MARKERS, Notation
@@ -95,10 +95,21 @@ def _number_changes(options: ValueOptions, column: Column, texts: list[str]) -> 
         if _are_numbers(options.notation(column.name, base | marks), texts)
     ]
     yield from readable
-    # Declaring floats reads (5) and long fractions, but would also drop the zeros of a code.
+    # A declared type reads (5) and long fractions, but would also drop the zeros of a code.
     is_typed = is_number(column.kind)
     if (is_typed or any(map(_has_odd_sign, texts))) and not any(map(_is_code, texts)):
-        yield from (fix | {"types": pa.float64()} for fix in readable)
+        for fix in readable:
+            read = options.notation(column.name, fix).declared_number
+            if kind := _type_for([str(read(text)) for text in texts]):
+                yield fix | {"types": kind}
+
+
+def _type_for(numbers: list[str]) -> pa.DataType | None:
+    """Float, unless that would round one of `numbers`; then a decimal with room to spare."""
+    kind = typed([*numbers, "0.5"]).type
+    if is_.is_decimal128(kind):
+        return pa.decimal128(38, kind.scale)
+    return kind if is_number(kind) else None
 
 
 def _marks(options: ValueOptions, column: Column, joined: str) -> Iterator[Fix]:

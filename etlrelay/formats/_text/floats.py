@@ -2,8 +2,7 @@
 
 from array import array
 from collections.abc import Iterable
-from decimal import Decimal, InvalidOperation
-from fractions import Fraction
+from decimal import Context, Decimal, InvalidOperation
 from functools import cache
 
 import pyarrow as pa
@@ -110,8 +109,9 @@ def _floats(values: Iterable[float]) -> pa.Array:
 @cache
 def _powers_of_ten() -> tuple[pa.Array, pa.Array]:
     """The nearest float to each power, and what that leaves over."""
-    powers = [Fraction(10) ** n for n in range(-_MOST_PLACES, _MOST_PLACES + 1)]
-    return _floats(map(float, powers)), _floats(float(p - Fraction(float(p))) for p in powers)
+    powers = [Decimal(f"1e{n}") for n in range(-_MOST_PLACES, _MOST_PLACES + 1)]
+    rests = (Context(prec=30).subtract(power, Decimal.from_float(float(power))) for power in powers)
+    return _floats(map(float, powers)), _floats(map(float, rests))
 
 
 _SPLITTER, _ALMOST_HALF = _floats([2.0**27 + 1, 0.499])

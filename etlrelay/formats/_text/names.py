@@ -66,6 +66,8 @@ def is_value(text: str, notation: Notation = _PLAIN) -> bool:
 
 def looks_like_value(text: str) -> bool:
     """True if `text` is a number, a boolean or a date in some notation."""
+    if not any(map(str.isdigit, text)):
+        return _PLAIN.boolean(text) is not None
     return bool(
         _is_numeric(text)
         or _starts_as_moment(text)
@@ -99,10 +101,10 @@ def heads_values(row: Row, below: Sequence[Row]) -> bool:
 def header_below_titles(rows: Sequence[Row], *, surely: bool) -> int | None:
     """The index of a later row that makes a better header than the first.
 
-    With `surely`, it must stand over values, or else under a first row that is half empty.
+    With `surely`, it must stand over values, or else under a first row that is mostly empty.
     """
     first = rows[0]
-    is_sparse = 2 * sum(map(bool, first)) <= len(first)
+    is_sparse = 2 * sum(map(bool, first)) < len(first) or not any(first[1:])
     for index, row in enumerate(rows[1:_MOST_TITLES], 1):
         below, width = rows[index + 1 :], filled(row)
         is_fuller = len(row) != len(first) or width > sum(map(bool, first[1:])) + 1

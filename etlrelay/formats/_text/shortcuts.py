@@ -24,6 +24,7 @@ from etlrelay.tables._values.constants import integer, strings
 _MARKERS = strings(NULL_MARKERS)
 _POWERS_OF_TEN = [(10**n, integer(10**n), integer(-(10**n))) for n in range(1, 19)]
 _ZERO = integer(0)
+_ZERO_LENGTH = _ZERO.cast(pa.int32())
 
 
 def spelling(kind: pa.DataType, notation: Notation) -> str | None:
@@ -73,7 +74,7 @@ def without_markers(text: pa.Array) -> pa.Array:
 
 
 def without_empty(text: pa.Array) -> pa.Array:
-    return keep(text, pc.cast(pc.binary_length(text), pa.bool_()))
+    return keep(text, pc.greater(pc.binary_length(text), _ZERO_LENGTH))
 
 
 def keep(text: pa.Array, mask: pa.Array) -> pa.Array:
@@ -96,7 +97,8 @@ def _integers(text: pa.Array) -> pa.Array | None:
 
 
 def _printed_length(numbers: pa.Array) -> int:
-    least, most = (end.as_py() or 0 for end in pc.min_max(numbers).values())
+    ends = pc.min_max(numbers)
+    least, most = ends[0].as_py() or 0, ends[1].as_py() or 0
     count: int = len(numbers) - numbers.null_count
     length = count + (pc.less(numbers, _ZERO).true_count if least < 0 else 0)
     for power, above, below in _POWERS_OF_TEN:
