@@ -2,19 +2,38 @@
 
 import asyncio
 from collections import deque
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import aclosing
 from functools import partial
-from itertools import count
 from typing import Any
 
+from etlrelay.concurrency._policy import Policy
+from etlrelay.concurrency._remote import Raised
+from etlrelay.concurrency._reports import Returned, Yielded
 from etlrelay.concurrency._side import snapshot
-from etlrelay.concurrency._workers import RETURNED, YIELD_BACKLOG, YIELDED, Work, Workers
+from etlrelay.concurrency._work import YIELD_BACKLOG, AfterYield, Work, Workers
 from etlrelay.core._aio import Background, post
+
+_END = object()
+
+
+def _timed(policy: Policy, call: Awaitable[Any]) -> Awaitable[Any]:
+    return call if policy.timeout is None else _within_timeout(policy, call)
+
+
+async def _within_timeout(policy: Policy, call: Awaitable[Any]) -> Any:
+    try:
+        async with asyncio.timeout(policy.timeout) as timer:
+            return await call
+    except TimeoutError as error:
+        if timer.expired():
+            raise policy.too_slow() from error.__cause__  # which shows where it was waiting
+        raise
 
 
 class AsyncWorkers(Workers):
-    def __init__(self, work: Work) -> None:
-        self._work = work
+    def __init__(self, work: Work, op: Callable[[Any], Any], *, yields: bool) -> None:
+        self._work, self._op, self._yields = work, op, yields
         self._queue: deque[tuple[int, Any]] = deque()
         self._tasks: dict[asyncio.Task[None], int] = {}  # each with its item's position
         self._interrupted: set[asyncio.Task[None]] = set()
@@ -64,35 +83,78 @@ class AsyncWorkers(Workers):
         self._active -= 1
 
     async def _handle(self, position: int, item: Any) -> None:
-        work = self._work
-        original = work.original(item)
-        yielded: list[bool] = []
-        delay = 0.0
-        for attempt in count():
-            try:
-                while delay or (work.rate and (delay := work.rate.delay())):
+        work, policy = self._work, self._work.policy
+        original, attempt = work.original(item), 1
+        try:
+            while True:
+                while policy.rate and (delay := policy.rate.delay()):
                     await asyncio.sleep(delay)
-                    delay = 0
-                call = work.op(item)
-                result = await (self._relay(position, call, yielded) if work.yields else call)
-                return work.reports.put((position, RETURNED, result, None))
-            except BaseException as error:
-                if position >= work.cutoff:
-                    return None
-                if yielded or (backoff := work.retry.backoff(error, attempt)) is None:
-                    work.give_up(position, original, error)
-                    return self._interrupt()
-                delay, item = backoff, snapshot(original)
-        return None
+                try:
+                    call = self._op(item)
+                    call = self._relay(position, call) if self._yields else _timed(policy, call)
+                    return work.reports.put(Returned(position, await call))
+                except Exception as error:
+                    if (pause := work.pause_after(position, attempt, error)) is None:
+                        raise
+                await asyncio.sleep(pause)
+                item, attempt = snapshot(original), attempt + 1
+        except BaseException as error:
+            work.give_up(position, original, error)
+            self._interrupt()
 
-    async def _relay(self, position: int, values: Any, yielded: list[bool]) -> None:
-        room = asyncio.Semaphore(YIELD_BACKLOG)
-        release = partial(post, self._background.loop, room.release)
-        async with aclosing(values):
-            async for value in values:
-                yielded[:] = [True]
-                self._work.reports.put((position, YIELDED, value, release))
-                await room.acquire()
+    async def _relay(self, position: int, values: Any) -> None:
+        room, has_yielded = asyncio.Semaphore(YIELD_BACKLOG), False
+        resume = partial(post, self._background.loop, room.release)
+        try:
+            async with aclosing(values):
+                while (value := await _timed(self._work.policy, anext(values, _END))) is not _END:
+                    has_yielded = True
+                    self._work.reports.put(Yielded(position, value, resume))
+                    await room.acquire()
+        except Exception as error:
+            if has_yielded:
+                raise AfterYield(error) from None
+            raise
 
     def close(self) -> None:
         self._background.close()
+
+
+class Awaiter:
+    """Awaits, on the run's loop, the coroutines that a plain function returns on a thread."""
+
+    def __init__(self, work: Work) -> None:
+        self._work = work
+        self._tasks: set[asyncio.Task[Any]] = set()
+        self._background = Background(work.scope, self._supervise)
+        self.close = self._background.close
+
+    async def _supervise(self) -> None:
+        try:
+            await asyncio.Event().wait()
+        finally:
+            self._work.cutoff = -1
+            for task in self._tasks:
+                task.cancel()
+            if self._tasks:
+                await asyncio.wait(self._tasks)
+
+    def result(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        future = asyncio.run_coroutine_threadsafe(self._await(coroutine), self._background.loop)
+        if isinstance(result := future.result(), Raised):
+            raise result.error
+        return result
+
+    async def _await(self, coroutine: Coroutine[Any, Any, Any]) -> Any:
+        task = asyncio.current_task()
+        assert task is not None
+        if self._work.cutoff < 0:
+            coroutine.close()
+            return Raised(self._work.scope.interruption())
+        self._tasks.add(task)
+        try:
+            return await _timed(self._work.policy, coroutine)
+        except BaseException as error:  # as a value, because futures replace some with their own
+            return Raised(error)
+        finally:
+            self._tasks.remove(task)

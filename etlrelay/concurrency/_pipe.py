@@ -3,41 +3,44 @@
 from __future__ import annotations
 
 import inspect
-import time
-from collections import defaultdict, deque
-from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable, Iterator
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
 from concurrent.futures import Executor
+from dataclasses import replace
 from functools import partial
-from queue import Empty
+from types import CoroutineType
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
-from etlrelay.concurrency._policy import RateLimit, Retry
-from etlrelay.concurrency._reader import End, Reader
-from etlrelay.concurrency._rejects import Rejects, require_rejects
-from etlrelay.concurrency._remote import Delegate, capacity
-from etlrelay.concurrency._workers import (
-    FAILED,
-    REJECTED,
-    YIELDED,
-    Report,
-    ThreadWorkers,
-    Work,
-    Workers,
+from etlrelay.concurrency._calls import Call, Calls
+from etlrelay.concurrency._policy import (
+    Backoff,
+    Policy,
+    RateLimit,
+    RetryOn,
+    doubling,
+    require_retry_on,
 )
+from etlrelay.concurrency._reader import Reader
+from etlrelay.concurrency._rejects import Rejects, require_rejects
+from etlrelay.concurrency._remote import capacity
+from etlrelay.concurrency._reports import Deferred, Rejected, Reports, Returned, Yielded
+from etlrelay.concurrency._rowwise import is_rowwise, row_by_row
+from etlrelay.concurrency._work import Work, Workers
+from etlrelay.concurrency._workers import ThreadWorkers
+from etlrelay.core._arguments import require_function
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described, describe
-from etlrelay.core._errors import blame, require_amount, require_count, require_exceptions
+from etlrelay.core._errors import blame, require_amount, require_count
 from etlrelay.core._extension import RunStage
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
 from etlrelay.core._lift import is_function
-from etlrelay.core._operator import BaseProcessor, T, U
+from etlrelay.core._operator import BaseProcessor, Chain, T, U
+from etlrelay.core._plan import Plan, Role
 from etlrelay.core._protocols import In, Out, Processor
 from etlrelay.core._run import Run
+from etlrelay.core._stream import Stream
 
 # Items in flight for each worker: enough that threads rarely wait for one another.
 _WINDOW_PER_WORKER = 4
-# How long a failure waits for the results of the items before it.
-_STRAGGLER_SECONDS = 0.1
 
 
 class _Container(Protocol[In, Out]):
@@ -50,8 +53,10 @@ class _Options(TypedDict, total=False):
     name: str | None
     output_order: Literal["completion", "input"]
     retries: int
-    retry_on: type[Exception] | tuple[type[Exception], ...]
-    rate: float | None
+    retry_on: RetryOn
+    backoff: Backoff | None
+    timeout: float | None
+    rate: float | RateLimit | None
     rejects: Rejects | None
 
 
@@ -59,7 +64,8 @@ class Pipe(Described, RunStage[T, U]):
     """Apply `op` to up to `concurrency` items at once. A `None` result is dropped.
 
     `op` is a function, a generator function, the async form of either, a processor, or a
-    container to index. `rate` is in calls a second, retries included.
+    container to index. `rate` is in calls a second, retries included, and `timeout` in seconds a
+    call. `backoff(attempt, error)` gives the seconds to wait before a retry.
 
     >>> from etlrelay import source
     >>> list(source([1, 2, 3]) | Pipe(hex, concurrency=2, output_order="input"))
@@ -88,12 +94,15 @@ class Pipe(Described, RunStage[T, U]):
         name: str | None = None,
         output_order: Literal["completion", "input"] = "completion",
         retries: int = 0,
-        retry_on: type[Exception] | tuple[type[Exception], ...] = Exception,
-        rate: float | None = None,
+        retry_on: RetryOn = Exception,
+        backoff: Backoff | None = None,
+        timeout: float | None = None,
+        rate: float | RateLimit | None = None,
         rejects: Rejects | None = None,
     ) -> None:
         self._op = op
-        self._kind = kind_of(_function_of(op))
+        self._row_plan = _row_plan_of(op)
+        self._kind = Kind.FUNCTION if self._row_plan else kind_of(_function_of(op))
         self._is_async = self._kind in (Kind.ASYNC, Kind.ASYNC_GENERATOR)
         if executor is not None and not isinstance(executor, Executor):
             raise ValueError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
@@ -103,106 +112,101 @@ class Pipe(Described, RunStage[T, U]):
             raise ValueError(f"output_order must be 'completion' or 'input', not {output_order!r}")
         if not isinstance(name, str | None):
             raise ValueError(f"name must be text, not {name!r}")
+        if backoff is not None:
+            require_function(backoff, "backoff", "the attempt", "the exception", error=ValueError)
         self._concurrency = require_count("concurrency", concurrency)
         self._executor = executor
-        self._name = name or describe(op)
-        self._ordered = output_order == "input"
-        self._retry = Retry(
-            require_count("retries", retries, 0), require_exceptions("retry_on", retry_on)
+        # A rejected row's position depends on the batches before its own.
+        self._rejects_rows = any(node.role is Role.STAGE for node in self._row_plan)
+        self._ordered = output_order == "input" or self._rejects_rows
+        self._policy = Policy(
+            name or describe(op),
+            require_count("retries", retries, 0),
+            require_retry_on(retry_on),
+            backoff or doubling,
+            None if timeout is None else require_amount("timeout", timeout),
         )
-        self._rate = None if rate is None else require_amount("rate", rate)
+        self._rate = rate if isinstance(rate, RateLimit | None) else require_amount("rate", rate)
         self._rejects = require_rejects(rejects)
 
     def traits(self) -> Traits:
-        is_step = isinstance(self._op, BaseProcessor) and not self._is_async
-        inner = (self._op if is_step else None, self._rejects)
-        return Traits(inner=inner, stateless=True, threaded=True)
-
-    def _work(self, run: Run) -> Work:
-        op = _function_of(self._op)
-        yields = self._kind in (Kind.GENERATOR, Kind.ASYNC_GENERATOR)
-        if self._executor is not None:
-            delegate = Delegate(self._executor, run._scope)
-            op = partial(delegate.iterate if yields else delegate.call, op)
-        elif isinstance(self._op, BaseProcessor) and self._kind is Kind.FUNCTION:
-            op = run.bind(self._op)
-        rate, concurrency = None, self._concurrency
-        if self._rate is not None:  # calls that waited in the executor would start in a bunch
-            rate = RateLimit(self._rate)
-            concurrency = min(concurrency, capacity(self._executor, concurrency))
-        return Work(run._scope, op, yields, concurrency, self._retry, rate, self._rejects)
-
-    def _workers(self, work: Work) -> Workers:
-        if not self._is_async:
-            return ThreadWorkers(work, self._name)
-        from etlrelay.concurrency._async_workers import AsyncWorkers
-
-        return AsyncWorkers(work)
+        is_step = isinstance(self._op, BaseProcessor | Chain) and self._kind is Kind.FUNCTION
+        reorders = self._concurrency > 1 and not self._ordered
+        return Traits(
+            inner=(self._op if is_step else None, self._rejects),
+            stateless=True,
+            threaded=True,
+            exempt_from=["keeps_order"] if reorders else [],
+        )
 
     def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[U]:
-        work = self._work(run)
-        workers = self._workers(work)
+        work = self._work_in(run)
+        workers = self._workers_for(run, work)
         run.cleanup(workers.close)
-        run.on_stop(lambda: work.reports.put(None))
         window = _WINDOW_PER_WORKER * self._concurrency
+        if isinstance(items, Stream):
+            items.slack = window
         reader = Reader(items, run, window, workers.submit, work.reports.put)
-        for position, what, value, detail in self._reports(work):
-            if what == REJECTED:
-                assert self._rejects is not None
-                try:
-                    self._rejects.send(run, value, detail, step=self._name, position=position)
-                except Exception as error:
-                    blame(error, repr(self), position)
-                    raise
-            elif value is not None:
-                yield refuse_coroutine(value, self._name)
-            if what == YIELDED:
-                detail()
-            else:
+        for event in work.reports:
+            if type(event) is not Returned and type(event) is not Yielded:
+                self._set_aside(run, event)  # type: ignore[arg-type]
+            elif type(event.value) is CoroutineType:
+                refuse_coroutine(event.value, self._policy.name)
+            elif event.value is not None:
+                yield event.value
+            if event.ends_item:
                 reader.make_room()
+            elif type(event) is Yielded:
+                event.resume()
+        if (failure := work.reports.failure) is not None:
+            raise blame(failure.error, repr(self), failure.position)
         workers.close()  # the run may go on for long, as it does after a nested source
 
-    def _reports(self, work: Work) -> Generator[Report, None, None]:
-        """The workers' reports in output order, until all items are done or one has failed."""
-        scope, ordered, get = work.scope, self._ordered, work.reports.get
-        early: defaultdict[int, deque[Report]] = defaultdict(deque)
-        done, total = 0, None
-        failure: BaseException | None = None
-        patience = _STRAGGLER_SECONDS
-        while total is None or done < total:
-            if early and early.get(done):
-                report = early[done].popleft()
-            elif failure is None:
-                report = get()
-            else:
-                started = time.monotonic()
-                try:
-                    report = get(timeout=max(patience, 0))
-                except Empty:
-                    break
-                patience -= time.monotonic() - started
-            if scope.halted:
-                raise scope.interruption()
-            if isinstance(report, End):
-                if failure is None:
-                    total, failure = report
-            elif report[1] == FAILED:
-                position, _, _, error = report
-                if failure is None or total is None or position < total:
-                    total, failure = position, blame(error, repr(self), position)
-                if not ordered:
-                    break
-            elif ordered and report[0] != done:
-                early[report[0]].append(report)
-            else:
-                if report[1] != YIELDED:
-                    early.pop(done, None)
-                    done += 1
-                elif failure is not None and (patience := patience - 0.001) < 0:
-                    break  # an endless generator must not hold back the error
-                yield report
-        if failure is not None:
-            raise failure
+    def _set_aside(self, run: Run, event: Rejected | Deferred) -> None:
+        try:
+            if isinstance(event, Deferred):
+                event.action()
+            elif self._rejects is not None:
+                name = self._policy.name
+                self._rejects.send(run, event.item, event.error, step=name, position=event.position)
+        except Exception as error:
+            blame(error, repr(self), event.position)
+            raise
+
+    def _work_in(self, run: Run) -> Work:
+        rate, concurrency = self._rate, self._concurrency
+        if not isinstance(rate, RateLimit | None):  # one for all the segments of a checkpoint
+            rate = run.resource((Pipe, id(self), rate), partial(RateLimit, rate))
+        if rate or self._policy.timeout:  # neither would hold for calls that wait in the executor
+            concurrency = min(concurrency, capacity(self._executor, concurrency))
+        reports = Reports(run._scope, ordered=self._ordered)
+        policy = replace(self._policy, rate=rate)
+        return Work(run._scope, concurrency, policy, self._rejects, reports)
+
+    def _workers_for(self, run: Run, work: Work) -> Workers:
+        if not self._is_async:
+            calls = Calls(work, self._executor)
+            return ThreadWorkers(work, calls, self._call_in(run, calls))
+        from etlrelay.concurrency._async_workers import AsyncWorkers
+
+        return AsyncWorkers(work, _function_of(self._op), yields=self._kind is not Kind.ASYNC)
+
+    def _call_in(self, run: Run, calls: Calls) -> Call:
+        if self._rejects_rows or (self._row_plan and calls.work.policy.has_rules):
+            return row_by_row(run, calls, self._row_plan)
+        if self._kind is Kind.GENERATOR:
+            return calls.of_generator(_function_of(self._op))
+        if isinstance(self._op, BaseProcessor):
+            return calls.of_processor(run, self._op)
+        return calls.of_function(_function_of(self._op))
+
+
+def _row_plan_of(op: Any) -> Plan:
+    """The plan of `op`, if that is `rows(...)` with nothing but processors around it."""
+    plan = op.__plan__() if isinstance(op, Chain) else ()
+    others = [node for node in plan if not is_rowwise(node)]
+    fits = len(others) < len(plan) and all(node.role is Role.PROCESSOR for node in others)
+    return plan if fits else ()
 
 
 def _function_of(op: Any) -> Callable[[Any], Any]:
@@ -215,7 +219,7 @@ def _function_of(op: Any) -> Callable[[Any], Any]:
     elif not is_function(op) and has_method(op, "stream"):
         raise ValueError(
             f"{describe(op)} works on a whole stream, and Pipe calls its op with one item. "
-            "For rows with rejects, write ToRows() | Pipe(fn, rejects=...)."
+            "To set failed items aside, write Pipe(fn, rejects=...)."
         )
     elif not callable(op):
         raise ValueError(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from etlrelay.core._run import Run
 from etlrelay.core._scope import spawn
-from etlrelay.core._stream import Stream
+from etlrelay.core._stream import Stream, close_iterator
 
 
 class End(NamedTuple):
@@ -19,7 +19,7 @@ class End(NamedTuple):
 
 
 class Reader:
-    """Opens, reads and closes upstream on one thread, at most `window` items ahead."""
+    """Opens, reads and closes `items` on one thread, at most `window` items ahead."""
 
     def __init__(
         self,
@@ -29,15 +29,17 @@ class Reader:
         deliver: Callable[[tuple[int, Any]], object],
         end: Callable[[End], object],
     ) -> None:
-        assert isinstance(items, Stream), "a run gives a stage its input as a Stream"
-        self._items, self._scope = items, (scope := run._scope)
+        self._items, self._scope, self._window = items, run._scope, window
         self._room: SimpleQueue[None] = SimpleQueue()
-        self._stopping = False
-        self._pulling = False
+        self._total = 0
+        self._stopping = self._pulling = False
         self._may_close = threading.Event()
-        scope.on_stop(self.stop)
-        self._thread = spawn("reader", lambda: self._read(window, deliver, end))
-        items.closed_by = self._close
+        self._thread: threading.Thread | None = None
+        self._taken_over = threading.Lock()  # by the thread, or by a `close` that comes before it
+        self._scope.on_stop(self.stop)
+        if isinstance(items, Stream):  # before the thread starts, which Ctrl-C may interrupt
+            items.closed_by, items.spare = self.close, self._spare
+        spawn("reader", lambda: self._serve(deliver, end))
 
     def make_room(self) -> None:
         """Allow one more item to be read."""
@@ -47,36 +49,51 @@ class Reader:
         self._stopping = True
         self.make_room()
 
-    def _read(
-        self,
-        window: int,
-        deliver: Callable[[tuple[int, Any]], object],
-        end: Callable[[End], object],
+    def _spare(self) -> int:
+        return max(self._window - self._total - 1, 0) + self._room.qsize()
+
+    def _serve(
+        self, deliver: Callable[[tuple[int, Any]], object], end: Callable[[End], object]
     ) -> None:
-        total, failure = 0, None
+        self._thread = threading.current_thread()
+        if not self._taken_over.acquire(blocking=False):
+            return
+        failure = None
         try:
-            self._pulling = True
-            for item in self._items:
-                self._pulling = False
-                deliver((total, item))
-                total += 1
-                if total >= window:
-                    self._room.get()
-                self._pulling = True
-                if self._stopping:
-                    break
+            self._read(deliver)
         except BaseException as error:
             failure = error
         self._pulling = False
-        end(End(total, failure))
+        end(End(self._total, failure))
         # Downstream closes first, and by then the run knows whether it has failed.
         self._may_close.wait()
-        self._items.shut(taken_over=True)
+        self._shut()
 
-    def _close(self) -> None:
+    def _read(self, deliver: Callable[[tuple[int, Any]], object]) -> None:
+        self._pulling = True
+        for item in self._items:
+            self._pulling = False
+            deliver((self._total, item))
+            self._total += 1
+            if self._total >= self._window:
+                self._room.get()
+            self._pulling = True
+            if self._stopping:
+                break
+
+    def _shut(self) -> None:
+        if isinstance(self._items, Stream):
+            self._items.shut(taken_over=True)
+        else:
+            self._scope.attempt(lambda: close_iterator(self._items, None))
+
+    def close(self) -> None:
         self.stop()
         self._may_close.set()
-        self._scope.join(self._thread, blocked=lambda: self._pulling)
+        if self._taken_over.acquire(blocking=False):
+            self._shut()
+        if self._thread is not None:
+            self._scope.join(self._thread, blocked=lambda: self._pulling)
 
 
 class ReadAhead(Iterator[Any]):
@@ -84,7 +101,7 @@ class ReadAhead(Iterator[Any]):
 
     def __init__(self, items: Iterable[Any], run: Run, window: int) -> None:
         self._scope = scope = run._scope
-        self._over = False
+        self.is_over = False
         self._queue: SimpleQueue[Any] = SimpleQueue()
         self._reader = Reader(items, run, window, self._queue.put, self._queue.put)
         scope.on_stop(lambda: self._queue.put(None))
@@ -96,7 +113,7 @@ class ReadAhead(Iterator[Any]):
 
     def until(self, deadline: float | None) -> Iterator[Any]:
         """The items that come before `deadline`, a `time.monotonic()` value."""
-        while not self._over:
+        while not self.is_over:
             timeout = None if deadline is None else deadline - time.monotonic()
             if timeout is not None and timeout <= 0:
                 return
@@ -109,6 +126,6 @@ class ReadAhead(Iterator[Any]):
                 self._reader.make_room()
                 yield entry[1]
                 continue
-            self._over = True
+            self.is_over = True
             if entry.error is not None:
                 raise entry.error

@@ -7,22 +7,17 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context, copy_context
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any
 
 from toolz import valfilter
 
+from etlrelay.concurrency._policy import Fatal, Policy
+from etlrelay.concurrency._threads import DaemonPool, Slots
 from etlrelay.core._scope import Scope
 from etlrelay.core._stream import close_iterator
 
 _END = object()
-
-
-class ExecutorFailure(BaseException):
-    """The executor failed, not the op, so the item is neither retried nor rejected."""
-
-    def __init__(self, error: BaseException) -> None:
-        self.error = error
 
 
 class RemoteTraceback(Exception):
@@ -102,26 +97,36 @@ def _exhaust(function: Callable[[Any], Iterator[Any]], item: Any) -> list[Any]:
     return list(function(item))
 
 
-class Delegate:
-    """Makes blocking calls through an executor, for one run. Never shuts the executor down."""
+def is_remote(executor: Executor | None) -> bool:
+    return not isinstance(executor, ThreadPoolExecutor | DaemonPool | None)
 
-    def __init__(self, executor: Executor, scope: Scope) -> None:
-        self._executor, self._scope = executor, scope
-        self._in_process = isinstance(executor, ThreadPoolExecutor)
-        self._waiting: dict[Future[Any], SimpleQueue[object]] = {}
-        self._cancelled = False
-        scope.on_stop(self.cancel)
+
+def _announced(started: Callable[[None], object], function: Callable[..., Any], *args: Any) -> Any:
+    started(None)
+    return function(*args)
+
+
+class Delegate:
+    """Makes one thread's blocking calls through an executor, which it never shuts down."""
+
+    def __init__(self, executor: Executor, scope: Scope, policy: Policy, slots: Slots) -> None:
+        self._executor, self._scope, self._policy, self._slots = executor, scope, policy, slots
+        self._in_process = not is_remote(executor)
+        self._needs_warming = not self._in_process and policy.timeout is not None
+        self._signals: SimpleQueue[object] = SimpleQueue()
+        scope.on_stop(lambda: self._signals.put(None))
 
     def call(self, function: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
         job = (guarded, function, *args)
+        if self._in_process:
+            job = ((context or copy_context()).run, *job)
         try:
-            result = (
-                self._await((context or copy_context()).run, *job)
-                if self._in_process
-                else self._await(*job)
-            )
+            if self._needs_warming:  # starting a process is no part of the call's time
+                self._await((callable, function), None)
+                self._needs_warming = False
+            result = self._await(job, self._policy.timeout)
         except Exception as error:
-            raise ExecutorFailure(error) from None
+            raise Fatal(error) from None
         if isinstance(result, Raised):
             raise result.error
         return result
@@ -139,19 +144,23 @@ class Delegate:
             if not getattr(generator, "gi_running", False):
                 context.run(close_iterator, generator, self._scope.error)
 
-    def _await(self, *job: Any) -> Any:
-        future = self._executor.submit(*job)
-        done = self._waiting[future] = SimpleQueue()
-        future.add_done_callback(done.put)
-        if not self._cancelled:
-            done.get()
-        del self._waiting[future]
-        if self._cancelled:
+    def _await(self, job: tuple[Any, ...], timeout: float | None) -> Any:
+        signals = self._signals = SimpleQueue()  # a new one, which no earlier job can disturb
+        self._scope.check()
+        awaits_start = self._in_process and timeout is not None
+        future: Future[Any] = self._executor.submit(
+            *((_announced, signals.put, *job) if awaits_start else job)
+        )
+        future.add_done_callback(signals.put)
+        if awaits_start:  # the wait for a busy pool is no part of the call's time
+            signals.get()
+        if not future.done() and not self._scope.halted:
+            try:
+                signals.get(timeout=timeout)
+            except Empty:
+                self._slots.keep_for(future)
+                return Raised(self._policy.too_slow())
+        if self._scope.halted:
             future.cancel()
             raise self._scope.interruption()
         return future.result()
-
-    def cancel(self) -> None:
-        self._cancelled = True
-        for done in self._waiting.copy().values():
-            done.put(None)

@@ -2,12 +2,14 @@
 
 import asyncio
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections import deque
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
 from contextlib import suppress
-from queue import SimpleQueue
+from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
 from etlrelay.core._scope import GRACE_SECONDS, Scope, spawn
+from etlrelay.core._stream import Anticipating, Stream
 
 T = TypeVar("T")
 
@@ -29,16 +31,20 @@ def event_loop(scope: Scope) -> asyncio.AbstractEventLoop:
         runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         loop, done = runner.get_loop(), asyncio.Event()
 
+        threads: SimpleQueue[threading.Thread] = SimpleQueue()
+
         def serve() -> None:
+            threads.put(threading.current_thread())
             with runner:
                 runner.run(done.wait())
 
         def finish() -> None:
             post(loop, done.set)
-            thread.join(GRACE_SECONDS)
+            with suppress(Empty):
+                threads.get(timeout=GRACE_SECONDS).join(GRACE_SECONDS)
 
-        thread = spawn("loop", serve)
-        scope.cleanup(finish, last=True)
+        scope.cleanup(finish, last=True)  # before the thread starts, which Ctrl-C may interrupt
+        spawn("loop", serve)
         return loop
 
     return scope.root.resource(event_loop, start)
@@ -68,6 +74,9 @@ class Background:
             self._cancelled = True
             post(self.loop, lambda: self._task.cancel())
 
+    def wait(self) -> None:
+        self._ended.wait()
+
     def close(self) -> None:
         self.cancel()
         if not self.loop.is_closed():
@@ -78,38 +87,59 @@ class Background:
 
 def iterate(iterator: AsyncIterator[T], scope: Scope) -> Iterator[T]:
     """Pull an async iterator on demand, in one task, as its timeouts and contexts expect."""
-    replies: SimpleQueue[tuple[T, Exception | None]] = SimpleQueue()
-    wanted = asyncio.Semaphore(0)
+    return _Pumped(iterator, scope)
 
-    async def pump() -> None:
+
+class _Pumped(Anticipating):
+    def __init__(self, iterator: AsyncIterator[Any], scope: Scope) -> None:
+        self._iterator, self._scope = iterator, scope
+        self._replies: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
+        self._allowed = 0  # how many items may have been pulled
+        self._allowed_more = asyncio.Event()
+        self._items = self._receive()
+        self.close = self._items.close
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    async def _pump(self) -> None:
+        pulled = 0
         try:
-            async for item in iterator:
-                replies.put((item, None))
-                await wanted.acquire()
-            replies.put((_END, None))
+            async for item in self._iterator:
+                self._replies.put((item, None))
+                pulled += 1
+                while pulled >= self._allowed:
+                    self._allowed_more.clear()
+                    await self._allowed_more.wait()
+            self._replies.put((_END, None))
         except Exception as error:
-            if scope.halted:
+            if self._scope.halted:
                 raise
-            replies.put((_END, error))
+            self._replies.put((_END, error))
         finally:
-            replies.put((_END, RuntimeError("the async source was cancelled")))
-            if (close := getattr(iterator, "aclose", None)) is not None:
+            self._replies.put((_END, RuntimeError("the async source was cancelled")))
+            if (close := getattr(self._iterator, "aclose", None)) is not None:
                 await close()
 
-    background = Background(scope, pump)
-    scope.on_stop(lambda: replies.put((_END, None)))
-    try:
-        while True:
-            item, error = replies.get()
-            scope.check()
-            if error is not None:
-                raise error
-            if item is _END:
-                return
-            yield item
-            post(background.loop, wanted.release)
-    finally:
-        background.close()
+    def _receive(self) -> Generator[Any, None, None]:
+        scope, taken = self._scope, 0
+        background = Background(scope, self._pump)
+        scope.on_stop(lambda: self._replies.put((_END, None)))
+        try:
+            while True:
+                if taken == self._allowed:  # waking the loop is costly, so once serves many
+                    self._allowed += 1 + self.spare()
+                    post(background.loop, self._allowed_more.set)
+                item, error = self._replies.get()
+                scope.check()
+                if error is not None:
+                    raise error
+                if item is _END:
+                    return
+                taken += 1
+                yield item
+        finally:
+            background.close()
 
 
 class RunThread:
@@ -147,42 +177,121 @@ class RunThread:
             self._thread.join()
 
 
-class AsyncItems(AsyncIterator[Any]):
-    """The items of a run on another thread, pulled one at a time."""
+class Handover(AsyncIterator[Any]):
+    """The items that a thread pulls for the tasks on `loop`, as they ask for them."""
 
-    def __init__(self, scope: Scope, open_stream: Callable[[], Iterator[Any]]) -> None:
-        loop = asyncio.get_running_loop()
-        self._requests: SimpleQueue[bool] = SimpleQueue()
-        self._replies: asyncio.Queue[Any] = asyncio.Queue()
-        self._asked = False  # stays set if a wait is cancelled, so that no item is lost
-        self._exhausted = self._raised = False
-        self._turn = asyncio.Lock()  # several tasks may share the items
-
-        def serve() -> None:
-            scope.on_stop(lambda: self._requests.put(False))
-            items = open_stream()
-            with suppress(GeneratorExit):  # stopped in mid-pull; the run knows why
-                while self._requests.get():
-                    post(loop, self._replies.put_nowait, next(items, _END))
-
-        self._thread = RunThread(scope, serve)
-        self._thread.done.add_done_callback(lambda _: self._replies.put_nowait(_END))
+    def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
+        self._loop = loop
+        self._ready: deque[Any] = deque()
+        self._arrived = asyncio.Event()
+        self._nudges: SimpleQueue[None] = SimpleQueue()
+        # Counts, and not requests, so that a wait which is cancelled neither loses nor adds one.
+        self._sent = self._taken = self._wanted = 0
+        self._is_over = self._is_stopped = False
+        self._error: BaseException | None = None
+        self.has_raised = False
 
     async def __anext__(self) -> Any:
-        async with self._turn:
-            if not self._exhausted:
-                if not self._asked:
-                    self._asked = True
-                    self._requests.put(True)
-                item = await self._replies.get()
-                self._asked = False
-                if item is not _END:
-                    return item
-                self._exhausted = True
-        if self._thread.scope.error is not None:
-            self._raised = True
-            raise self._thread.scope.error
-        raise StopAsyncIteration
+        while not self._ready:
+            if self._is_over:
+                self.has_raised = self._error is not None
+                raise self._error or StopAsyncIteration
+            self._arrived.clear()
+            self._wanted = self._taken + 1
+            if self._nudges.empty():
+                self._nudges.put(None)
+            if not self._ready:
+                await self._arrived.wait()
+        self._taken += 1
+        return self._ready.popleft()
+
+    def serve(self, stream: Stream, *, ahead: bool = False) -> None:
+        """On the thread: pull `stream` until it ends or `stop` is called."""
+        items, lead = iter(stream), 0
+        while self.await_demand():
+            # A crossing between threads costs more than most items do, so it takes all it may.
+            while self._sent < self._wanted + lead and not self._is_stopped:
+                try:
+                    item = next(items, _END)
+                except Exception:
+                    if self.await_demand():
+                        raise
+                    return  # nobody got as far as the error
+                if item is _END:
+                    return
+                self._ready.append(item)
+                self._sent += 1
+                if self._sent == self._wanted:
+                    post(self._loop, self._arrived.set)
+                lead = stream.lead() if ahead else 0
+
+    def await_demand(self) -> bool:
+        """On the thread: wait until a task wants an item that was not sent. False once stopped."""
+        while self._sent >= self._wanted and not self._is_stopped:
+            self._nudges.get()
+        return not self._is_stopped
+
+    def stop(self) -> None:
+        self._is_stopped = True
+        self._nudges.put(None)
+
+    def finish(self, error: BaseException | None = None) -> None:
+        """On the loop: no more items will come."""
+        self._is_over, self._error = True, error
+        self._arrived.set()
+
+
+def write_on_loop(function: Callable[[Handover], Awaitable[object]], stream: Stream) -> None:
+    """Give `stream` to an async sink on the run's loop, and wait for that to return."""
+    handover = Handover(event_loop(stream._scope))
+    returned = threading.Event()
+
+    async def write() -> None:
+        try:
+            await function(handover)
+            returned.set()
+        finally:
+            handover.stop()
+
+    background = Background(stream._scope, write)
+    try:
+        stream._scope.on_stop(handover.stop)
+        failure = None
+        try:
+            handover.serve(stream)
+        except Exception as error:
+            failure = error  # raised in the sink's loop, as it is in a blocking sink's
+        stream._scope.check()
+        post(background.loop, handover.finish, failure)
+        background.wait()
+        stream._scope.check()
+    finally:
+        background.close()
+    if not returned.is_set():
+        raise RuntimeError("the async sink was cancelled")
+
+
+class AsyncItems:
+    """The `items` of a run on another thread."""
+
+    def __init__(self, scope: Scope, open_stream: Callable[[], Stream]) -> None:
+        loop = asyncio.get_running_loop()
+        self.items = items = Handover(loop)
+
+        def serve() -> None:
+            scope.on_stop(items.stop)
+            stream = open_stream()
+            with suppress(GeneratorExit):  # stopped in mid-pull; the run knows why
+                try:
+                    items.serve(stream, ahead=True)
+                except RecursionError as error:
+                    raise stream.explain(error) from None
+                if items.await_demand():
+                    post(loop, items.finish)
+            scope.stopped.wait()
+
+        self._thread = RunThread(scope, serve)
+        self._thread.done.add_done_callback(lambda _: items.finish(scope.error))
 
     async def end(self, error: BaseException | None) -> None:
         scope = self._thread.scope
@@ -193,5 +302,5 @@ class AsyncItems(AsyncIterator[Any]):
         await self._thread.settle()
         if not scope.closing:  # blocked in a user's call, and must not commit when that returns
             scope.fail(GeneratorExit())
-        elif error is None and (scope.error is None or not self._raised):
+        elif error is None and (scope.error is None or not self.items.has_raised):
             await self._thread.result()

@@ -174,7 +174,7 @@ class Opened(Generic[Out]):
 
         run = Execution()
         self._items = AsyncItems(run._scope, partial(run._open, self._plan))
-        return self._items
+        return self._items.items
 
     async def __aexit__(
         self, _type: object, error: BaseException | None, _traceback: object

@@ -55,6 +55,12 @@ def _loop_over(count: int) -> Callable[["Stream", Scope], Generator[Any, None, N
     return cast(Any, namespace["loop"])  # type: ignore[no-any-return]
 
 
+class Anticipating(Iterator[Any]):
+    """A source's items, which cost less when it knows how many more are about to be pulled."""
+
+    spare: Callable[[], int] = int
+
+
 class Stream(Iterator[Any]):
     """One source or stage, with the processors that follow it. Starts on the first pull.
 
@@ -73,6 +79,10 @@ class Stream(Iterator[Any]):
         self.error: BaseException | None = None  # what it raised, which its consumer may catch
         # Set by a thread that takes this stream over: only that thread may close it.
         self.closed_by: Action | None = None
+        # Set by a consumer that reads ahead: how many items after this one it is about to pull.
+        self.spare: Callable[[], int] | None = None
+        # Set by a stage that works ahead anyway: how far its own output may be pulled ahead.
+        self.slack = 0
         # The end of the steps that its consumer has put after it, which close before it does.
         self.extension: Stream | None = None
         self.at_end: Action | None = None
@@ -87,6 +97,10 @@ class Stream(Iterator[Any]):
 
     def __next__(self) -> Any:
         return next(self._items)
+
+    def lead(self) -> int:
+        """How many items may be pulled before they are asked for, with no step the wiser."""
+        return self._upstream.slack if self._upstream and len(self._nodes) == 1 else 0
 
     def start_source(self) -> None:
         """Call the source's `read` now, and not at the first pull."""
@@ -114,8 +128,10 @@ class Stream(Iterator[Any]):
             if (blamed := self.blame(error, number)) is error:
                 raise
             raise blamed from error
+        if self.spare is not None and isinstance(self._opened, Anticipating):
+            self._opened.spare = self.spare
         items = enumerate(self._opened)
-        yield list(map(partial(partial, _watched), processors, functions)), islice(items, 1)
+        yield list(map(partial(partial, watched), processors, functions)), islice(items, 1)
         if self.position is not None:
             yield functions, items
         if self.at_end is not None:
@@ -133,13 +149,7 @@ class Stream(Iterator[Any]):
 
     def explain(self, error: BaseException) -> BaseException:
         """`error`, unless it is the recursion error of a chain with too many stages."""
-        limit = sys.getrecursionlimit() // _FRAMES_PER_STAGE
-        if not isinstance(error, RecursionError) or self._depth <= limit:
-            return error
-        return ValueError(
-            f"the chain has {self._depth:,} stages, and the limit is {limit:,} on one thread. "
-            f"Join some into one function, or put Prefetch(1) after every {limit - 30:,}."
-        )
+        return explain_depth(error, self._depth)
 
     def shut(self, *, taken_over: bool = False) -> None:
         """Close this iterator and all above it, downstream first.
@@ -164,7 +174,17 @@ class Stream(Iterator[Any]):
         close_iterator(opened, self._scope.error)
 
 
-def _watched(node: Node, function: Function, item: Any) -> Any:
+def explain_depth(error: BaseException, stages: int) -> BaseException:
+    limit = sys.getrecursionlimit() // _FRAMES_PER_STAGE
+    if not isinstance(error, RecursionError) or stages <= limit:
+        return error
+    return ValueError(
+        f"the chain has {stages:,} stages, and the limit is {limit:,} on one thread. "
+        f"Join some into one function, or put Prefetch(1) after every {limit - 30:,}."
+    )
+
+
+def watched(node: Node, function: Function, item: Any) -> Any:
     if isinstance(result := function(item), CoroutineType):
         warn(f"{node.label} returned a coroutine, which only Pipe({node.label}) would await.")
     return result

@@ -1,6 +1,7 @@
 """Working on rows as dicts."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from functools import partial
 from itertools import repeat
 from operator import is_
@@ -11,10 +12,12 @@ from more_itertools import chunked, flatten
 from toolz import valfilter, valmap
 
 from etlrelay.concurrency._rejects import Rejects, require_rejects
+from etlrelay.concurrency._remote import Raised, guarded
+from etlrelay.concurrency._rowwise import Outcomes, Rowwise, SetAside
 from etlrelay.core._adapters import Adapter
 from etlrelay.core._contracts import InRun, Traits
 from etlrelay.core._describe import Described, describe
-from etlrelay.core._errors import require_count
+from etlrelay.core._errors import pinpoint, require_count
 from etlrelay.core._extension import RunStage
 from etlrelay.core._functions import named_like
 from etlrelay.core._kinds import Kind, cannot_take, kind_of
@@ -39,7 +42,7 @@ Part = Any
 _ROWS_AT_ONCE = 512
 
 
-class _RowFunction(Adapter, InRun):
+class _RowFunction(Adapter, InRun, Rowwise):
     lifter = "rows"
 
     def __init__(
@@ -47,13 +50,13 @@ class _RowFunction(Adapter, InRun):
     ) -> None:
         options = valfilter(lambda value: value is not None, {"schema": schema, "rejects": rejects})
         super().__init__(function, **options)
-        self._name = describe(function)
+        self.name = describe(function)
         self._schema = optional_schema(schema)
-        self._rejects = require_rejects(rejects)
+        self.rejects = require_rejects(rejects)
         kind = kind_of(function) if is_function(function) else None
         if kind not in (Kind.FUNCTION, Kind.GENERATOR) or cannot_take(function, 1):
             raise TypeError(
-                f"rows() takes a function or a generator function of one row, not {self._name}. "
+                f"rows() takes a function or a generator function of one row, not {self.name}. "
                 "For async work, use ToRows() | Pipe(fn)."
             )
         self._yields = kind is Kind.GENERATOR
@@ -61,6 +64,29 @@ class _RowFunction(Adapter, InRun):
     def _results(self, row: Row) -> list[Any]:
         result = self.target(row)
         return list(map(detached, result if self._yields else [result]))
+
+    def row_function(self) -> Callable[[Row], list[Any]]:
+        return _Rows(self.target, None, None)._results  # without the rejects, which stay here
+
+    def rebuild(self, item: TableLike, outcomes: Outcomes, set_aside: SetAside) -> Batch:
+        batch = as_batch(item)
+
+        def apply(start: int, rows: list[Row]) -> list[Any]:
+            results, originals = [], None
+            with closing(outcomes(rows)) as each:
+                for index, outcome in enumerate(each):
+                    if not isinstance(outcome, Raised):
+                        results += outcome
+                        continue
+                    originals = originals or Batch(batch.table.slice(start, len(rows))).rows()
+                    try:
+                        set_aside(start + index, originals[index], outcome.error)
+                    except Exception as error:
+                        pinpoint(error, f"on the row {describe(originals[index])}")
+                        raise
+            return results
+
+        return self._convert(batch, apply)
 
     def _convert(self, batch: Batch, apply: Callable[[int, list[Row]], list[Any]]) -> Batch:
         table = batch.table
@@ -88,7 +114,7 @@ class _RowFunction(Adapter, InRun):
     def _columns_of(self, results: list[Any]) -> dict[str, list[Any]]:
         if any(map(is_, results, repeat(None))):
             raise TypeError(
-                f"{self._name} gave None for a row. Return the row; to drop rows, "
+                f"{self.name} gave None for a row. Return the row; to drop rows, "
                 "use Where(...) or a generator function."
             )
         return to_columns(results)
@@ -138,26 +164,22 @@ class _Rows(_RowFunction):
 
 
 class _RejectingRows(_RowFunction):
-    _rejects: Rejects
+    rejects: Rejects
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._rejects], stateless=True)
+        return Traits(inner=[self.rejects], stateless=True)
 
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
-        send, offset = partial(self._rejects.send, run, step=self._name), 0
+        offset = 0
 
-        def apply(batch: Batch, start: int, rows: list[Row]) -> list[Any]:
-            results, originals = [], None
-            for index, row in enumerate(rows):
-                try:
-                    results += self._results(row)
-                except Exception as error:
-                    originals = originals or Batch(batch.table.slice(start, len(rows))).rows()
-                    send(originals[index], error, position=offset + start + index)
-            return results
+        def outcomes(rows: list[Row]) -> Generator[Any, None, None]:
+            return (guarded(self._results, row) for row in rows)
+
+        def set_aside(index: int, row: Row, error: Any) -> None:
+            self.rejects.send(run, row, error, step=self.name, position=offset + index)
 
         for batch in map(as_batch, items):
-            yield self._convert(batch, partial(apply, batch))
+            yield self.rebuild(batch, outcomes, set_aside)
             offset += len(batch)
 
 
