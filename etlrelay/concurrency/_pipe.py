@@ -27,13 +27,14 @@ from etlrelay.concurrency._rowwise import is_rowwise, row_by_row
 from etlrelay.concurrency._work import Work, Workers
 from etlrelay.concurrency._workers import ThreadWorkers
 from etlrelay.core._arguments import require_function
+from etlrelay.core._chain import Chain
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import blame, require_amount, require_count
 from etlrelay.core._extension import RunStage
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
 from etlrelay.core._lift import is_function
-from etlrelay.core._operator import BaseProcessor, Chain, T, U
+from etlrelay.core._operator import BaseProcessor, T, U
 from etlrelay.core._plan import Plan, Role
 from etlrelay.core._protocols import In, Out, Processor
 from etlrelay.core._run import Run

@@ -77,7 +77,7 @@ def doubling(attempt: int, _error: Exception) -> float:
     return _jitter.uniform(longest / 2, longest)
 
 
-def require_retry_on(value: Any) -> RetryOn:
+def require_retry_on(value: RetryOn) -> RetryOn:
     if isinstance(value, type) or not callable(value):
         return require_exceptions("retry_on", value)
     return require_function(value, "retry_on", "the exception", error=ValueError)

@@ -148,9 +148,9 @@ class Delegate:
         signals = self._signals = SimpleQueue()  # a new one, which no earlier job can disturb
         self._scope.check()
         awaits_start = self._in_process and timeout is not None
-        future: Future[Any] = self._executor.submit(
-            *((_announced, signals.put, *job) if awaits_start else job)
-        )
+        if awaits_start:
+            job = (_announced, signals.put, *job)
+        future: Future[Any] = self._executor.submit(*job)
         future.add_done_callback(signals.put)
         if awaits_start:  # the wait for a busy pool is no part of the call's time
             signals.get()

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import Executor
 from contextlib import suppress
 from functools import cache, partial
-from typing import Any, Self
+from typing import Any
 
 from etlrelay.concurrency._remote import Delegate, capacity
 from etlrelay.core._execute import Execution
@@ -33,15 +33,15 @@ class Resident:
         # A side sink in another process can only commit with the call.
         self._may_stay = not sides_of(processor.__plan__())
 
-    @classmethod
-    def of(cls, run: Run, processor: BaseProcessor[Any, Any], executor: Executor) -> Self:
-        def create() -> Self:
-            resident = cls(processor)
+    @staticmethod
+    def of(run: Run, processor: BaseProcessor[Any, Any], executor: Executor) -> "Resident":
+        def create() -> Resident:
+            resident = Resident(processor)
             run.cleanup(partial(resident._leave, executor))
             return resident
 
         parts = tuple(id(node.part) for node in processor.__plan__())
-        return run.resource((cls, parts, id(executor)), create)
+        return run.resource((Resident, parts, id(executor)), create)
 
     def call(self, delegate: Delegate, item: Any) -> Any:
         if not self._may_stay:

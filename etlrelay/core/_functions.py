@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import AsyncIterable, Callable, Iterable
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, overload
 
@@ -129,14 +129,29 @@ def stage(function: Any, /, *args: Any, **kwargs: Any) -> BaseStep[Any, Any]:
     return as_step(named_like(function, Role.STAGE, FunctionStage(function, *args, **kwargs)))
 
 
-def sink(function: Sink[T] | Callable[[Iterable[T]], object], /) -> BaseSink[T]:
+class _AsyncFunctionSink(FunctionSink):
+    def write(self, items: Any) -> None:
+        from etlrelay.core._aio import write_on_loop
+
+        write_on_loop(self.target, items)
+
+
+@overload
+def sink(function: Sink[T] | Callable[[Iterable[T]], object], /) -> BaseSink[T]: ...
+@overload
+def sink(function: Callable[[AsyncIterator[T]], Awaitable[object]], /) -> BaseSink[T]: ...
+def sink(function: Any, /) -> BaseSink[Any]:
     """A sink that calls `function(items)` once, with the whole stream.
+
+    An async function gets an async iterator.
 
     >>> (source([1, 2]) | sink(lambda items: print(sum(items)))).run()
     3
     """
     if has_method(function, "write"):
         return as_sink(function)
+    if callable(function) and kind_of(function) is Kind.ASYNC:
+        return as_sink(named_like(function, Role.SINK, _AsyncFunctionSink(function)))
     _require_blocking(function, "sink")
     if kind_of(function) is Kind.GENERATOR:
         raise TypeError(f"{describe(function)} yields, so it is a step: write stage(fn).")

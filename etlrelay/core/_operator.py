@@ -1,19 +1,30 @@
 """The `|` operator: the base classes that carry it, and the chains that it builds."""
 
+# The first overload that fits is the one that is meant.
+# mypy: disable-error-code="overload-overlap"
+
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterable,
+    AsyncIterator,
+    Callable,
+    Iterable,
+    Iterator,
+)
 from functools import cached_property
 from importlib import import_module
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, SupportsIndex, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
 
 from toolz import compose_left, dissoc
 
-from etlrelay.core._adapters import decorated_name
+from etlrelay.core._astream import astream
+from etlrelay.core._chain import Chain
 from etlrelay.core._contracts import InRun
-from etlrelay.core._describe import Described, describe
+from etlrelay.core._describe import describe
 from etlrelay.core._execute import Execution, Opened
 from etlrelay.core._kinds import require_stream
 from etlrelay.core._lift import expression, lift, lift_input, node_of
@@ -26,6 +37,16 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 U = TypeVar("U")
+
+# How the output of a `Shaped` stage follows from the type of its input, whatever that is.
+Same = Literal["same"]
+Lists = Literal["lists"]
+if TYPE_CHECKING:
+    import typing_extensions
+
+    Shape = typing_extensions.TypeVar("Shape", covariant=True, default=Any)
+else:
+    Shape = TypeVar("Shape", covariant=True)
 
 
 def compose(left: object, right: object) -> Any:
@@ -100,7 +121,9 @@ class BaseSource(Operand, Generic[Out]):
     @overload
     def __or__(self, other: Sink[Out], /) -> Pipeline: ...
     @overload
-    def __or__(self, other: Passthrough, /) -> BaseSource[Out]: ...
+    def __or__(self, other: Shaped[Out, Any, Same], /) -> BaseSource[Out]: ...
+    @overload
+    def __or__(self, other: Shaped[Out, Any, Lists], /) -> BaseSource[list[Out]]: ...
     @overload
     def __or__(self, other: Stage[Out, U], /) -> BaseSource[U]: ...
     @overload
@@ -126,10 +149,16 @@ class BaseStep(Operand, Generic[In, Out]):
     def stream(self, items: Iterable[In], /) -> Iterator[Out]:
         """Apply this step to `items`, lazily."""
 
+    def astream(self, items: AsyncIterable[In], /) -> AsyncGenerator[Out, None]:
+        """Apply this step to `items` on the caller's loop. It must take one item at a time."""
+        return astream(self.__plan__(), items)
+
     @overload
     def __or__(self, other: Sink[Out], /) -> BaseSink[In]: ...
     @overload
-    def __or__(self, other: Passthrough, /) -> BaseStage[In, Out]: ...
+    def __or__(self, other: Shaped[Out, Any, Same], /) -> BaseStage[In, Out]: ...
+    @overload
+    def __or__(self, other: Shaped[Out, Any, Lists], /) -> BaseStage[In, list[Out]]: ...
     @overload
     def __or__(self, other: Stage[Out, U], /) -> BaseStage[In, U]: ...
     @overload
@@ -194,7 +223,9 @@ class BaseStage(BaseStep[In, Out]):
     def __plan__(self) -> Plan:
         return (node_of(Role.STAGE, self),)
 
-    # The second form is for a chain of only processors, whose declared type is this one too.
+    # A chain of only processors is declared as a stage too, and takes one item.
+    @overload
+    def __call__(self: BaseStage[str, U], item: str, /) -> U: ...
     @overload
     def __call__(self, items: Iterable[In], /) -> Iterator[Out]: ...
     @overload
@@ -202,9 +233,69 @@ class BaseStage(BaseStep[In, Out]):
     def __call__(self, items: Any, /) -> Any:
         return self.stream(require_stream(items, describe(self)))
 
+    if TYPE_CHECKING:
 
-class Passthrough(BaseStage[Any, Any]):
-    """A stage whose output is of the type of its input, which type checkers then keep."""
+        def process(self, item: In, /) -> Out: ...
+
+
+class Shaped(BaseStage[In, Out], Generic[In, Out, Shape]):
+    """A stage through which type checkers follow the item type, as its `Shape` tells them."""
+
+    if TYPE_CHECKING:
+        # One that takes any item leaves it to the next step to say what the chain takes.
+        @overload
+        def __or__(self: Open, other: Sink[T], /) -> BaseSink[T]: ...
+        @overload
+        def __or__(self: Open, other: Shaped[T, U, Same], /) -> Shaped[T, U, Same]: ...
+        @overload
+        def __or__(self: Open, other: Shaped[T, U, Lists], /) -> Shaped[T, U, Lists]: ...
+        @overload
+        def __or__(self: Open, other: Stage[T, U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self: Open, other: Processor[T, U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self: Open, other: Callable[[T], U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self: OpenLists, other: Callable[[list[T]], U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self, other: Sink[Out], /) -> BaseSink[In]: ...
+        @overload
+        def __or__(self, other: Shaped[Out, Any, Same], /) -> Shaped[In, Out, Shape]: ...
+        @overload
+        def __or__(self, other: Shaped[Out, Any, Lists], /) -> BaseStage[In, list[Out]]: ...
+        @overload
+        def __or__(self, other: Stage[Out, U], /) -> BaseStage[In, U]: ...
+        @overload
+        def __or__(self, other: Processor[Out, U], /) -> BaseStage[In, U]: ...
+        @overload
+        def __or__(self, other: Callable[[Out], U], /) -> BaseStage[In, U]: ...
+        def __or__(self, other: object, /) -> Any: ...
+
+        @overload
+        def __ror__(self: Open, other: Source[T], /) -> BaseSource[T]: ...
+        @overload
+        def __ror__(self: Open, other: Callable[[T], U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __ror__(self: OpenLists, other: Source[T], /) -> BaseSource[list[T]]: ...
+        @overload
+        def __ror__(self: OpenLists, other: Callable[[T], U], /) -> BaseStage[T, list[U]]: ...
+        @overload
+        def __ror__(self, other: Source[In], /) -> BaseSource[Out]: ...
+        @overload
+        def __ror__(self, other: Stage[T, In], /) -> BaseStage[T, Out]: ...
+        @overload
+        def __ror__(self, other: Processor[T, In], /) -> BaseStage[T, Out]: ...
+        @overload
+        def __ror__(self, other: Callable[[T], In], /) -> BaseStage[T, Out]: ...
+        def __ror__(self, other: object, /) -> Any: ...
+
+
+Open = Shaped[object, Any, Same]
+OpenLists = Shaped[object, Any, Lists]
+
+
+class Passthrough(Shaped[Any, Any, Same]):
+    """A stage that takes items of any type, and passes on items of that type."""
 
 
 class BaseSink(Operand, Generic[In]):
@@ -239,33 +330,6 @@ class BaseSink(Operand, Generic[In]):
 
         def __or__(self, other):
             return compose(self, other)
-
-
-class Chain(Described):
-    """A plan that lacks a source, a sink or both."""
-
-    def __init__(self, plan: Plan) -> None:
-        self._plan = plan
-
-    def __plan__(self) -> Plan:
-        return self._plan
-
-    def __repr__(self) -> str:
-        return expression(self._plan)
-
-    def __eq__(self, other: object) -> bool:
-        return self._plan == other._plan if isinstance(other, Chain) else NotImplemented
-
-    def __hash__(self) -> int:
-        return hash(self._plan)
-
-    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
-        taken = decorated_name(getattr(self, "__wrapped__", None))
-        if taken is None or taken[1] is not self:
-            return super().__reduce_ex__(protocol)
-        import pkgutil
-
-        return pkgutil.resolve_name, (taken[0],)
 
 
 class SourceChain(Chain, BaseSource[Any]):

@@ -1,19 +1,27 @@
 """Stages that choose, multiply or count off items."""
 
-from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
-from typing import Any
+from collections.abc import Callable, Hashable, Iterable
+from itertools import count
+from types import CoroutineType
+from typing import TYPE_CHECKING, Any, TypeGuard, overload
 
+from etlrelay.core._arguments import require_function
+from etlrelay.core._astream import Feeder
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import require_count
-from etlrelay.core._extension import PassthroughStage, RunStage
 from etlrelay.core._inspect import sides_of
+from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._kinds import Kind, as_items, kind_of, refuse_coroutine
 from etlrelay.core._lift import is_function
-from etlrelay.core._operator import BaseSource, T, U
+from etlrelay.core._operator import BaseSource, Passthrough, Same, Shape, Shaped, T, U
+from etlrelay.core._protocols import In, Out
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
+from etlrelay.stages._keys import key_function
+
+if TYPE_CHECKING:
+    from typing_extensions import TypeIs
 
 
 def _require_plain(function: T, step: str, *kinds: Kind) -> T:
@@ -27,25 +35,37 @@ def _require_plain(function: T, step: str, *kinds: Kind) -> T:
     return function
 
 
-class Filter(Described, PassthroughStage):
+class Filter(Described, ItemStage[In, Out], Shaped[In, Out, Shape]):
     """Keep the items for which `predicate` is true.
 
     >>> list(Filter(str.isupper).stream(["a", "B"]))
     ['B']
     """
 
+    @overload
+    def __init__(self: "Filter[T, U, None]", predicate: Callable[[T], TypeGuard[U]]) -> None: ...
+    @overload
+    def __init__(self: "Filter[T, U, None]", predicate: "Callable[[T], TypeIs[U]]") -> None: ...
+    @overload
+    def __init__(self: "Filter[T, T, Same]", predicate: Callable[[T], object]) -> None: ...
     def __init__(self, predicate: Callable[[Any], object]) -> None:
         self._predicate = _require_plain(predicate, "Filter", Kind.FUNCTION)
 
     def traits(self) -> Traits:
         return Traits(stateless=True)
 
-    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
-        # Not `filter`, which would take the predicate's StopIteration for the end.
-        return (item for item in items if refuse_coroutine(self._predicate(item), self))
+    def feeder(self, run: Run, /) -> Feeder:
+        predicate = self._predicate
+
+        def feed(item: T) -> Iterable[T]:
+            if type(verdict := predicate(item)) is CoroutineType:
+                refuse_coroutine(verdict, self)
+            return (item,) if verdict else ()
+
+        return Feeder(feed)
 
 
-class FlatMap(Described, RunStage[T, U]):
+class FlatMap(Described, ItemStage[T, U]):
     """Pass on each element of the iterable that `fn` returns for an item.
 
     >>> list(FlatMap(str.split).stream(["a b", "c"]))
@@ -58,20 +78,24 @@ class FlatMap(Described, RunStage[T, U]):
     def traits(self) -> Traits:
         return Traits(stateless=True)
 
-    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[U]:
-        name = repr(self)
-        for item in items:
-            result: Any = self._fn(item)
+    def feeder(self, run: Run, /) -> Feeder:
+        name, fn = repr(self), self._fn
+
+        def feed(item: T) -> Iterable[Any]:
+            result: Any = fn(item)
+            if type(result) in (list, tuple, str):
+                return result  # type: ignore[no-any-return]
             # Any other source is a run of its own, which leaves nothing behind for each item.
             if isinstance(result, BaseSource) and sides_of(result.__plan__()):
                 result = run.read(result)
-            yield from as_items(iter(result) if isinstance(result, str) else result, name)
+            return as_items(iter(result) if isinstance(result, str) else result, name)
+
+        return Feeder(feed)
 
 
-class Take(Described, PassthroughStage):
+class Take(Described, ItemStage[Any, Any], Passthrough):
     """The first `n` items. Item `n + 1` is never pulled.
 
-    >>> from itertools import count
     >>> list(Take(2).stream(count()))
     [0, 1]
     """
@@ -82,5 +106,80 @@ class Take(Described, PassthroughStage):
     def needs(self, later: Wanted, /) -> Wanted:
         return later.every_row()
 
-    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
-        return islice(items, self._n)
+    def feeder(self, run: Run, /) -> Feeder:
+        numbers, last = count(1), self._n
+
+        def feed(item: T) -> Iterable[T]:
+            feeder.is_done = next(numbers) == last
+            return (item,)
+
+        feeder = Feeder(feed, is_done=last == 0)
+        return feeder
+
+
+class Skip(Described, ItemStage[Any, Any], Passthrough):
+    """All the items after the first `n`.
+
+    >>> list(Skip(2).stream([1, 2, 3]))
+    [3]
+    """
+
+    def __init__(self, n: int) -> None:
+        self._n = require_count("n", n, 0)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row()
+
+    def feeder(self, run: Run, /) -> Feeder:
+        positions, first = count(), self._n
+        return Feeder(lambda item: (item,) if next(positions) >= first else ())
+
+
+class TakeWhile(Described, ItemStage[In, Out], Shaped[In, Out, Same]):
+    """The items before the first for which `predicate` is false. None is pulled after that one.
+
+    >>> list(TakeWhile(str.isupper).stream(["A", "b", "C"]))
+    ['A']
+    """
+
+    def __init__(self: "TakeWhile[T, T]", predicate: Callable[[T], object]) -> None:
+        self._predicate: Callable[[Any], object] = _require_plain(
+            predicate, "TakeWhile", Kind.FUNCTION
+        )
+
+    def feeder(self, run: Run, /) -> Feeder:
+        def feed(item: T) -> Iterable[T]:
+            feeder.is_done = not refuse_coroutine(self._predicate(item), self)
+            return () if feeder.is_done else (item,)
+
+        feeder = Feeder(feed)
+        return feeder
+
+
+class Distinct(Described, ItemStage[In, Out], Shaped[In, Out, Same]):
+    """The first item with each `key(item)`, or with no key, the first of equal items.
+
+    It remembers every key. Dicts, lists, sets and dataclasses can be keys too.
+
+    >>> list(Distinct(str.lower).stream(["a", "A", "b"]))
+    ['a', 'b']
+    """
+
+    @overload
+    def __init__(self: "Distinct[Any, Any]", key: None = None) -> None: ...
+    @overload
+    def __init__(self: "Distinct[T, T]", key: Callable[[T], object]) -> None: ...
+    def __init__(self, key: Callable[[Any], object] | None = None) -> None:
+        self._key = None if key is None else require_function(key, "key", "the item")
+
+    def feeder(self, run: Run, /) -> Feeder:
+        seen: set[Hashable] = set()
+        key_of = key_function(self._key, self)
+
+        def feed(item: T) -> Iterable[T]:
+            if (key := key_of(item)) in seen:
+                return ()
+            seen.add(key)
+            return (item,)
+
+        return Feeder(feed)

@@ -1,10 +1,10 @@
 """`Metrics`: counts and times for a step, or for a point in a chain."""
 
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, overload
 
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
@@ -12,7 +12,8 @@ from etlrelay.core._extension import RunStage
 from etlrelay.core._functions import as_step
 from etlrelay.core._inspect import needs_of
 from etlrelay.core._kinds import rows_in
-from etlrelay.core._operator import BaseStage, T
+from etlrelay.core._operator import BaseStage, Lists, Same, Shape, Shaped, T, U
+from etlrelay.core._protocols import In, Out, Processor, Stage
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 
@@ -27,7 +28,7 @@ class Stats:
     seconds: float = 0.0
 
 
-class Metrics(Described, RunStage[Any, Any]):
+class Metrics(Described, RunStage[In, Out], Shaped[In, Out, Shape]):
     """Measure `step`, or with no step, all that is upstream. `.stats` shows the latest run.
 
     >>> parse = Metrics(int)
@@ -35,6 +36,18 @@ class Metrics(Described, RunStage[Any, Any]):
     ([1, 2], 2)
     """
 
+    @overload
+    def __init__(self: "Metrics[Any, Any, Same]", step: None = None) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, Same]", step: Shaped[T, U, Same]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, Lists]", step: Shaped[T, U, Lists]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, None]", step: Stage[T, U]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, None]", step: Processor[T, U]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, None]", step: Callable[[T], U]) -> None: ...
     def __init__(self, step: object = None) -> None:
         self._step = None if step is None else as_step(step)
         self.stats = Stats()

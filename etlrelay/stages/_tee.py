@@ -6,13 +6,13 @@ from typing import Any
 from etlrelay.concurrency._side import SideSink, snapshot
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
-from etlrelay.core._extension import PassthroughStage
-from etlrelay.core._operator import T
-from etlrelay.core._protocols import Sink
+from etlrelay.core._extension import RunStage
+from etlrelay.core._operator import Same, Shaped, T
+from etlrelay.core._protocols import In, Out, Sink
 from etlrelay.core._run import Run
 
 
-class Tee(Described, PassthroughStage):
+class Tee(Described, RunStage[In, Out], Shaped[In, Out, Same]):
     """Pass items on, and send a copy of each to every one of `sinks`.
 
     A side sink commits only if the whole run succeeds.
@@ -23,15 +23,15 @@ class Tee(Described, PassthroughStage):
     (['0x1', '0x2'], ['1', '2'])
     """
 
-    def __init__(self, *sinks: Sink[Any]) -> None:
+    def __init__(self: "Tee[T, T]", *sinks: Sink[T]) -> None:
         if not sinks:
             raise ValueError("Tee needs at least one sink")
-        self._sides = tuple(map(SideSink, sinks))
+        self._sides: tuple[SideSink, ...] = tuple(map(SideSink, sinks))
 
     def traits(self) -> Traits:
         return Traits(inner=self._sides, stateless=True)
 
-    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
+    def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[Any]:
         for item in items:
             for side in self._sides:
                 side.send(run, snapshot(item))

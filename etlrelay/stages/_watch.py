@@ -1,21 +1,24 @@
 """Stages that watch items go by."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from itertools import count
+from typing import Any
 
+from etlrelay.core._astream import Feeder
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._errors import needs_extra
-from etlrelay.core._extension import PassthroughStage
+from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._kinds import rows_in
-from etlrelay.core._operator import T
+from etlrelay.core._operator import Passthrough, T
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 
 _logger = logging.getLogger("etlrelay")
 
 
-class Debug(Described, PassthroughStage):
+class Debug(Described, ItemStage[Any, Any], Passthrough):
     """Log each item to the `etlrelay` logger, at the DEBUG level.
 
     >>> list(Debug("parsed").stream([1]))
@@ -28,13 +31,17 @@ class Debug(Described, PassthroughStage):
     def traits(self) -> Traits:
         return Traits(stateless=True)
 
-    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
-        for position, item in enumerate(items):
-            _logger.debug("%s: item %d: %r", self._text, position, item)
-            yield item
+    def feeder(self, run: Run, /) -> Feeder:
+        positions = count()
+
+        def feed(item: T) -> Iterable[T]:
+            _logger.debug("%s: item %d: %r", self._text, next(positions), item)
+            return (item,)
+
+        return Feeder(feed)
 
 
-class Progress(Described, PassthroughStage):
+class Progress(Described, ItemStage[Any, Any], Passthrough):
     """Show the rows so far and their rate, in a terminal or a notebook.
 
     >>> list(Progress().stream([1]))
@@ -51,12 +58,16 @@ class Progress(Described, PassthroughStage):
     def needs(self, later: Wanted, /) -> Wanted:
         return later.every_row()
 
-    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[T]:
+    def feeder(self, run: Run, /) -> Feeder:
         from tqdm.auto import tqdm
 
         # tqdm's monitor is a thread that would outlive the run.
         unmonitored = type("Bar", (tqdm,), {"monitor_interval": 0})
-        with unmonitored(unit=" rows", unit_scale=True, miniters=1) as bar:
-            for item in items:
-                bar.update(rows_in(item))
-                yield item
+        bar = unmonitored(unit=" rows", unit_scale=True, miniters=1)
+        run.cleanup(bar.close)
+
+        def feed(item: T) -> Iterable[T]:
+            bar.update(rows_in(item))
+            return (item,)
+
+        return Feeder(feed)

@@ -8,18 +8,19 @@ from operator import is_
 from typing import Any, overload
 
 import pyarrow as pa
-from more_itertools import chunked, flatten
+from more_itertools import flatten
 from toolz import valfilter, valmap
 
 from etlrelay.concurrency._rejects import Rejects, require_rejects
 from etlrelay.concurrency._remote import Raised, guarded
 from etlrelay.concurrency._rowwise import Outcomes, Rowwise, SetAside
 from etlrelay.core._adapters import Adapter
+from etlrelay.core._astream import Feeder
 from etlrelay.core._contracts import InRun, Traits
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import pinpoint, require_count
-from etlrelay.core._extension import RunStage
 from etlrelay.core._functions import named_like
+from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._kinds import Kind, cannot_take, kind_of
 from etlrelay.core._lift import is_function
 from etlrelay.core._operator import BaseProcessor, BaseStage
@@ -30,6 +31,7 @@ from etlrelay.tables._values.convert import table_of, to_column, to_python, to_t
 from etlrelay.tables._values.detach import cannot_change, detached
 from etlrelay.tables._values.dicts import to_columns, to_dicts
 from etlrelay.tables._values.types import SchemaLike, optional_schema
+from etlrelay.tables._values.widening import RowLike, as_row
 
 Row = dict[str, Any]
 RowFunction = Callable[[Row], Mapping[str, Any] | Iterator[Mapping[str, Any]]]
@@ -217,7 +219,7 @@ def rows(
     return named_like(fn, Role.STAGE, _RejectingRows(fn, schema, rejects))
 
 
-class ToRows(Described, RunStage[TableLike, Row]):
+class ToRows(Described, ItemStage[TableLike, Row]):
     """Turn a stream of batches into a stream of dicts.
 
     >>> list(ToRows().stream([Batch.from_rows([{"a": 1}, {"a": 2}])]))
@@ -227,13 +229,12 @@ class ToRows(Described, RunStage[TableLike, Row]):
     def traits(self) -> Traits:
         return Traits(stateless=True)
 
-    def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Row]:
-        for batch in map(as_batch, items):
-            yield from batch.rows()
+    def feeder(self, run: Run, /) -> Feeder:
+        return Feeder(lambda item: as_batch(item).rows())
 
 
-class ToBatches(Described, RunStage[Mapping[str, Any], Batch]):
-    """Turn a stream of dicts into batches of `size` rows.
+class ToBatches(Described, ItemStage[RowLike, Batch]):
+    """Turn a stream of dicts, dataclasses or named tuples into batches of `size` rows.
 
     >>> [len(batch) for batch in ToBatches(2).stream([{"a": 1}] * 3)]
     [2, 1]
@@ -245,12 +246,23 @@ class ToBatches(Described, RunStage[Mapping[str, Any], Batch]):
     def traits(self) -> Traits:
         return Traits(stateless=True)
 
-    def stream_in(self, run: Run, items: Iterable[Mapping[str, Any]], /) -> Iterator[Batch]:
+    def feeder(self, run: Run, /) -> Feeder:
+        waiting: list[Row] = []
         known: dict[str, pa.DataType] = {}
-        for chunk in chunked(map(detached, items), self._size):
-            table = to_table(chunk)
+
+        def feed(item: RowLike) -> Iterable[Batch]:
+            waiting.append(as_row(item))
+            return flush() if len(waiting) == self._size else ()
+
+        def flush() -> Iterable[Batch]:
+            if not waiting:
+                return ()
+            table = to_table(waiting)
+            waiting.clear()
             # A key that no row of this chunk has must not make its column vanish.
             columns = {name: pa.nulls(len(table), kind) for name, kind in known.items()}
             table = pa.table(columns | dict(zip(table.column_names, table.columns, strict=True)))
-            known = dict(zip(table.column_names, table.schema.types, strict=True))
-            yield Batch(table)
+            known.update(zip(table.column_names, table.schema.types, strict=True))
+            return (Batch(table),)
+
+        return Feeder(feed, flush)

@@ -1,21 +1,34 @@
 """Whatever a table sink is given, as Arrow tables whose schema only widens."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import fields, is_dataclass
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
 from more_itertools import chunked
 
 from etlrelay.concurrency._rejects import Record
+from etlrelay.core._kinds import is_frame
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows, as_batch
 from etlrelay.tables._values.cast import conform
 from etlrelay.tables._values.convert import to_table
-from etlrelay.tables._values.detach import detached
+from etlrelay.tables._values.detach import IMMUTABLE, detached
+from etlrelay.tables._values.dicts import MAX_DEPTH
 from etlrelay.tables._values.json import dumps
 from etlrelay.tables._values.types import widen_schema
 
-TableItem = TableLike | Mapping[str, Any]
+
+class _Dataclass(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+
+class _NamedTuple(Protocol):
+    def _asdict(self) -> dict[str, Any]: ...
+
+
+RowLike = Mapping[str, Any] | _Dataclass | _NamedTuple
+TableItem = TableLike | RowLike
 
 _ROWS_PER_TABLE = 8192
 _FIX = "Give it one type, with Cast({{name}: ...}) or schema=."
@@ -24,17 +37,42 @@ _RECORD_SCHEMA = pa.schema(
 )
 
 
+def _has_fields(value: object) -> bool:
+    is_named_tuple = isinstance(value, tuple) and hasattr(value, "_fields")
+    return is_named_tuple or (is_dataclass(type(value)) and not is_frame(value))
+
+
+def as_row(item: Any) -> Any:
+    """A copy of a dict, or a dataclass or a named tuple as a dict, that can wait for others."""
+    return detached(_as_dicts(item, 0) if type(item) is not dict and _has_fields(item) else item)
+
+
+def _as_dicts(value: Any, depth: int) -> Any:
+    if type(value) in IMMUTABLE or depth > MAX_DEPTH + 1:  # `detached` refuses what is deeper
+        return value
+    if _has_fields(value):
+        names = [f.name for f in fields(value)] if is_dataclass(value) else value._fields
+        return {name: _as_dicts(getattr(value, name), depth + 1) for name in names}
+    if isinstance(value, Mapping):
+        return {key: _as_dicts(each, depth + 1) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(_as_dicts(each, depth + 1) for each in value)
+    return value
+
+
 def _sort_of(item: object) -> type:
-    return Record if isinstance(item, Record) else Mapping if isinstance(item, Mapping) else Batch
+    if isinstance(item, Record):
+        return Record
+    return Mapping if isinstance(item, Mapping) or _has_fields(item) else Batch
 
 
 def as_batches(items: Iterable[Any], schema: pa.Schema | None = None) -> Iterator[Batch]:
-    """Batches as they are, and row dicts gathered into batches."""
+    """Batches as they are, and row dicts, dataclasses and named tuples gathered into batches."""
     for sort, group in groupby(items, _sort_of):
         if sort is Batch:
             yield from map(as_batch, group)
             continue
-        for chunk in chunked(group if sort is Record else map(detached, group), _ROWS_PER_TABLE):
+        for chunk in chunked(group if sort is Record else map(as_row, group), _ROWS_PER_TABLE):
             if sort is Record:
                 # Rejected items seldom share a type, and none may fail the sink that keeps them.
                 chunk = [{**record, "item": dumps(record["item"], repr)} for record in chunk]

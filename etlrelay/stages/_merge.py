@@ -1,0 +1,104 @@
+"""Several sources as one."""
+
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from copy import copy
+from functools import partial
+from queue import SimpleQueue
+from typing import Any
+
+from etlrelay.concurrency._reader import End, Reader
+from etlrelay.core._contracts import Traits
+from etlrelay.core._describe import Described
+from etlrelay.core._extension import RunSource
+from etlrelay.core._functions import source
+from etlrelay.core._operator import BaseSource
+from etlrelay.core._protocols import Out, Source
+from etlrelay.core._run import Run
+from etlrelay.core._wanted import Wanted
+
+
+class _Merge(Described, RunSource[Out]):
+    def __init__(self, *sources: Source[Out] | Iterable[Out] | AsyncIterable[Out]) -> None:
+        self._sources: tuple[BaseSource[Out], ...] = tuple(source(each) for each in sources)
+
+
+class Concat(_Merge[Out]):
+    """The items of each source in turn. Each is opened once the one before it has closed.
+
+    >>> list(Concat(source([1, 2]), source([3])))
+    [1, 2, 3]
+    """
+
+    def traits(self) -> Traits:
+        return Traits(inner=self._sources)
+
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
+        for each in self._sources:
+            yield from run.read(each, wanted)
+
+
+class Interleave(_Merge[Out]):
+    """The items of all the sources, as they arrive. Each is read on a thread, one item ahead.
+
+    >>> sorted(Interleave(source([1, 2]), source([3])))
+    [1, 2, 3]
+    """
+
+    def traits(self) -> Traits:
+        return Traits(inner=self._sources, threaded=True)
+
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
+        arrivals: SimpleQueue[tuple[_Inlet, Any]] = SimpleQueue()
+        inlets = [_Inlet(run, each, wanted, arrivals.put) for each in self._sources]
+        run.on_stop(lambda: arrivals.put((inlets[0], End(0))) if inlets else None)
+        flowing = len(inlets)
+        try:
+            while flowing:
+                inlet, arrival = arrivals.get()
+                run._scope.check()
+                inlet.hand_in_requests()
+                if not isinstance(arrival, End):
+                    inlet.reader.make_room()
+                    yield arrival[1]
+                elif arrival.error is not None:
+                    raise arrival.error  # the run closes the others, once they know it has failed
+                else:
+                    inlet.reader.close()
+                    flowing -= 1
+        except GeneratorExit:
+            for inlet in inlets:
+                inlet.reader.stop()
+            for inlet in inlets:
+                inlet.reader.close()
+            raise
+
+
+class _Inlet:
+    """One source on its thread."""
+
+    def __init__(
+        self, run: Run, source: Source[Any], wanted: Wanted, put: Callable[[Any], object]
+    ) -> None:
+        self._run = run
+        self._requests: list[Callable[[], object]] = []
+        items = (run if run.segment is None else self._holding_back()).read(source, wanted)
+
+        def deliver(arrival: object) -> None:
+            put((self, arrival))
+
+        self.reader = Reader(items, run, 1, deliver, deliver)
+        run._scope.closers.insert(0, self.reader.close)
+
+    def _holding_back(self) -> Run:
+        """Under a checkpoint, what a source asks of a commit belongs to that of its next item."""
+        held = copy(self._run)
+        for name in ("after_commit", "_in_commit"):
+            setattr(held, name, partial(self._hold, getattr(self._run, name)))
+        return held
+
+    def _hold(self, request: Callable[[Any], object], action: object) -> None:
+        self._requests.append(partial(request, action))
+
+    def hand_in_requests(self) -> None:
+        while self._requests:
+            self._requests.pop(0)()
