@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etlrelay import Collect, Pipe, Rejects, Take, source, step
+from etlrelay import BaseProcessor, Collect, Pipe, Prefetch, Rejects, Take, source, step
 from tests import helpers
 from tests.helpers import PATIENCE, Boom, Tracked, double, our_threads, raising, twice
 
@@ -113,6 +113,13 @@ def test_a_container_is_indexed(container):
         (plain, {"output_order": "random"}),
         (plain, {"retries": -1}),
         (plain, {"retry_on": "OSError"}),
+        (plain, {"retry_on": KeyboardInterrupt}),
+        (plain, {"retry_on": lambda: True}),
+        (plain, {"retry_on": coroutine}),
+        (plain, {"backoff": 2}),
+        (plain, {"backoff": lambda attempt: 1}),
+        (plain, {"timeout": 0}),
+        (plain, {"timeout": "1"}),
         (plain, {"rate": 0}),
         (plain, {"name": 1}),
         (plain, {"rejects": Collect()}),
@@ -126,9 +133,45 @@ def test_bad_arguments_are_refused_at_construction(op, options):
         Pipe(op, **options)
 
 
-def test_a_lambda_that_returns_a_coroutine_is_an_error():
+class AsyncProcessor(BaseProcessor):
+    async def process(self, item):
+        return await coroutine(item)
+
+
+@pytest.mark.parametrize(
+    "op", [lambda item: coroutine(item), step(lambda item: coroutine(item)), AsyncProcessor()]
+)
+def test_a_coroutine_is_awaited_however_it_is_made(op):
+    pipe = Pipe(op, concurrency=2, output_order="input")
+    assert (list(source(range(6)) | pipe), our_threads()) == ([0, 1, 2, 3, 5], [])
+
+
+def test_a_lambdas_coroutine_runs_on_the_callers_loop_and_is_cancelled_with_the_run():
+    error, started, log = TimeoutError("its own"), asyncio.Barrier(2), []
+
+    async def work(item):
+        await started.wait()
+        if item == 1:
+            raise error
+        try:
+            await asyncio.Event().wait()
+        finally:
+            log.append(asyncio.get_running_loop())
+
+    async def main():
+        with pytest.raises(TimeoutError) as caught:
+            await (source([0, 1]) | Pipe(lambda n: work(n), concurrency=2) | Collect()).arun()
+        assert (caught.value, log, our_threads()) == (error, [asyncio.get_running_loop()], [])
+
+    asyncio.run(main())
+
+
+def test_a_coroutine_that_is_yielded_is_an_error():
+    def op(item):
+        yield coroutine(item)
+
     with pytest.raises(TypeError, match="async def"):
-        list(source([1]) | Pipe(lambda item: coroutine(item)))
+        list(source([1]) | Pipe(op))
 
 
 @pytest.mark.parametrize("is_async", [False, True])
@@ -210,10 +253,10 @@ def test_a_failure_interrupts_async_work():
     cancelled, started = [], asyncio.Barrier(3)
 
     async def work(item):
-        await started.wait()
-        if item == 1:
-            raise Boom
         try:
+            await started.wait()
+            if item == 1:
+                raise Boom
             await asyncio.Event().wait()
         except asyncio.CancelledError:
             cancelled.append(item)
@@ -221,7 +264,7 @@ def test_a_failure_interrupts_async_work():
 
     with pytest.raises(Boom):
         list(source(count) | Pipe(work, concurrency=3, output_order="input"))
-    assert set(cancelled) <= {0, 2}
+    assert cancelled == [2, 0]  # the earlier item first gets its time to finish
     assert not our_threads()
 
 
@@ -344,3 +387,25 @@ def test_a_generator_keeps_its_context_on_a_pool_and_behind_a_decorator(threads)
 
     for pipe in (Pipe(thirds, executor=threads), Pipe(wraps(thirds)(lambda n: thirds(n)))):
         assert list(source([1]) | pipe) == ["0.33", "0.67"]
+
+
+@pytest.mark.parametrize("ahead", [Prefetch(2), Pipe(double), Pipe(coroutine)])
+@pytest.mark.parametrize("has_started", [False, True])
+def test_ctrl_c_while_the_first_thread_starts_leaves_none(ahead, has_started, monkeypatch):
+    start, interrupts = threading.Thread.start, [KeyboardInterrupt()]
+
+    def interrupted(thread):
+        is_hit = interrupts and thread.name == "etlrelay-reader"
+        if has_started or not is_hit:
+            start(thread)
+            threads.append(thread)
+        if is_hit:
+            raise interrupts.pop()
+
+    threads, src = [], Tracked(count())
+    monkeypatch.setattr(threading.Thread, "start", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(src | ahead)
+    for thread in threads:
+        thread.join(PATIENCE)
+    assert (our_threads(), src.closed) == ([], src.opened)
