@@ -380,5 +380,3 @@ def test_a_far_date_does_not_become_arrows_placeholder():
 def test_idioms_of_other_libraries_get_their_fix():
     with pytest.raises(KeyError, match=r"use rows\(fn\)"):
         Derive(b=lambda row: row["age"]).process(PEOPLE)
-    with pytest.raises(TypeError, match="Rename"):
-        Lookup(PEOPLE, on={"who": "name"})

@@ -5,31 +5,42 @@ from typing import Any
 
 import pyarrow as pa
 
+from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._errors import require_count
 from etlrelay.core._extension import RunStage
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
-from etlrelay.tables._steps.columns import require_names, with_columns
+from etlrelay.tables._engine.sort import latest_rows
+from etlrelay.tables._engine.workspace import WHOLE_TABLE
+from etlrelay.tables._steps.columns import with_columns
 from etlrelay.tables._values.batch import Batch, TableLike, as_batch
+from etlrelay.tables._values.constants import booleans
 from etlrelay.tables._values.equality import comparable_values
+from etlrelay.tables._values.names import require_names
 
 
 class Dedupe(Described, RunStage[TableLike, Batch]):
     """Keep the first row for each key; with no `keys`, for each whole row.
 
-    Every distinct key stays in memory for the run.
+    Every distinct key stays in memory for the run. With `latest`, the row that is kept is the one
+    with the greatest value in that column, and DuckDB finds it once the stream has ended.
 
     >>> batch = Batch.from_rows([{"id": 1}, {"id": 1}])
     >>> [part.rows() for part in Dedupe("id").stream([batch, batch])]
     [[{'id': 1}], []]
     """
 
-    def __init__(self, *keys: str) -> None:
-        self._keys = require_names("Dedupe", keys)
+    def __init__(self, *keys: str, latest: str | None = None) -> None:
+        self._keys = keys
+        self._latest = latest
+        self._uses = require_names("Dedupe", keys if latest is None else [*keys, latest])
+
+    def traits(self) -> Traits:
+        return Traits(exempt_from=() if self._latest is None else WHOLE_TABLE)
 
     def needs(self, later: Wanted, /) -> Wanted:
-        return later.every_row(also=self._keys) if self._keys else Wanted()
+        return later.every_row(also=self._uses) if self._keys else Wanted()
 
     def _keys_of(self, table: pa.Table) -> Iterable[Any]:
         names = self._keys or table.column_names
@@ -43,6 +54,9 @@ class Dedupe(Described, RunStage[TableLike, Batch]):
         )
 
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
+        if self._latest is not None:
+            yield from latest_rows(run, items, self._keys, self._latest)
+            return
         seen: set[Any] = set()
         for item in items:
             batch = with_columns(item, self._keys)
@@ -50,7 +64,7 @@ class Dedupe(Described, RunStage[TableLike, Batch]):
             for key in self._keys_of(batch.table):
                 first.append(key not in seen)
                 seen.add(key)
-            yield batch if all(first) else Batch(batch.table.filter(pa.array(first, pa.bool_())))
+            yield batch if all(first) else Batch(batch.table.filter(booleans(first)))
 
 
 class TakeRows(Described, RunStage[TableLike, Batch]):
