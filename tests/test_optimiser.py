@@ -6,20 +6,24 @@ from functools import reduce
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from etlrelay import (
     Batch,
     Cast,
+    Check,
     Collect,
     CsvReader,
     CsvWriter,
     Dedupe,
     Derive,
     Drop,
+    Explode,
     FileSource,
     Filter,
+    Flatten,
     Lookup,
     Metrics,
     ParquetReader,
@@ -36,6 +40,8 @@ from etlrelay import (
     rows,
     stage,
 )
+from etlrelay.core._inspect import needs_of
+from etlrelay.ext import Condition, RunSource, Wanted
 from tests.helpers import rows_of
 
 NAMES = Batch.from_rows([{"b": 0, "name": "zero"}, {"b": 1, "name": "one"}])
@@ -50,6 +56,24 @@ STEPS = {
     "where either": lambda side: Where((col("a") == 1) | col("b").is_null()),
     "where function": lambda side: Where(lambda c: c != 1),
     "where quotient": lambda side: Where(col("a") // col("b") >= 0),
+    "where between": lambda side: Where(col("a").between(1, 2) & ~col("b").is_null()),
+    "where null": lambda side: Where(col("c").is_null() & (col("a") != 0)),
+    "where null is in": lambda side: Where(col("b").isin([None, 1])),
+    "where not": lambda side: Where(~((col("a") > 0) & col("b").isin([1]))),
+    "where unguarded": lambda side: Where((col("b") != 0) & (col("a") // col("b") > 0)),
+    "where rejects": lambda side: Where(
+        (col("a") > 0) & (1 // col("c") > 0), rejects=Rejects(side)
+    ),
+    "rename": lambda side: Drop("b") | Rename({"a": "b"}),
+    "rename function": lambda side: Rename(lambda name: {"a": "c", "c": "a"}.get(name, name)),
+    "derive safe": lambda side: Derive(a=col("b"), c=1),
+    "derive rejects": lambda side: Derive(d=col("a") // col("c"), rejects=Rejects(side)),
+    "cast fails": lambda side: Cast({"c": bool}),
+    "cast rejects": lambda side: Cast({"c": bool}, rejects=Rejects(side)),
+    "check": lambda side: Check(small=col("c").fill_null(0) < 2),
+    "check rejects": lambda side: Check(small=col("c") < 2, rejects=Rejects(side)),
+    "flatten": lambda side: Derive(o={"k": 1}) | Flatten(),
+    "explode": lambda side: Derive(b=[0, 1]) | Explode("b"),
     "derive": lambda side: Derive(a=col("b") + col("c")),
     "derive quotient": lambda side: Derive(d=col("a") // col("c")),
     "cast": lambda side: Cast({"c": float}),
@@ -81,6 +105,39 @@ def parquet_source(batch):
     return FileSource(io.BytesIO(file.getvalue()), ParquetReader())
 
 
+TESTS = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "in": lambda value, values: value in values,
+    "is null": lambda value, _: False,
+    "is not null": lambda value, _: True,
+}
+
+
+def meets(row, condition):
+    if (value := row[condition.column]) is None:
+        return condition.operator == "is null"
+    return TESTS[condition.operator](value, condition.value)
+
+
+class Stingy(RunSource):
+    """Leaves out all that it may."""
+
+    def __init__(self, batch):
+        self.batch = batch
+
+    def read_in(self, run, wanted):
+        names = self.batch.schema.names
+        known = [each for each in wanted.conditions if each.column in names]
+        kept = [row for row in self.batch.rows() if all(meets(row, each) for each in known)]
+        table = Batch.from_rows(kept[: wanted.rows], self.batch.schema).table
+        yield Batch(table.select([n for n in names if n in (wanted.columns or names)] or names))
+
+
 def outputs(source, names):
     sides = [Collect() for _ in names]
     steps = [STEPS[name](side) for name, side in zip(names, sides, strict=True)]
@@ -105,7 +162,7 @@ def reads_a_fixed_amount(names):
 @given(
     tables,
     st.lists(st.sampled_from(sorted(STEPS)), min_size=1, max_size=4).filter(reads_a_fixed_amount),
-    st.sampled_from([csv_source, parquet_source]),
+    st.sampled_from([csv_source, parquet_source, Stingy, Stingy]),
 )
 @example(SAME_BUT_FOR_C, ["dedupe", "select a"], csv_source)
 @example(SAME_BUT_FOR_C, ["tee", "select a"], parquet_source)
@@ -115,3 +172,34 @@ def test_main_and_side_outputs_are_the_same(records, names, make_source):
     # A stage of the user's own opts in to nothing, so nothing is pushed past it.
     unoptimised = make_source(batch) | stage(iter)
     assert outputs(make_source(batch), names) == outputs(unoptimised, names)
+
+
+@pytest.mark.parametrize("later", ["where", "where both", "where null", "take rows", "select a"])
+def test_every_step_before_one_that_wants_less(later):
+    values = [2, 1, None, 0]
+    records = [{"a": a, "b": b, "c": c} for c in (1, 2, 0, None) for b in values for a in values]
+    batch = Batch.from_rows(records)
+    for names in ([first, later] for first in STEPS if reads_a_fixed_amount([first, later])):
+        assert outputs(Stingy(batch), names) == outputs(Stingy(batch) | stage(iter), names), names
+
+
+def test_simple_conditions_reach_the_source_under_their_first_names():
+    a, x = col("a"), col("x")
+    chain = (
+        Where(a.isin([1, 2]) & (a.is_null() | (a > 1)))
+        | Drop("c")
+        | Rename({"b": "x"})
+        | Derive(d=a)
+        | Select("a", "x", "d")
+        | Where(x.between(1, a) & ~x.is_null() & (col("d") > 0) & (x != 9) & (x < a))
+    )
+    assert needs_of(chain, Wanted(rows=5)) == Wanted(
+        frozenset("abc"),
+        (
+            Condition("a", "in", (1, 2)),
+            Condition("b", ">=", 1),
+            Condition("b", "is not null"),
+            Condition("b", "!=", 9),
+        ),
+    )
+    assert needs_of(Select("a", "b") | Drop("b") | Rename(str.upper), Wanted(rows=5)).rows == 5

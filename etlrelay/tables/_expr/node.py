@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any, Self
 
 from more_itertools import interleave_longest
@@ -57,10 +56,6 @@ class Node(Described):
     @property
     def columns(self) -> frozenset[str]:
         """The names of all the columns that it reads."""
-        return self._columns
-
-    @cached_property
-    def _columns(self) -> frozenset[str]:
         return frozenset(node.arguments[0] for node in walk(self) if node.operator == "col")
 
     @classmethod

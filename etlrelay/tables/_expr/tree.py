@@ -5,11 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, NoReturn
 
-import pyarrow as pa
-
 from etlrelay.core._describe import describe
 from etlrelay.tables._expr.applied import looks_across_rows
-from etlrelay.tables._expr.evaluate import evaluate
 from etlrelay.tables._expr.methods import TextMethods, TimeMethods, require
 from etlrelay.tables._expr.node import brief, refuse_aggregates
 from etlrelay.tables._values.types import TypeLike, to_type
@@ -42,9 +39,6 @@ class Expr(TextMethods, TimeMethods):
     """
 
     __array_ufunc__ = None
-
-    def _evaluate(self, table: pa.Table) -> Any:
-        return evaluate(self, table)
 
     def __bool__(self) -> NoReturn:
         raise TypeError(

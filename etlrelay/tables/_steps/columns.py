@@ -1,178 +1,139 @@
-"""Table steps that turn each batch into one batch."""
+"""The steps that pick rows, and that pick, name and compute columns."""
 
-import inspect
-from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from inspect import signature
 
 import pyarrow as pa
-from more_itertools import duplicates_everseen
 
-from etlrelay.core._contracts import Declaring
-from etlrelay.core._describe import Described, describe
-from etlrelay.core._kinds import Kind, kind_of
+from etlrelay.concurrency._rejects import Rejects, require_rejects
+from etlrelay.core._describe import describe
+from etlrelay.core._kinds import cannot_take
 from etlrelay.core._lift import is_function
-from etlrelay.core._operator import BaseProcessor
-from etlrelay.core._wanted import Wanted
-from etlrelay.tables._expr.tree import Expr, literal
-from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
-from etlrelay.tables._values.cast import cast_column
-from etlrelay.tables._values.convert import to_column, to_python
-from etlrelay.tables._values.detach import IMMUTABLE, detached
-from etlrelay.tables._values.types import SchemaLike, require_columns, spell, to_schema
-
-_IF_LATE = "If only later rows have it, name it in the reader's types=, or in rows(fn, schema=). "
-_IF_ROW = "A function's parameters name columns; for the whole row, use rows(fn). "
+from etlrelay.core._operator import BaseSink
+from etlrelay.core._wanted import EVERYTHING, Wanted
+from etlrelay.tables._expr.conditions import conditions_of
+from etlrelay.tables._expr.tree import Expr
+from etlrelay.tables._steps.base import RejectingStep, SetAside, Sieve, TableStep, passing_on, put
+from etlrelay.tables._steps.base import with_columns as with_columns
+from etlrelay.tables._steps.computations import Casting, Computation, condition_for, value_for
+from etlrelay.tables._values.types import SchemaLike, to_schema
+from etlrelay.tables._values.types import require_names as require_names
 
 
-def with_columns(item: TableLike, names: Collection[str]) -> Batch:
-    """`item` as a batch that is sure to have the columns `names`."""
-    batch = as_batch(item)
-    if isinstance(batch, UnknownRows):
-        table = batch.table
-        for name in names:
-            if name not in table.column_names:
-                table = table.append_column(name, pa.nulls(0))
-        return UnknownRows(table)
-    require_columns(names, batch.table.column_names, _IF_ROW if "row" in names else _IF_LATE)
-    return batch
-
-
-def require_names(step: str, names: Iterable[object]) -> tuple[str, ...]:
-    checked = []
-    for name in names:
-        if not isinstance(name, str):
-            raise TypeError(f"{step} takes column names, each as text, not {describe(name)}")
-        checked.append(name)
-    for name in duplicates_everseen(checked):
-        raise ValueError(f"{step} names {name!r} twice")
-    return tuple(checked)
-
-
-class TableStep(Described, Declaring, BaseProcessor[TableLike, Batch]):
-    _uses: tuple[str, ...] = ()
-
-    @abstractmethod
-    def _apply(self, table: pa.Table) -> pa.Table: ...
-
-    def process(self, item: TableLike, /) -> Batch:
-        batch = with_columns(item, self._uses)
-        kind = UnknownRows if isinstance(batch, UnknownRows) else Batch
-        return kind(self._apply(batch.table))
-
-    def needs(self, later: Wanted, /) -> Wanted:
-        return later.every_row(also=self._uses)
-
-
-class _ColumnFunction:
-    """A function whose parameters name columns. Those with defaults keep their defaults."""
-
-    def __init__(self, function: Callable[..., Any]) -> None:
-        parameters = inspect.signature(function).parameters.values()
-        required = [p for p in parameters if p.default is p.empty]
-        if kind_of(function) is not Kind.FUNCTION or any(
-            p.kind not in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in required
-        ):
-            raise TypeError(
-                f"{describe(function)} must be a plain function whose parameters are column "
-                "names, as in `lambda origin, dest: ...`. For whole rows, use rows(fn)."
-            )
-        self._function = function
-        self._columns = tuple(p.name for p in required)
-
-    def values(self, table: pa.Table) -> list[Any]:
-        function = self._function
-        columns = [to_python(table.column(name)) for name in self._columns]
-        unseen = [iter(column) for column in columns]
-        arguments = zip(*unseen, strict=True) if columns else [()] * len(table)
-        # Not `map`, which would take the function's StopIteration for the end of the rows.
-        # The usual cases are written out, because a call with * takes twice as long.
-        if len(columns) == 1:
-            results = (function(value) for value in unseen[0])
-        elif len(columns) == 2:
-            results = (function(first, second) for first, second in arguments)
-        else:
-            results = (function(*row) for row in arguments)
-        try:
-            return [value if type(value) in IMMUTABLE else detached(value) for value in results]
-        except Exception as error:
-            if columns:
-                name_the_row(error, table.select(self._columns), unseen[0])
-            raise
-
-
-class Where(TableStep):
+class Where(RejectingStep):
     """Keep the rows where `condition` is true. A null condition is not true.
 
-    >>> from etlrelay import col
+    `rejects` gets the rows on which the condition fails, not those on which it is false.
+
+    >>> from etlrelay import Batch, col
     >>> Where(col("n") > 1).process(Batch.from_rows([{"n": 1}, {"n": 2}])).rows()
     [{'n': 2}]
     """
 
-    def __init__(self, condition: Expr | Callable[..., object]) -> None:
-        if not isinstance(condition, Expr) and not is_function(condition):
-            raise TypeError(
-                "Where takes col(...) expressions or a function of column names, "
-                f"not {describe(condition)}"
-            )
-        self._condition = condition if isinstance(condition, Expr) else _ColumnFunction(condition)
-        self._uses = tuple(sorted(self._condition._columns))
+    _usage = "one condition, as in Where((col('a') == 1) & (col('b') > 2))"
 
-    def _apply(self, table: pa.Table) -> pa.Table:
-        if isinstance(self._condition, _ColumnFunction):
-            return table.filter(pa.array(map(bool, self._condition.values(table)), pa.bool_()))
-        mask = self._condition._evaluate(table)
-        if mask.type not in (pa.bool_(), pa.null()):
-            raise TypeError(
-                f"Where needs true or false, but {self._condition!r} is {spell(mask.type)}. "
-                "Compare it with something."
-            )
-        return table.filter(mask.cast(pa.bool_()))
+    def __init__(
+        self, condition: Expr | Callable[..., object], *, rejects: Rejects | None = None
+    ) -> None:
+        super().__init__(rejects)
+        self._test = condition_for("Where", condition)
+        self._uses = self._test.columns
+        self._conditions = conditions_of(condition) if isinstance(condition, Expr) else ()
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        if self._rejects is not None:  # which gets whole rows, and their positions
+            return EVERYTHING
+        wanted = later.every_row(also=self._uses)
+        if self._test.may_fail:
+            return wanted
+        return replace(wanted, conditions=self._conditions + later.conditions)
+
+    def _apply(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
+        table, mask = Sieve(len(table), set_aside).compute(self._test, table)
+        return table.filter(mask)
 
 
-class Derive(TableStep):
+class _Assigning(RejectingStep):
+    """Adds or replaces columns, in order."""
+
+    def __init__(self, values: Mapping[str, Computation], rejects: Rejects | None) -> None:
+        super().__init__(rejects)
+        self._values = values
+        self._uses = tuple(sorted(self._read_for(frozenset())))
+
+    def _read_for(self, wanted: frozenset[str]) -> frozenset[str]:
+        columns = set(wanted)
+        for name, value in reversed(list(self._values.items())):
+            columns.discard(name)
+            columns.update(value.columns)
+        return frozenset(columns)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        if self._rejects is not None:
+            return EVERYTHING
+        columns = None if later.columns is None else self._read_for(later.columns)
+        if any(value.may_fail for value in self._values.values()):
+            return Wanted(columns)
+        return passing_on(later, columns, but=self._values)
+
+    def _apply(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
+        sieve = Sieve(len(table), set_aside, turns=len(self._values))
+        for name, value in self._values.items():
+            table, column = sieve.compute(value, table)
+            table = put(table, name, column)
+        return table
+
+
+class Derive(_Assigning):
     """Add or replace columns, in order, from expressions, functions of columns or constants.
 
-    >>> from etlrelay import col
+    `rejects=Rejects(...)` gets the rows that fail. Any other value of that name is a column.
+
+    >>> from etlrelay import Batch, col
     >>> derive = Derive(half=col("n") / 2, label=lambda n, half: f"{half} of {n}")
     >>> derive.process(Batch.from_rows([{"n": 7}])).rows()
     [{'n': 7, 'half': 3.5, 'label': '3.5 of 7'}]
     """
 
+    _usage = "a name for each column, as in Derive(total=col('a') + 1), or Derive(**columns)"
+
     def __init__(self, /, **columns: object) -> None:
-        self._values = {
-            name: _ColumnFunction(value) if callable(value) else literal(value)
-            for name, value in columns.items()
-        }
-        self._uses = tuple(sorted(self.needs(Wanted(frozenset())).columns or ()))
+        rejects = columns.get("rejects")
+        if isinstance(rejects, Rejects | BaseSink):  # no column could hold a sink
+            require_rejects(columns.pop("rejects"))
+        values = {name: value_for(name, value) for name, value in columns.items()}
+        super().__init__(values, rejects if isinstance(rejects, Rejects) else None)
 
-    def needs(self, later: Wanted, /) -> Wanted:
-        columns = later.columns
-        for name, value in reversed(self._values.items()):
-            columns = None if columns is None else (columns - {name}).union(value._columns)
-        return Wanted(columns)
-
-    def _apply(self, table: pa.Table) -> pa.Table:
-        for name, value in self._values.items():
-            if isinstance(value, _ColumnFunction):
-                column = to_column(value.values(table), name)
-            elif isinstance(column := value._evaluate(table), pa.Scalar):
-                column = pa.repeat(column, len(table))
-            table = _put(table, name, column)
-        return table
+    # Shown, but not declared: a column of that name would lose its place among the others.
+    vars(__init__)["__signature__"] = signature(lambda self, /, *, rejects=None, **columns: None)
 
 
-def _put(table: pa.Table, name: str, column: Any) -> pa.Table:
-    index = table.schema.get_field_index(name)
-    return table.append_column(name, column) if index < 0 else table.set_column(index, name, column)
+class Cast(_Assigning):
+    """Change the types of columns. A value that would not survive is an error, or a reject.
+
+    >>> from etlrelay import Batch
+    >>> Cast({"n": int}).process(Batch.from_rows([{"n": "7"}])).rows()
+    [{'n': 7}]
+    """
+
+    _usage = "the types by column, as in Cast({'n': int})"
+
+    def __init__(self, mapping: SchemaLike, *, rejects: Rejects | None = None) -> None:
+        if not isinstance(mapping, Mapping | pa.Schema):
+            raise TypeError(f"Cast cannot take {describe(mapping)}. Write {self._usage}.")
+        super().__init__({field.name: Casting(field) for field in to_schema(mapping)}, rejects)
 
 
 class Select(TableStep):
     """Keep these columns, in this order. A file source then converts no others.
 
+    >>> from etlrelay import Batch
     >>> Select("b").process(Batch.from_rows([{"a": 1, "b": 2}])).rows()
     [{'b': 2}]
     """
+
+    _usage = "only names, as in Select('a', 'b'), after any Derive(...) or Rename(...)"
 
     def __init__(self, *names: str) -> None:
         if not names:
@@ -180,7 +141,8 @@ class Select(TableStep):
         self._uses = require_names("Select", names)
 
     def needs(self, later: Wanted, /) -> Wanted:
-        return Wanted(frozenset(self._uses))
+        kept = frozenset(self._uses)
+        return passing_on(later, kept, but={each.column for each in later.conditions} - kept)
 
     def _apply(self, table: pa.Table) -> pa.Table:
         return table.select(self._uses)
@@ -189,55 +151,66 @@ class Select(TableStep):
 class Drop(TableStep):
     """Remove these columns.
 
+    >>> from etlrelay import Batch
     >>> Drop("b").process(Batch.from_rows([{"a": 1, "b": 2}])).rows()
     [{'a': 1}]
     """
 
+    _usage = "only names, as in Drop('a', 'b')"
+
     def __init__(self, *names: str) -> None:
         self._uses = require_names("Drop", names)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        columns = later.columns.union(self._uses) if later.columns else None
+        return passing_on(later, columns, but=self._uses)
 
     def _apply(self, table: pa.Table) -> pa.Table:
         if len(table) and table.num_columns == len(self._uses):
             raise ValueError(f"{self!r} would leave no column to hold the rows")
         return table.drop_columns(list(self._uses))
 
-    def needs(self, later: Wanted, /) -> Wanted:
-        return later.every_row(also=self._uses) if later.columns else Wanted()
-
 
 class Rename(TableStep):
-    """Rename columns, from each key of `mapping` to its value.
+    """Rename columns, from each key of `mapping` to its value, or by a function of the name.
 
-    >>> Rename({"a": "b"}).process(Batch.from_rows([{"a": 1}])).rows()
-    [{'b': 1}]
+    >>> from etlrelay import Batch
+    >>> (Rename({"a": "b"}) | Rename(str.upper)).process(Batch.from_rows([{"a": 1}])).rows()
+    [{'B': 1}]
     """
 
-    def __init__(self, mapping: Mapping[str, str]) -> None:
-        self._uses = require_names("Rename", mapping)
-        self._mapping = dict(
-            zip(self._uses, require_names("Rename", mapping.values()), strict=True)
-        )
+    _usage = "Rename({'old': 'new'}), or a function of the name, as in Rename(str.lower)"
+
+    def __init__(self, mapping: Mapping[str, str] | Callable[[str], str]) -> None:
+        self._mapping: dict[str, str] = {}
+        self._function = None
+        if isinstance(mapping, Mapping):
+            self._uses = require_names("the mapping of Rename", mapping)
+            new_names = require_names("the mapping of Rename", mapping.values())
+            self._mapping = dict(zip(self._uses, new_names, strict=True))
+        elif is_function(mapping) and not cannot_take(mapping, 1):
+            self._function = mapping
+        else:
+            raise TypeError(f"Rename cannot take {describe(mapping)}. Write {self._usage}.")
 
     def needs(self, later: Wanted, /) -> Wanted:
-        kept = later.columns and later.columns.difference(self._mapping.values())
-        return Wanted(kept).every_row(also=self._uses)
+        if self._function is not None:  # which cannot be run backwards
+            return passing_on(later, None, but={each.column for each in later.conditions})
+        old = {new: name for name, new in self._mapping.items()}
+        columns = None if later.columns is None else later.columns.difference(old).union(self._uses)
+        wanted = passing_on(later, columns, but=self._mapping.keys() - old)
+        renamed = (replace(c, column=old.get(c.column, c.column)) for c in wanted.conditions)
+        return replace(wanted, conditions=tuple(renamed))
+
+    def _new_name(self, name: str) -> str:
+        if self._function is None:
+            return self._mapping.get(name, name)
+        if not isinstance(new := self._function(name), str):
+            raise TypeError(
+                f"{self!r} gave {describe(new)} for the column {name!r}. "
+                "Return a name for every column, and the old one to keep it."
+            )
+        return new
 
     def _apply(self, table: pa.Table) -> pa.Table:
-        return table.rename_columns([self._mapping.get(name, name) for name in table.column_names])
-
-
-class Cast(TableStep):
-    """Change the types of columns. A value that would not survive is an error.
-
-    >>> Cast({"n": int}).process(Batch.from_rows([{"n": "7"}])).rows()
-    [{'n': 7}]
-    """
-
-    def __init__(self, mapping: SchemaLike) -> None:
-        self._schema = to_schema(mapping)
-        self._uses = tuple(self._schema.names)
-
-    def _apply(self, table: pa.Table) -> pa.Table:
-        for field in self._schema:
-            table = _put(table, field.name, cast_column(table[field.name], field.type, field.name))
-        return table
+        return table.rename_columns([self._new_name(name) for name in table.column_names])

@@ -25,7 +25,7 @@ def floats(values: Sequence[float]) -> pa.Array:
     return _owned(pa.Array.from_buffers(pa.float64(), len(values), buffers))
 
 
-def booleans(values: Iterable[bool]) -> pa.Array:
+def booleans(values: Iterable[int]) -> pa.Array:
     flags = bytes(values)
     return pa.Array.from_buffers(pa.uint8(), len(flags), [None, pa.py_buffer(flags)]).cast("bool")
 

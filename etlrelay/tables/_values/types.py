@@ -1,13 +1,14 @@
 """Column types: how users spell them, and how one may widen into another."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from datetime import date, datetime
 from typing import Any, TypeAlias
 
 import pyarrow as pa
+from more_itertools import duplicates_everseen
 from pyarrow import types as is_
 
-from etlrelay.core._describe import describe
+from etlrelay.core._describe import describe, describe_call
 from etlrelay.core._errors import did_you_mean
 
 TypeLike: TypeAlias = pa.DataType | type
@@ -40,13 +41,37 @@ def require_columns(wanted: Iterable[str], names: Sequence[str], hint: str = "")
             )
 
 
+def require_names(step: str, names: Iterable[object]) -> tuple[str, ...]:
+    checked = []
+    for name in names:
+        if not isinstance(name, str):
+            raise TypeError(
+                f"{step} takes column names, each as text, not {describe(name)}. "
+                + _names_in_place_of(step, name)
+            )
+        checked.append(name)
+    for name in duplicates_everseen(checked):
+        raise ValueError(f"{step} names {name!r} twice")
+    return tuple(checked)
+
+
+def _names_in_place_of(step: str, mistake: object) -> str:
+    if isinstance(mistake, list | tuple | Set) and step[0].isupper() and step.isidentifier():
+        return f"Write {describe_call(step, tuple(mistake)[:5], {})}, or {step}(*names) for a list."
+    if hasattr(mistake, "operands"):
+        return "Write the bare name, and compute any new column first, with Derive(name=...)."
+    return "Write each in quotes."
+
+
 def to_type(spec: object) -> pa.DataType:
     if isinstance(spec, pa.DataType):
         return spec
     if isinstance(spec, type) and spec in _PYTHON_TYPES:
         return _PYTHON_TYPES[spec]
+    is_quoted = isinstance(spec, str) and spec in (kind.__name__ for kind in _PYTHON_TYPES)
+    unquoted = f"Write {spec} without quotes. " if is_quoted else ""
     raise TypeError(
-        f"{describe(spec)} is not a column type. "
+        f"{describe(spec)} is not a column type. {unquoted}"
         "Use int, float, str, bool, date, datetime or an Arrow type such as pa.decimal128(12, 2)."
     )
 
@@ -56,7 +81,7 @@ def to_schema(spec: SchemaLike) -> pa.Schema:
         return spec
     if not isinstance(spec, Mapping):
         raise TypeError(f"expected {{column: type}} or an Arrow schema, not {describe(spec)}")
-    return pa.schema({name: to_type(each) for name, each in spec.items()})
+    return pa.schema({name: to_type(spec[name]) for name in require_names("a schema", spec)})
 
 
 def optional_schema(spec: SchemaLike | None) -> pa.Schema | None:
