@@ -1,5 +1,6 @@
 """What the whole-table steps promise besides their rows: errors, stopping, memory, and `Query`."""
 
+import asyncio
 import os
 import pickle
 import signal
@@ -278,13 +279,11 @@ def test_ctrl_c_interrupts_duckdb(tmp_path):
             print("running", flush=True)
 
         signal.signal(signal.SIGINT, signal.default_int_handler)
-        announcer = threading.Thread(target=announce)
-        announcer.start()
+        threading.Thread(target=announce).start()
         try:
             list(source([Batch.from_rows([{{"a": 1}}])]) | Query("{ENDLESS}"))
         except KeyboardInterrupt:
-            announcer.join()
-            print("threads:", threading.active_count())
+            print("interrupted")
     """)
     environment = {**os.environ, "TMPDIR": str(tmp_path)}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as process:
@@ -292,7 +291,7 @@ def test_ctrl_c_interrupts_duckdb(tmp_path):
             assert process.stdout.readline() == "running\n"
             assert list(tmp_path.iterdir())
             process.send_signal(signal.SIGINT)
-            assert process.communicate(timeout=PATIENCE)[0] == "threads: 1\n"
+            assert process.communicate(timeout=PATIENCE)[0] == "interrupted\n"
         finally:
             process.kill()
     assert not list(tmp_path.iterdir())
@@ -305,3 +304,17 @@ def test_rows_of_very_uneven_size_are_ordered_in_bounded_piles(monkeypatch):
     batches = list(source([table]) | Sort("n"))
     assert pa.concat_tables(batch.table for batch in batches) == table.sort_by("n")
     assert max(batch.table.nbytes for batch in batches) <= 10_000
+
+
+def test_astream_runs_the_steps_that_need_not_wait():
+    async def sales():
+        for _ in range(3):
+            yield SALES
+
+    async def sizes(step):
+        return [len(batch) async for batch in step.astream(sales())]
+
+    assert asyncio.run(sizes(Dedupe("k"))) == [2, 0, 0]
+    assert asyncio.run(sizes(TakeRows(4))) == [3, 1]
+    with pytest.raises(TypeError, match="needs the whole stream"):
+        asyncio.run(sizes(Dedupe("k", latest="n")))

@@ -19,8 +19,7 @@ from etlrelay.tables._expr.node import AGGREGATES, Node, aggregates_in, brief
 from etlrelay.tables._expr.tree import Expr
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows
 from etlrelay.tables._values.cast import whole
-from etlrelay.tables._values.names import require_names
-from etlrelay.tables._values.types import require_columns
+from etlrelay.tables._values.types import require_columns, require_names
 from etlrelay.tables._values.widening import as_batches
 
 _EXAMPLE = "such as col('amount').sum() or row_count()"
@@ -149,23 +148,26 @@ def _ask(
     column_of = dict(zip(fields, work.register_keys("input", rows, fields), strict=True))
     grouping = ", ".join(column_of[key] for key in keys)
     partition = f"PARTITION BY {grouping}" if keys else ""
-    selects, ranks = ["min(row) AS head"], ["*"]
+    selects, ranked = ["min(row) AS head"], set()
     for each, operand in zip(plans, typed, strict=True):
         v = column_of.get(operand)
         for select in each.selects:
             select = select.format(v=v, rank=f"{v}_rank", n=f"{v}_n")
             selects.append(f"{select} AS a{len(selects)}")
-        if "{rank}" in each.selects[0]:
-            ranks.append(
-                f"row_number() OVER ({partition} ORDER BY {v} NULLS LAST, row) AS {v}_rank, "
-                f"count({v}) OVER ({partition}) AS {v}_n"
-            )
+        if "{rank}" in each.selects[0] and v not in ranked:
+            ranked.add(v)
+            with_ranks = work.query(f"""
+                SELECT *, row_number() OVER sorted AS {v}_rank, count({v}) OVER sorted AS {v}_n
+                FROM input WINDOW sorted AS (
+                    {partition} ORDER BY {v} NULLS LAST, row
+                    ROWS BETWEEN UNBOUNDED PRECEDING AND UNBOUNDED FOLLOWING
+                )
+            """)
+            work.register("input", with_ranks)
     if any(each.adds_floats for each in plans):
         work.database.execute("SET threads = 1")  # a sum of floats depends on their order
-    return work.query(f"""
-        SELECT {", ".join(selects)} FROM (SELECT {", ".join(dict.fromkeys(ranks))} FROM input)
-        GROUP BY {grouping or "()"} ORDER BY head
-    """)
+    sql = f"SELECT {', '.join(selects)} FROM input GROUP BY {grouping or '()'}"
+    return work.query(sql, order_by="head")
 
 
 def _outside_aggregates(root: Node) -> set[str]:

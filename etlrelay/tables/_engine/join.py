@@ -68,18 +68,16 @@ class Join(Described, RunStage[TableLike, Batch]):
             if not ours.schema and not (self._how == "full" and theirs.rows):
                 return
             ours.require(list(self._keys))
-            matching = self._register(work, ours, theirs)
+            keys = self._register(work, ours, theirs)
             if self._only_filters:
-                numbers = work.query(
-                    f"SELECT row FROM ours {self._how} JOIN theirs ON {matching} ORDER BY row"
-                )
+                numbers = _filtered(work, "ours", self._how, "theirs", keys)
                 schema = ours.schema
                 tables = fetch(work, ours, numbers, schema, ascending=True)
             else:
                 schema = self._joined_schema(ours.schema, theirs.schema)
-                tables = self._pairs(work, ours, theirs, matching, schema)
+                tables = self._pairs(work, ours, theirs, keys, schema)
             if self._how == "full":
-                tables = chain(tables, self._unmatched(work, theirs, matching, schema))
+                tables = chain(tables, self._unmatched(work, theirs, keys, schema))
             yield from as_output(tables, schema)
 
     def _common_types(self, ours: pa.Schema, theirs: pa.Schema) -> dict[str, pa.DataType]:
@@ -89,13 +87,12 @@ class Join(Described, RunStage[TableLike, Batch]):
         }
 
     def _register(self, work: Workspace, ours: Spool, theirs: Spool) -> str:
-        """Give DuckDB both sides' keys. Returns the condition on which rows match."""
+        """Give DuckDB both sides' keys. Returns their names in SQL."""
+        work.database.execute("SET disabled_optimizers = 'join_order, build_side_probe_side'")
         kinds = self._common_types(stored(ours.schema), stored(theirs.schema)).values()
         work.register_keys("ours", ours, list(map(pa.field, self._keys, kinds)))
         fields = list(map(pa.field, self._keys.values(), kinds))
-        return " AND ".join(
-            f"ours.{key} = theirs.{key}" for key in work.register_keys("theirs", theirs, fields)
-        )
+        return ", ".join(work.register_keys("theirs", theirs, fields))
 
     def _joined_schema(self, ours: pa.Schema, theirs: pa.Schema) -> pa.Schema:
         added = [field for field in theirs if field.name not in self._keys.values()]
@@ -109,30 +106,41 @@ class Join(Described, RunStage[TableLike, Batch]):
         return pa.schema([*kept, *added], ours.metadata)
 
     def _pairs(
-        self, work: Workspace, ours: Spool, theirs: Spool, matching: str, schema: pa.Schema
+        self, work: Workspace, ours: Spool, theirs: Spool, keys: str, schema: pa.Schema
     ) -> Iterator[pa.Table]:
-        numbers = work.query(f"""
-            SELECT ours.row AS ours, theirs.row AS theirs
-            FROM ours {"INNER" if self._how == "inner" else "LEFT"} JOIN theirs ON {matching}
-            ORDER BY 1, 2
-        """)
+        # DuckDB hashes the second table, and cannot tell which is the smaller.
+        if theirs.rows <= ours.rows:
+            tables = f"ours {'INNER' if self._how == 'inner' else 'LEFT'} JOIN theirs"
+        else:
+            tables = f"theirs {'INNER' if self._how == 'inner' else 'RIGHT'} JOIN ours"
+        numbers = work.query(
+            f"SELECT ours.row AS our_row, theirs.row AS their_row FROM {tables} USING ({keys})",
+            order_by="our_row, their_row",
+        )
         fields, width = list(schema), len(ours.schema)
         kept, added = pa.schema(fields[:width]), pa.schema(fields[width:])
-        sides = [fetch(work, ours, numbers.blocks(["ours"]), kept, ascending=True)]
+        sides = [fetch(work, ours, numbers.blocks(["our_row"]), kept, ascending=True)]
         if added:
-            sides.append(fetch(work, theirs, numbers.blocks(["theirs"]), added))
-        for tables in side_by_side(sides):
-            columns = [column for table in tables for column in table.columns]
+            sides.append(fetch(work, theirs, numbers.blocks(["their_row"]), added))
+        for halves in side_by_side(sides):
+            columns = [column for half in halves for column in half.columns]
             yield pa.Table.from_arrays(columns, schema=schema)
 
     def _unmatched(
-        self, work: Workspace, theirs: Spool, matching: str, schema: pa.Schema
+        self, work: Workspace, theirs: Spool, keys: str, schema: pa.Schema
     ) -> Iterator[pa.Table]:
-        numbers = work.query(f"SELECT row FROM theirs ANTI JOIN ours ON {matching} ORDER BY row")
+        numbers = _filtered(work, "theirs", "anti", "ours", keys)
         our_name = {other: key for key, other in self._keys.items()}
         names = [our_name.get(name, name) for name in theirs.schema.names]
         for table in fetch(work, theirs, numbers, theirs.schema, ascending=True):
             yield from restored(conform(table.rename_columns(names), stored(schema)), schema)
+
+
+def _filtered(work: Workspace, side: str, how: str, other: str, keys: str) -> Spool:
+    """The numbers of the rows of `side` that pass a semi or anti join with `other`."""
+    # DuckDB cannot spill a hash table in which one key has most of the rows.
+    work.register("known", work.query(f"SELECT DISTINCT {keys} FROM {other}"))
+    return work.query(f"SELECT row FROM {side} {how} JOIN known USING ({keys})", order_by="row")
 
 
 def _holding(field: pa.Field, kind: pa.DataType) -> pa.Field:

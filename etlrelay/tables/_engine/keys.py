@@ -10,8 +10,7 @@ from pyarrow import types as is_
 from etlrelay.core._describe import describe
 from etlrelay.tables._values.cast import as_entries, relist
 from etlrelay.tables._values.constants import integer
-from etlrelay.tables._values.names import require_names
-from etlrelay.tables._values.types import is_bytes, is_list, is_text, spell, widen
+from etlrelay.tables._values.types import is_bytes, is_list, is_text, require_names, spell, widen
 
 On = str | Sequence[str] | Mapping[str, str]
 

@@ -10,7 +10,7 @@ from etlrelay.core._wanted import Wanted
 from etlrelay.tables._engine.fetch import as_output, fetch
 from etlrelay.tables._engine.workspace import WHOLE_TABLE, Workspace
 from etlrelay.tables._values.batch import Batch, TableLike
-from etlrelay.tables._values.names import require_names
+from etlrelay.tables._values.types import require_names
 
 
 class Sort(Described, RunStage[TableLike, Batch]):
@@ -72,12 +72,11 @@ def latest_rows(
         version, *columns = work.register_keys(
             "input", rows, [*map(rows.schema.field, [latest, *keys])]
         )
-        numbers = work.query(f"""
-            SELECT row FROM input
-            QUALIFY row_number() OVER (
-                PARTITION BY {", ".join(columns) or "NULL"}
-                ORDER BY {version} DESC NULLS LAST, row DESC
-            ) = 1
-            ORDER BY row
-        """)
+        window = (
+            f"PARTITION BY {', '.join(columns) or 'NULL'} "
+            f"ORDER BY {version} DESC NULLS LAST, row DESC"
+        )
+        numbers = work.query(
+            f"SELECT row FROM input QUALIFY row_number() OVER ({window}) = 1", order_by="row"
+        )
         yield from as_output(fetch(work, rows, numbers, rows.schema, ascending=True), rows.schema)

@@ -2,9 +2,9 @@
 
 import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack
+from concurrent.futures import Future, wait
+from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, Self, TypeVar
 
@@ -120,38 +120,45 @@ class Workspace:
             if is_empty:
                 yield no_rows(reader.schema)
 
-    def query(self, sql: str) -> Spool:
-        """The whole result of a query, so that DuckDB's memory is free for the next one."""
-        return self.spool().fill(self.stream(sql))
+    def query(self, sql: str, *, order_by: str = "") -> Spool:
+        """The whole result of a query.
+
+        Give each query one large job: DuckDB can spill a join or a sort, but under a tight limit
+        one starves the other. That is why `order_by` is a query of its own.
+        """
+        result = self.spool().fill(self.stream(sql))
+        if not order_by or result.rows < 2:
+            return result
+        with closing(result):
+            self.register("unordered", result)
+            return self.query(f"FROM unordered ORDER BY {order_by}")
 
     def _interruptibly(self, call: Callable[[], T]) -> T:
         """Make `call` on another thread, so that this one can see Ctrl-C and the run's stop."""
-        results: list[T] = []
-        errors: list[BaseException] = []
-        done = threading.Event()
+        outcome: Future[T] = Future()
 
         def work() -> None:
-            try:
-                results.append(call())
-            except BaseException as error:
-                errors.append(error)
-            finally:
-                done.set()
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(call())
+                except BaseException as error:
+                    outcome.set_exception(error)
 
-        thread = spawn("duckdb", work)
+        thread = None
         try:
-            while not done.wait(_POLL_SECONDS):
+            thread = spawn("duckdb", work)
+            while wait([outcome], _POLL_SECONDS).not_done:
                 self.room.check()
         finally:
-            while not done.is_set():  # DuckDB forgets an interrupt that comes before its query
+            outcome.cancel()
+            while not outcome.done():  # DuckDB forgets an interrupt that comes before its query
                 self.database.interrupt()
-                done.wait(_POLL_SECONDS)
-            thread.join()
-        if not errors:
-            return results[0]
-        if "Out of Memory Error" in str(errors[0]) and "offload" not in str(errors[0]):
+                wait([outcome], _POLL_SECONDS)
+            if thread is not None:
+                thread.join()
+        if "Out of Memory Error" in str(outcome.exception()):
             raise MemoryError(
                 f"this step needs more than DuckDB's {self._limit / 1e6:,g} MB, even with the "
                 "disk to spill to. Set ETLRELAY_MEMORY to a larger size."
-            ) from errors[0]
-        raise errors[0]
+            ) from outcome.exception()
+        return outcome.result()

@@ -5,10 +5,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from etlrelay.core._astream import Feeder
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._errors import require_count
-from etlrelay.core._extension import RunStage
+from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 from etlrelay.tables._engine.sort import latest_rows
@@ -17,10 +18,10 @@ from etlrelay.tables._steps.columns import with_columns
 from etlrelay.tables._values.batch import Batch, TableLike, as_batch
 from etlrelay.tables._values.constants import booleans
 from etlrelay.tables._values.equality import comparable_values
-from etlrelay.tables._values.names import require_names
+from etlrelay.tables._values.types import require_names
 
 
-class Dedupe(Described, RunStage[TableLike, Batch]):
+class Dedupe(Described, ItemStage[TableLike, Batch]):
     """Keep the first row for each key; with no `keys`, for each whole row.
 
     Every distinct key stays in memory for the run. With `latest`, the row that is kept is the one
@@ -54,20 +55,30 @@ class Dedupe(Described, RunStage[TableLike, Batch]):
         )
 
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
+        if self._latest is None:
+            return super().stream_in(run, items)
+        return latest_rows(run, items, self._keys, self._latest)
+
+    def feeder(self, run: Run, /) -> Feeder:
         if self._latest is not None:
-            yield from latest_rows(run, items, self._keys, self._latest)
-            return
+            raise TypeError(
+                f"{self!r} needs the whole stream, so astream cannot run it. "
+                "Write `async for item in source(async_iterable) | step`."
+            )
         seen: set[Any] = set()
-        for item in items:
+
+        def feed(item: TableLike) -> list[Batch]:
             batch = with_columns(item, self._keys)
             first = []
             for key in self._keys_of(batch.table):
                 first.append(key not in seen)
                 seen.add(key)
-            yield batch if all(first) else Batch(batch.table.filter(booleans(first)))
+            return [batch if all(first) else Batch(batch.table.filter(booleans(first)))]
+
+        return Feeder(feed)
 
 
-class TakeRows(Described, RunStage[TableLike, Batch]):
+class TakeRows(Described, ItemStage[TableLike, Batch]):
     """The first `n` rows. No batch is pulled after the one that completes them.
 
     >>> batch = Batch.from_rows([{"a": 1}, {"a": 2}])
@@ -81,10 +92,16 @@ class TakeRows(Described, RunStage[TableLike, Batch]):
     def needs(self, later: Wanted, /) -> Wanted:
         return Wanted(later.columns, rows=max(self._n, 1))
 
-    def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
+    def feeder(self, run: Run, /) -> Feeder:
         left = self._n
-        for batch in map(as_batch, items):
-            yield batch if len(batch) <= left else Batch(batch.table.slice(0, left))
+
+        def feed(item: TableLike) -> list[Batch]:
+            nonlocal left
+            batch = as_batch(item)
+            taken = batch if len(batch) <= left else Batch(batch.table.slice(0, left))
             left -= len(batch)
-            if left <= 0:
-                return
+            feeder.is_done = left <= 0
+            return [taken]
+
+        feeder = Feeder(feed)
+        return feeder
