@@ -17,7 +17,7 @@ from etlrelay.tables._values.types import SchemaLike, optional_schema
 from etlrelay.tables._values.widening import widening
 
 _GROUP_ROWS = 131_072
-_GROUP_BYTES = 64 << 20
+_GROUP_BYTES = 32 << 20
 _MOST_PIECES = 256
 
 

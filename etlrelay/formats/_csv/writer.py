@@ -1,11 +1,9 @@
 """`CsvWriter`."""
 
-import re
-import warnings
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from copy import copy
-from functools import reduce
+from functools import partial, reduce
 from typing import BinaryIO, Self
 
 import pyarrow as pa
@@ -13,9 +11,22 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from more_itertools import peekable
 
+from etlrelay.core._errors import warn
 from etlrelay.formats._contract import TableWriter
-from etlrelay.formats._csv.syntax import NEEDS_QUOTES, delimiter_by_name, require_mark
-from etlrelay.formats._text.render import as_text, characters, concat, rendered
+from etlrelay.formats._csv.header import MAX_COLUMNS
+from etlrelay.formats._csv.syntax import DELIMITERS, delimiter_by_name, require_mark
+from etlrelay.formats._text.blocks import MAX_RECORD_BYTES
+from etlrelay.formats._text.render import (
+    TEXT,
+    as_text,
+    changed_where,
+    characters,
+    concat,
+    readable_records,
+    rendered,
+    require_readable_depth,
+    translated,
+)
 from etlrelay.storage._streams import Borrowed
 from etlrelay.tables._values.batch import Batch
 from etlrelay.tables._values.constants import integer, strings
@@ -24,7 +35,12 @@ from etlrelay.tables._values.types import SchemaLike, is_bytes, is_text, optiona
 from etlrelay.tables._values.widening import widening
 
 _FORMULA = r"^(\s*[=+@\-\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
-_SPECIAL_BYTES = b',;\t|"\r\n =\xef'
+_EDGES = (
+    (pc.starts_with, " "),
+    (pc.ends_with, " "),
+    (pc.starts_with, "\ufeff"),
+    (pc.starts_with, "sep="),
+)
 
 
 class CsvWriter(TableWriter):
@@ -51,6 +67,8 @@ class CsvWriter(TableWriter):
         )
         if delimiter == '"' or delimiter.isalnum() or delimiter in ".+-":
             raise ValueError(f"delimiter cannot be {delimiter!r}, which is part of values")
+        if not isinstance(for_spreadsheet, int):
+            raise TypeError(f"for_spreadsheet takes True or False, not {for_spreadsheet!r}")
         self.schema = optional_schema(schema)
         self._for_spreadsheet = for_spreadsheet
 
@@ -64,16 +82,44 @@ class CsvWriter(TableWriter):
     def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
         """Write a header and all of `batches` to `stream`."""
         out, tables = Borrowed(stream), peekable(widening(batches, self.schema))
-        if tables and (names := tables.peek().column_names):
-            header = self._cells(strings(names)).to_pylist()
-            out.write((self._delimiter.join(header) + "\n").encode())
-            with closing(rendered(self._lines, (_within(names, t) for t in tables))) as lines:
-                out.writelines(lines)
+        if not tables or not (names := tables.peek().column_names):
+            return
+        out.write(self._header(names))
+        changed: list[str] = []  # the columns in which a null had to be written as empty text
+        render = partial(self._lines, changed)
+        with closing(rendered(render, (_within(names, table) for table in tables))) as lines:
+            out.writelines(lines)
+        if changed:
+            warn(
+                f'a row of only nulls is written with "" under {changed[0]!r}, where it will read '
+                "back as empty text. Parquet and JSON Lines keep the difference."
+            )
 
-    def _lines(self, table: pa.Table) -> pa.Buffer:
+    def _header(self, names: list[str]) -> bytes:
+        if len(names) > MAX_COLUMNS:
+            raise ValueError(
+                f"CSV with more than {MAX_COLUMNS:,} columns could not be read back. "
+                "Write Parquet instead."
+            )
+        if "" in names:
+            warn(
+                f"column {names.index('') + 1} has an empty name, which CSV cannot keep. "
+                "Give it one, with Rename({'': 'name'})."
+            )
+        cells = self._cells(strings(names)).to_pylist()
+        cells = [f'"{cell}"' if cell != cell.strip() else cell for cell in cells]
+        header = (self._delimiter.join(cells) + "\n").encode()
+        if b"\0" in header[:2]:
+            raise ValueError(
+                f"a file that starts with the name {names[0]!r} would be taken for UTF-16. "
+                f"Give the column another, with Rename({{{names[0]!r}: 'name'}})."
+            )
+        return header
+
+    def _lines(self, changed: list[str], table: pa.Table) -> pa.Buffer:
         cells = [c if pa.types.is_integer(c.type) else self._cells(c) for c in table.columns]
         may_have_null_rows = all(column.null_count for column in cells)
-        if not may_have_null_rows:
+        if not may_have_null_rows and not any(map(_has_quotes, cells)):
             with suppress(pa.ArrowInvalid):  # Arrow's writer is quicker, but refuses our quotes
                 options = pa.csv.WriteOptions(
                     include_header=False, delimiter=self._delimiter, quoting_style="none"
@@ -81,14 +127,15 @@ class CsvWriter(TableWriter):
                 pa.csv.write_csv(
                     pa.table(cells, table.column_names), out := pa.BufferOutputStream(), options
                 )
-                return out.getvalue()
+                if out.tell() <= MAX_RECORD_BYTES:
+                    return out.getvalue()
         cells = list(map(as_text, cells))
-        if may_have_null_rows:
-            _mark_null_rows(cells, table.schema)
+        if may_have_null_rows and not _mark_null_rows(cells, table.schema):
+            changed[:] = table.column_names[:1]
         nulls_as_nothing = pc.JoinOptions("replace", "")
         join = pc.binary_join_element_wise
         cells[-1] = join(cells[-1], text("\n"), text(""), options=nulls_as_nothing)
-        return characters(join(*cells, text(self._delimiter), options=nulls_as_nothing))
+        return readable_records(join(*cells, text(self._delimiter), options=nulls_as_nothing))
 
     def _cells(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         cells, kind = as_text(column), plain(column.type)
@@ -96,16 +143,30 @@ class CsvWriter(TableWriter):
             return cells
         if self._for_spreadsheet and not pa.types.is_decimal(kind):
             cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1")
-        present = characters(cells).to_pybytes()
-        if any(byte in present for byte in _SPECIAL_BYTES + self._delimiter.encode()):
-            pattern = f"{NEEDS_QUOTES}|{re.escape(self._delimiter)}"
-            needs_quotes = pc.match_substring_regex(cells, pattern)
-        else:
-            needs_quotes = pc.equal(pc.binary_length(cells), integer(0))
-        if not needs_quotes.true_count:
-            return cells
-        quoted = concat('"', pc.replace_substring(cells, '"', '""'), '"')
-        return pc.if_else(needs_quotes, quoted, cells)
+        return changed_where(cells, needs_quotes(cells, self._delimiter), _quoted)
+
+
+def needs_quotes(cells: pa.Array, delimiter: str) -> pa.Array:
+    """Where `cells` match `NEEDS_QUOTES` or hold `delimiter`, without a regex for each one."""
+    present = characters(cells).to_pybytes()
+    special = f'{DELIMITERS}"\r\n{delimiter}'.encode()
+    if any(byte in present for byte in special):
+        letters = bytes(0 if byte in special else ord("a") for byte in range(256))
+        needed = pc.invert(pc.ascii_is_alpha(translated(cells, letters)))  # or empty
+    else:
+        needed = pc.equal(pc.binary_length(cells), integer(0))
+    for test, edge in _EDGES:
+        if edge.encode()[-1] in present:
+            needed = pc.or_(needed, test(cells, edge))
+    return needed
+
+
+def _has_quotes(cells: pa.Array) -> bool:
+    return cells.type == TEXT and b'"' in characters(cells).to_pybytes()
+
+
+def _quoted(cells: pa.Array) -> pa.Array:
+    return concat('"', pc.replace_substring(cells, '"', '""') if _has_quotes(cells) else cells, '"')
 
 
 def _within(header: list[str], table: pa.Table) -> pa.Table:
@@ -114,25 +175,24 @@ def _within(header: list[str], table: pa.Table) -> pa.Table:
             f"column {table.column_names[len(header)]!r} came after the CSV header was written. "
             "Name all the columns with CsvWriter(schema={...}), or write Parquet or JSON Lines."
         )
+    require_readable_depth(table.schema)
     return table
 
 
-def _mark_null_rows(cells: list[pa.Array], schema: pa.Schema) -> None:
-    """Put `""` in each row of only nulls, which would otherwise read as a blank line."""
+def _mark_null_rows(cells: list[pa.Array], schema: pa.Schema) -> bool:
+    """Put `""` in each row of only nulls, which would otherwise read as a blank line.
+
+    False if that has made empty text of a null.
+    """
     empty = reduce(pc.and_, (column.is_null() for column in cells))
     if not empty.true_count:
-        return
+        return True
     # Outside a text column, "" reads back as null.
     others = [
         index
         for index, kind in enumerate(map(plain, schema.types))
         if not (is_text(kind) or is_bytes(kind) or kind in (pa.json_(), pa.null()))
     ]
-    if not others:
-        warnings.warn(
-            f'a row of only nulls is written with "" under {schema.names[0]!r}, where it will read '
-            "back as empty text. Parquet and JSON Lines keep the difference.",
-            stacklevel=1,
-        )
     index = others[0] if others else 0
     cells[index] = pc.if_else(empty, text('""'), cells[index])
+    return bool(others)

@@ -8,15 +8,21 @@ import pyarrow as pa
 
 from etlrelay.formats._json.readers import JsonlReader, JsonReader
 from etlrelay.formats._spool import OneSchemaWriter
-from etlrelay.formats._text.render import characters, json_objects, rendered
+from etlrelay.formats._text.render import (
+    json_objects,
+    readable_records,
+    rendered,
+    require_readable_depth,
+)
 from etlrelay.storage._streams import Borrowed
 from etlrelay.tables._values.batch import Batch
 
 
-def _objects(tables: Iterable[pa.Table], end: str) -> "closing[Generator[pa.Buffer, None, None]]":
-    return closing(
-        rendered(lambda t: characters(json_objects(t.column_names, t.columns, end)), tables)
-    )
+def _objects(
+    tables: Iterable[pa.Table], schema: pa.Schema, end: str
+) -> "closing[Generator[pa.Buffer, None, None]]":
+    require_readable_depth(schema)
+    return closing(rendered(lambda table: readable_records(json_objects(table, end)), tables))
 
 
 class JsonlWriter(OneSchemaWriter):
@@ -31,7 +37,7 @@ class JsonlWriter(OneSchemaWriter):
     def _write_tables(
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
     ) -> None:
-        with _objects(tables, "\n") as lines:
+        with _objects(tables, schema, "\n") as lines:
             Borrowed(stream).writelines(lines)
 
     def _read_back(self, stream: BinaryIO, schema: pa.Schema) -> Iterable[Batch]:
@@ -46,7 +52,7 @@ class JsonWriter(OneSchemaWriter):
     ) -> None:
         out, separator = Borrowed(stream), b"\n"
         out.write(b"[")
-        with _objects(tables, ",\n") as parts:
+        with _objects(tables, schema, ",\n") as parts:
             for objects in parts:
                 out.writelines([separator, objects[:-2]])
                 separator = b",\n"
