@@ -1,6 +1,6 @@
 """Looking inside nested types and arrays."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pyarrow as pa
 from pyarrow import types as is_
@@ -19,16 +19,20 @@ def inner_types(kind: pa.DataType) -> list[pa.DataType]:
     return [kind.field(index).type for index in range(kind.num_fields)]
 
 
-def levels(kind: pa.DataType) -> Iterator[list[pa.DataType]]:
-    """`[kind]`, then the types inside it, then those inside them, and so on.
-
-    >>> len(list(levels(pa.list_(pa.list_(pa.int64())))))
-    3
-    """
-    level = [kind]
-    while level:
-        yield level
-        level = [inner for each in level for inner in inner_types(each)]
+def require_depth(
+    schema: pa.Schema, most: int, counts_twice: Callable[[pa.DataType], bool] = lambda _: False
+) -> None:
+    """Refuses a column of more levels than the reader of a format will take."""
+    for field in schema:
+        places = [(field.type, 0)]
+        while places:
+            kind, depth = places.pop()
+            if depth > most:
+                raise ValueError(
+                    f"column {field.name!r} is nested too deeply to be read back from this format. "
+                    f"Flatten it, or remove it with Drop({field.name!r})."
+                )
+            places += [(inner, depth + 1 + counts_twice(kind)) for inner in inner_types(kind)]
 
 
 def leaves(column: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array]:

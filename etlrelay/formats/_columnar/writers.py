@@ -12,7 +12,7 @@ from pyarrow import types as is_
 
 from etlrelay.core._errors import warn
 from etlrelay.formats._columnar.readers import ArrowReader, ParquetReader
-from etlrelay.formats._nesting import levels
+from etlrelay.formats._nesting import inner_types, require_depth
 from etlrelay.formats._spool import OneSchemaWriter, row_groups
 from etlrelay.storage._streams import Borrowed, Lent
 from etlrelay.tables._values.batch import Batch
@@ -22,6 +22,7 @@ _COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 # Past this size a column's dictionary is given up. Arrow's own 1 MiB is a whole row group of
 # distinct numbers, which is several times slower to write than the plain values, and larger.
 _DICTIONARY_BYTES = 192 << 10
+_PARQUET_LEVELS, _ARROW_LEVELS = 98, 63  # what Arrow's readers take
 _EMPTY_OBJECT = pa.struct([])
 
 
@@ -57,6 +58,7 @@ class ParquetWriter(OneSchemaWriter):
     def _write_tables(
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
     ) -> None:
+        require_depth(schema, _PARQUET_LEVELS, lambda kind: not is_.is_struct(kind))
         open_writer = partial(
             pq.ParquetWriter,
             schema=schema,
@@ -80,7 +82,7 @@ class ParquetWriter(OneSchemaWriter):
 
 
 def _has_empty_objects(kind: pa.DataType) -> bool:
-    return any(_EMPTY_OBJECT in level for level in levels(kind))
+    return kind == _EMPTY_OBJECT or any(map(_has_empty_objects, inner_types(kind)))
 
 
 def _move(encoded: io.BytesIO, stream: BinaryIO) -> None:
@@ -98,6 +100,7 @@ class ArrowWriter(OneSchemaWriter):
     def _write_tables(
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
     ) -> None:
+        require_depth(schema, _ARROW_LEVELS, is_.is_map)
         with Lent(stream, partial(pa.ipc.new_file, schema=schema)) as writer:
             for group in row_groups(tables):
                 writer.write_table(group.combine_chunks())

@@ -1,9 +1,10 @@
 """`CsvWriter`."""
 
+import re
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from copy import copy
-from functools import partial, reduce
+from functools import cache, partial, reduce
 from typing import BinaryIO, Self
 
 import pyarrow as pa
@@ -15,7 +16,9 @@ from etlrelay.core._errors import warn
 from etlrelay.formats._contract import TableWriter
 from etlrelay.formats._csv.header import MAX_COLUMNS
 from etlrelay.formats._csv.syntax import DELIMITERS, delimiter_by_name, require_mark
+from etlrelay.formats._nesting import require_depth
 from etlrelay.formats._text.blocks import MAX_RECORD_BYTES
+from etlrelay.formats._text.names import unique_names
 from etlrelay.formats._text.render import (
     TEXT,
     as_text,
@@ -24,17 +27,18 @@ from etlrelay.formats._text.render import (
     concat,
     readable_records,
     rendered,
-    require_readable_depth,
     translated,
 )
 from etlrelay.storage._streams import Borrowed
 from etlrelay.tables._values.batch import Batch
 from etlrelay.tables._values.constants import integer, strings
 from etlrelay.tables._values.constants import large_text as text
+from etlrelay.tables._values.dicts import MAX_DEPTH
 from etlrelay.tables._values.types import SchemaLike, is_bytes, is_text, optional_schema, plain
 from etlrelay.tables._values.widening import widening
 
 _FORMULA = r"^(\s*[=+@\-\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
+_is_sep_line = re.compile(rb'"?sep=."?[,;\t|]*[\r\n]', re.I).match
 _EDGES = (
     (pc.starts_with, " "),
     (pc.ends_with, " "),
@@ -84,7 +88,7 @@ class CsvWriter(TableWriter):
         out, tables = Borrowed(stream), peekable(widening(batches, self.schema))
         if not tables or not (names := tables.peek().column_names):
             return
-        out.write(self._header(names))
+        out.write(self._header(tables.peek().schema))
         changed: list[str] = []  # the columns in which a null had to be written as empty text
         render = partial(self._lines, changed)
         with closing(rendered(render, (_within(names, table) for table in tables))) as lines:
@@ -95,23 +99,25 @@ class CsvWriter(TableWriter):
                 "back as empty text. Parquet and JSON Lines keep the difference."
             )
 
-    def _header(self, names: list[str]) -> bytes:
-        if len(names) > MAX_COLUMNS:
+    def _header(self, schema: pa.Schema) -> bytes:
+        if len(names := schema.names) > MAX_COLUMNS:
             raise ValueError(
                 f"CSV with more than {MAX_COLUMNS:,} columns could not be read back. "
                 "Write Parquet instead."
             )
+        require_depth(schema, MAX_DEPTH)
         if "" in names:
             warn(
                 f"column {names.index('') + 1} has an empty name, which CSV cannot keep. "
                 "Give it one, with Rename({'': 'name'})."
             )
+            names[-1] = unique_names(names)[-1]  # an unnamed column at the end must stay empty
         cells = self._cells(strings(names)).to_pylist()
         cells = [f'"{cell}"' if cell != cell.strip() else cell for cell in cells]
         header = (self._delimiter.join(cells) + "\n").encode()
-        if b"\0" in header[:2]:
+        if b"\0" in header[:2] or _is_sep_line(header):
             raise ValueError(
-                f"a file that starts with the name {names[0]!r} would be taken for UTF-16. "
+                f"a CSV file that starts with the name {names[0]!r} could not be read back. "
                 f"Give the column another, with Rename({{{names[0]!r}: 'name'}})."
             )
         return header
@@ -151,14 +157,19 @@ def needs_quotes(cells: pa.Array, delimiter: str) -> pa.Array:
     present = characters(cells).to_pybytes()
     special = f'{DELIMITERS}"\r\n{delimiter}'.encode()
     if any(byte in present for byte in special):
-        letters = bytes(0 if byte in special else ord("a") for byte in range(256))
-        needed = pc.invert(pc.ascii_is_alpha(translated(cells, letters)))  # or empty
+        needed = pc.invert(pc.ascii_is_alpha(translated(cells, _letters_but(special))))  # or empty
     else:
         needed = pc.equal(pc.binary_length(cells), integer(0))
     for test, edge in _EDGES:
         if edge.encode()[-1] in present:
             needed = pc.or_(needed, test(cells, edge))
     return needed
+
+
+@cache
+def _letters_but(special: bytes) -> bytes:
+    """A table that turns every byte into a letter, except the `special` ones."""
+    return bytes(0 if byte in special else ord("a") for byte in range(256))
 
 
 def _has_quotes(cells: pa.Array) -> bool:
@@ -175,7 +186,6 @@ def _within(header: list[str], table: pa.Table) -> pa.Table:
             f"column {table.column_names[len(header)]!r} came after the CSV header was written. "
             "Name all the columns with CsvWriter(schema={...}), or write Parquet or JSON Lines."
         )
-    require_readable_depth(table.schema)
     return table
 
 

@@ -151,13 +151,13 @@ def _is_one_document(block: bytes) -> bool:
     """True if `block` is an object or an array of objects, or the start of a long one."""
     text = block.decode().rstrip()
     try:
-        ExactDecoder().decode(text)
+        value = ExactDecoder().decode(text)
     except json.JSONDecodeError as error:
-        if error.pos < len(text) or 2 * len(block) < BLOCK_BYTES:
-            return False
+        is_cut = error.pos == len(text) and 2 * len(block) >= BLOCK_BYTES
+        return is_cut and bool(_starts_a_document(text))
     except ValueError:
         return False
-    return bool(_starts_a_document(text)) or text.replace(" ", "") == "[]"
+    return all(isinstance(each, dict) for each in (value if isinstance(value, list) else [value]))
 
 
 class JsonReader(_JsonReader):

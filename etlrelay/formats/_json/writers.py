@@ -7,21 +7,22 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from etlrelay.formats._json.readers import JsonlReader, JsonReader
+from etlrelay.formats._nesting import require_depth
 from etlrelay.formats._spool import OneSchemaWriter
 from etlrelay.formats._text.render import (
     json_objects,
     readable_records,
     rendered,
-    require_readable_depth,
 )
 from etlrelay.storage._streams import Borrowed
 from etlrelay.tables._values.batch import Batch
+from etlrelay.tables._values.dicts import MAX_DEPTH
 
 
 def _objects(
     tables: Iterable[pa.Table], schema: pa.Schema, end: str
 ) -> "closing[Generator[pa.Buffer, None, None]]":
-    require_readable_depth(schema)
+    require_depth(schema, MAX_DEPTH)
     return closing(rendered(lambda table: readable_records(json_objects(table, end)), tables))
 
 

@@ -8,14 +8,12 @@ from typing import Any, TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
-from more_itertools import ilen, peekable
+from more_itertools import peekable
 from pyarrow import types as is_
 
-from etlrelay.formats._nesting import levels
 from etlrelay.formats._text.blocks import MAX_RECORD_BYTES, TOO_LONG, in_parallel
 from etlrelay.tables._values.cast import as_entries, cast, in_range, relist, whole
 from etlrelay.tables._values.constants import large_text as text
-from etlrelay.tables._values.dicts import MAX_DEPTH
 from etlrelay.tables._values.json import quote
 from etlrelay.tables._values.types import is_bytes, is_list, is_number, is_text
 
@@ -175,15 +173,6 @@ def _json_pairs(entries: pa.Array) -> pa.Array:
 
 def _array_pieces(lists: pa.Array) -> list[Piece]:
     return ["[", pc.binary_join(lists.cast(pa.large_list(TEXT)), text(",")), "]"]
-
-
-def require_readable_depth(schema: pa.Schema) -> None:
-    for field in schema:
-        if ilen(levels(field.type)) > MAX_DEPTH + 1:
-            raise ValueError(
-                f"column {field.name!r} is nested more than {MAX_DEPTH} levels deep, and could "
-                f"not be read back. Flatten it, or remove it with Drop({field.name!r})."
-            )
 
 
 def readable_records(records: pa.Array) -> pa.Buffer:
