@@ -19,6 +19,24 @@ def inner_types(kind: pa.DataType) -> list[pa.DataType]:
     return [kind.field(index).type for index in range(kind.num_fields)]
 
 
+def with_innermost(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataType]) -> pa.DataType:
+    """`kind`, with `change` applied to each type in it that has no fields.
+
+    >>> print(with_innermost(pa.list_(pa.int8()), lambda _: pa.string()))
+    list<item: string>
+    """
+    if not kind.num_fields:
+        return change(kind)
+    before = inner_types(kind)
+    if (after := [with_innermost(inner, change) for inner in before]) == before:
+        return kind
+    if is_.is_struct(kind):
+        return pa.struct(map(pa.Field.with_type, kind, after))
+    if is_.is_map(kind):
+        return pa.map_(*after)
+    return pa.list_(*after) if is_list(kind) else kind
+
+
 def require_depth(
     schema: pa.Schema, most: int, counts_twice: Callable[[pa.DataType], bool] = lambda _: False
 ) -> None:

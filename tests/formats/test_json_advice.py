@@ -52,8 +52,11 @@ def lines(rows):
         (
             '{"a":1,"b":[],"c":1}\n{"a":"x","b":[],"c":2}\n{"a":1,"b":{},"c":3}',
             JsonlReader,
-            [{"a": "1", "b": "[]", "c": 1}, {"a": "x", "b": "[]", "c": 2}]
-            + [{"a": "1", "b": "{}", "c": 3}],
+            [
+                {"a": "1", "b": "[]", "c": 1},
+                {"a": "x", "b": "[]", "c": 2},
+                {"a": "1", "b": "{}", "c": 3},
+            ],
         ),
         ('{"a":"\\ud800"}', JsonlReader, [{"a": '"\\ud800"'}]),
         ('{"a":1e999}', JsonlReader, [{"a": "1E+999"}]),
@@ -133,8 +136,8 @@ def test_no_advice_is_given_that_would_fail(data, reader):
 
 
 def test_an_object_is_one_row():
+    data = json.dumps({"data": ROWS, "more": ROWS[:1]})
     with pytest.warns(UserWarning, match=r"JsonReader\(at='data'\)") as caught:
-        data = json.dumps({"data": ROWS, "more": ROWS[:1]})
         assert read_bytes(data, JsonReader()) == [json.loads(data)]
     assert len(caught) == 1
     with warnings.catch_warnings():

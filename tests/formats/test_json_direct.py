@@ -16,7 +16,8 @@ from etlrelay.formats._contract import Reading
 from tests.helpers import read_bytes
 
 READERS = "etlrelay.formats._json.readers"
-NUMBERS = """0 -0 -0.0 1 2.5 1e3 1E-7 1e-999 1e999 5e-324 3e-324 1e+100 0.10000000000000001 01 1. .5 +1
+NUMBERS = """0 -0 -0.0 1 2.5 1e3 1E-7 1e-999 1e999 5e-324 3e-324 1e+100 0.10000000000000001 01
+    1. .5 +1
     999999999999999.99 0.50000000000000000000 0.1234567890123456700000 -72.886806000000007 NaN
     9007199254740992 9007199254740993 9007199254740993.0 9223372036854775808 -Infinity 1e 0x1
     1.2345678901234567890e5 123456789012345678 null null true tru nul""".split()  # noqa: SIM905
@@ -86,6 +87,16 @@ def test_a_late_oddity_is_seen(late):
             quick = outcome(data, None)
             with patch(f"{READERS}.read_directly", return_value=None):
                 assert quick == outcome(data, None)
+
+
+@pytest.mark.parametrize("odd", ['\ufeff{"a":1}', '{"a":\n1}', '{"a":1}{"a":1}\n', '{"a":1}'])
+def test_it_does_not_matter_where_arrow_cuts_a_block(odd):
+    for before in range(12, 20):
+        data = ('{"a":1}\n' * before + odd + '\n{"a":1}' * 30).encode()
+        with patch("etlrelay.formats._json.direct._PART_BYTES", 1):
+            quick = outcome(data, None)
+        with patch(f"{READERS}.read_directly", return_value=None):
+            assert quick == outcome(data, None)
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\n\n"])

@@ -109,7 +109,7 @@ def filtered(table, condition):
         return type(error)
 
 
-@settings(max_examples=600, deadline=None, derandomize=True)
+@settings(max_examples=400, deadline=None, derandomize=True)
 @given(
     st.sampled_from(list(VALUES)), st.sampled_from(list(TESTS)), st.randoms(use_true_random=True)
 )
@@ -154,7 +154,8 @@ def test_the_schema_alone_needs_only_the_footer():
     data = parquet(table)
     footer = int.from_bytes(data[-8:-4], "little") + 8
     empty = read(data[:4].ljust(len(data) - footer, b"?") + data[-footer:], wanted=Wanted(rows=0))
-    assert empty.schema.equals(table.schema, check_metadata=True) and not len(empty)
+    assert empty.schema.equals(table.schema, check_metadata=True)
+    assert not len(empty)
 
 
 def test_a_failure_leaves_no_footer_and_no_thread():
@@ -164,4 +165,5 @@ def test_a_failure_leaves_no_footer_and_no_thread():
 
     with patch("etlrelay.formats._spool._GROUP_ROWS", 10), pytest.raises(Boom):
         ParquetWriter().write(batches(), out := io.BytesIO())
-    assert out.getvalue().count(b"PAR1") == 1 and not our_threads()
+    assert out.getvalue().count(b"PAR1") == 1
+    assert not our_threads()

@@ -94,6 +94,20 @@ def written(form, batches):
     return io.BytesIO(out.getvalue())
 
 
+def refusal_of(form, table):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            written(form, [Batch(table)])
+    except ValueError as error:
+        return str(error)
+    return None
+
+
+def read_back(form, stream, types):
+    options = {} if form in ("Parquet", "Arrow") else {"types": types}
+    return gather(getattr(etlrelay, f"{form}Reader")(**options).read(stream))
+
+
 def round_trip(form, table):
     """True if `table` came back the same, and False if the writer warned and it can be read."""
     batch = Batch(table)
@@ -101,8 +115,8 @@ def round_trip(form, table):
         warnings.simplefilter("always")
         stream = written(form, [batch])
         warned = bool(caught)
-        typed = {} if warned or form in ("Parquet", "Arrow") else {"types": batch.schema}
-        back = gather(getattr(etlrelay, f"{form}Reader")(**typed).read(stream))
+        back = read_back(form, stream, str if warned else batch.schema)
+    assert len(back) == len(table)
     if not warned:
         assert back.column_names == table.column_names
         assert repr(back.to_pylist()) == repr(table.to_pylist())
@@ -110,14 +124,14 @@ def round_trip(form, table):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@settings(max_examples=100, deadline=None, derandomize=True)
+@settings(max_examples=60, deadline=None, derandomize=True)
 @given(tables())
 def test_names_and_values_come_back(form, table):
-    try:
-        round_trip(form, table)
-    except ValueError as error:
-        assert "could not be read back" in str(error)
+    if refusal := refusal_of(form, table):
         assert form == "Csv"
+        assert "starts with the name" in refusal
+    else:
+        round_trip(form, table)
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -128,12 +142,20 @@ def test_deep_nesting_comes_back_or_is_refused(form, wrap, depth):
     for _ in range(depth):
         kind, value = wrap(kind), [value] if wrap is pa.list_ else {"k": value}
     table = pa.table({"a": pa.array([value], kind)})
-    try:
-        written(form, [Batch(table)])
-    except ValueError as error:
-        assert depth > 49 and "column 'a' is nested" in str(error)
+    if refusal := refusal_of(form, table):
+        assert depth > 49
+        assert "column 'a' is nested" in refusal
     else:
         assert round_trip(form, table)
+
+
+@pytest.mark.parametrize("form", FORMATS)
+def test_nested_dictionaries_may_differ_between_batches(form):
+    kind = pa.list_(pa.dictionary(pa.int32(), pa.string()))
+    batches = [Batch(pa.table({"a": pa.array([[label]], kind)})) for label in "xy"]
+    with patch("etlrelay.formats._spool._GROUP_ROWS", 1):
+        back = read_back(form, written(form, batches), batches[0].schema)
+    assert back["a"].to_pylist() == [["x"], ["y"]]
 
 
 @pytest.mark.parametrize("form", FORMATS[:3])

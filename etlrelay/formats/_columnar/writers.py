@@ -12,18 +12,18 @@ from pyarrow import types as is_
 
 from etlrelay.core._errors import warn
 from etlrelay.formats._columnar.readers import ArrowReader, ParquetReader
-from etlrelay.formats._nesting import inner_types, require_depth
+from etlrelay.formats._nesting import require_depth, with_innermost
 from etlrelay.formats._spool import OneSchemaWriter, row_groups
 from etlrelay.storage._streams import Borrowed, Lent
 from etlrelay.tables._values.batch import Batch
-from etlrelay.tables._values.types import SchemaLike, is_list, plain
+from etlrelay.tables._values.types import SchemaLike, plain
 
 _COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 # Past this size a column's dictionary is given up. Arrow's own 1 MiB is a whole row group of
 # distinct numbers, which is several times slower to write than the plain values, and larger.
-_DICTIONARY_BYTES = 192 << 10
+_DICTIONARY_BYTES = 128 << 10
 _PARQUET_LEVELS, _ARROW_LEVELS = 98, 63  # what Arrow's readers take
-_EMPTY_OBJECT = pa.struct([])
+_MAP = pa.map_(pa.string(), pa.string())
 
 
 class ParquetWriter(OneSchemaWriter):
@@ -36,18 +36,11 @@ class ParquetWriter(OneSchemaWriter):
         self._compression = compression
 
     def _storable(self, kind: pa.DataType) -> pa.DataType:
-        if kind == _EMPTY_OBJECT:  # Parquet has no struct without fields
-            return pa.map_(pa.string(), pa.string())
-        if not _has_empty_objects(kind):
-            return kind
-        if is_.is_struct(kind):
-            return pa.struct({field.name: self._storable(field.type) for field in kind})
-        if is_.is_map(kind):
-            return pa.map_(self._storable(kind.key_type), self._storable(kind.item_type))
-        return pa.list_(self._storable(kind.value_type)) if is_list(kind) else kind
+        # Parquet has no struct without fields.
+        return with_innermost(kind, lambda inner: _MAP if inner == pa.struct([]) else inner)
 
     def _store(self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO) -> None:
-        if names := [field.name for field in schema if _has_empty_objects(field.type)]:
+        if names := [field.name for field in schema if self._storable(field.type) != field.type]:
             warn(
                 "Parquet has no type for objects that never have a key, so those in "
                 f"{', '.join(map(repr, names))} will read back as empty maps. "
@@ -81,10 +74,6 @@ class ParquetWriter(OneSchemaWriter):
         return ParquetReader().read(stream)
 
 
-def _has_empty_objects(kind: pa.DataType) -> bool:
-    return kind == _EMPTY_OBJECT or any(map(_has_empty_objects, inner_types(kind)))
-
-
 def _move(encoded: io.BytesIO, stream: BinaryIO) -> None:
     Borrowed(stream).write(encoded.getvalue())
     encoded.seek(0)
@@ -95,7 +84,8 @@ class ArrowWriter(OneSchemaWriter):
     """Writes an Arrow IPC file."""
 
     def _storable(self, kind: pa.DataType) -> pa.DataType:
-        return plain(kind)  # the file form allows a column one dictionary, not one for each batch
+        # The file form allows a column one dictionary, not one for each batch.
+        return with_innermost(kind, plain)
 
     def _write_tables(
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO

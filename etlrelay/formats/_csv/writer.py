@@ -111,7 +111,8 @@ class CsvWriter(TableWriter):
                 f"column {names.index('') + 1} has an empty name, which CSV cannot keep. "
                 "Give it one, with Rename({'': 'name'})."
             )
-            names[-1] = unique_names(names)[-1]  # an unnamed column at the end must stay empty
+            # Only the first may go unnamed: a header with more gaps can be taken for a title.
+            names[1:] = unique_names(names)[1:]
         cells = self._cells(strings(names)).to_pylist()
         cells = [f'"{cell}"' if cell != cell.strip() else cell for cell in cells]
         header = (self._delimiter.join(cells) + "\n").encode()

@@ -4,7 +4,6 @@ Given a schema, it refuses unknown and repeated keys, changes of type and intege
 It does not mind how records lie on lines, and it rounds long numbers, so those are checked here.
 """
 
-import codecs
 import io
 from collections.abc import Mapping
 from itertools import islice
@@ -28,6 +27,7 @@ from etlrelay.tables._values.types import is_text, widen
 Types = Mapping[str, pa.DataType]
 
 _SAMPLE_LINES = 100
+_PART_BYTES = 1 << 18  # with more at once, the parser spends a third of its time getting memory
 _SCALARS = {
     type(None): pa.null(),
     bool: pa.bool_(),
@@ -38,6 +38,7 @@ _SCALARS = {
 _EXACT_INTEGERS = 2**53
 # These may also match inside a string, which only costs time.
 _SHARED_LINE = r'\}[ \t]*\{[ \t]*["}\r\n]'
+_BYTE_ORDER_MARK = r"\xef\xbb\xbf\s*(?:\{|$)"  # which Arrow would pass over
 _NUMBER = r"[:,\[]\s*"
 _LONG = rf"{_NUMBER}-?[0-9.]{{{FLOAT_DIGITS + 1}}}"
 _EXTREME = rf"{_NUMBER}(?:-?[0-9.]+[eE][-+]?[0-9]{{3}}|-0[\s,\]}}])"
@@ -87,7 +88,7 @@ def _widened(old: pa.DataType, new: pa.DataType) -> pa.DataType:
 
 def read_directly(block: bytes, lines: int, types: Types, declared: Declared) -> pa.Table | None:
     """The records of `block`, if each of its `lines` is blank or a record that fits `types`."""
-    if not types or block.startswith(codecs.BOM_UTF8):
+    if not types:
         return None
     try:
         schema = pa.schema(
@@ -96,16 +97,18 @@ def read_directly(block: bytes, lines: int, types: Types, declared: Declared) ->
         # A copy that Arrow owns: its threads may free it late, when Python is shutting down.
         buffer = pa.allocate_buffer(len(block))
         pa.FixedSizeBufferWriter(buffer).write(block)
+        part_bytes = max(_PART_BYTES, 16 * len(block) // lines)
         table = pa.json.read_json(
             buffer,
-            pa.json.ReadOptions(use_threads=False, block_size=len(block) + 1),
+            pa.json.ReadOptions(use_threads=False, block_size=part_bytes),
             pa.json.ParseOptions(explicit_schema=schema, unexpected_field_behavior="error"),
         )
+        table = table.combine_chunks()
         ends = integers([0, len(block)]).buffers()[1]
         text = pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, buffer])
         if not _has_a_record_a_line(block, text, lines, len(table)):
             return None
-        if not _has_exact_numbers(block, text, table):
+        if _found(text, _BYTE_ORDER_MARK) or not _has_exact_numbers(block, text, table):
             return None
         return pa.table(list(map(cast, table.columns, types.values())), list(types))
     except FAILURES:
