@@ -186,6 +186,7 @@ MOMENT = datetime(2024, 10, 27, 0, 30, 0, 1, UTC)
         (date(2024, 1, 1), timedelta(1)),
     ],
 )
+@pytest.mark.filterwarnings("ignore:the cursor .* is text")
 @pytest.mark.parametrize("lags", [False, True])
 def test_positions_are_exact(url, state, first, step, lags):
     lags = lags and not (backend(url) == "sqlite" and isinstance(first, Decimal))  # it is text
@@ -236,6 +237,14 @@ def test_a_statement_that_sqlalchemy_built(url, state):
     assert [row["at"].day for row in new_rows(rows, state, 1) + new_rows(rows, state)] == [1, 2]
     with pytest.raises(ValueError, match="another source"):
         new_rows(SqlSource(url, sa.select(t).where(t.c.at < datetime.max), cursor="at"), state)
+
+
+def test_sqlites_own_traps_for_a_cursor(sqlite):
+    SqlSink(sqlite, "t").write([{"id": Decimal(9)}])
+    with pytest.warns(UserWarning, match="10 comes before 9"):
+        list(SqlSource(sqlite, "SELECT * FROM t", cursor="id"))
+    with pytest.raises(ValueError, match="two columns named 'a'"):
+        list(SqlSource(sqlite, "SELECT 1 AS a, 2 AS a", cursor="a"))
 
 
 def test_a_cursor_that_cannot_work(url, state):

@@ -1,5 +1,6 @@
 """`cursor=`: reading only the rows that an earlier run has not read."""
 
+import re
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
@@ -17,11 +18,13 @@ from etlrelay.connectors._sql.dialects.general import Dialect
 from etlrelay.connectors._sql.position import DIGEST_BYTES, FORMS, Position, digests_of
 from etlrelay.connectors._sql.results import Chunk, Raw, Result, decoded
 from etlrelay.core._describe import describe
+from etlrelay.core._errors import warn
 from etlrelay.tables._values.convert import as_printed, to_python
 
 Lag: TypeAlias = int | float | Decimal | timedelta | None
 After: TypeAlias = Callable[[int], Any]
 
+_is_number = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?").fullmatch
 _EXACT = Context(prec=MAX_PREC)
 
 
@@ -71,6 +74,9 @@ class Cursor:
         self._late: tuple[bytes, ...] = (start.seen,)  # all that is seen, until `last` is passed
         self._window: tuple[_Read, ...] = ()
         self._here: Callable[[], Any] = start.to_json
+        names = [field.name for field in self.fields]
+        if twice := [each for each in names if f"{each}:1" in names]:  # as SQLite renames it
+            raise ValueError(f"the query has two columns named {twice[0]!r}; rename one with AS")
         if not self._cursor.comparable:
             raise ValueError(
                 f"cursor={name!r} has a type that the database does not compare as it sorts and "
@@ -82,6 +88,11 @@ class Cursor:
         has_rows = False
         for *chunk, raw_values, raw_ranks in self._chunks:
             values, ranks = self._values(raw_values), decoded(self._rank, raw_ranks).to_pylist()
+            if not has_rows and _are_numbers_as_text(values):
+                warn(
+                    f"the cursor {self._name!r} is text, in which 10 comes before 9, so new rows "
+                    "may be missed. CAST it to a number in the query."
+                )
             keys = ranks if self._lag is None else values
             old = bisect_right(ranks, 0)
             if old and (late := self._among_old(_part(chunk, 0, old), values[:old])):
@@ -177,6 +188,14 @@ class Cursor:
             ) from None
         # What lies before the saved window is not in `seen`, so a longer lag must grow into it.
         return since if self._start.since is None else max(since, self._start.since)
+
+
+def _are_numbers_as_text(values: Sequence[Any]) -> bool:
+    """Long or padded digits of one width, such as 20240131, sort rightly."""
+    if not values or not all(isinstance(value, str) and _is_number(value) for value in values):
+        return False
+    widths = set(map(len, values))
+    return len(widths) > 1 or min(widths) < 8 or not values[0].isdigit()
 
 
 def _earlier(value: Any, lag: Any) -> Any:

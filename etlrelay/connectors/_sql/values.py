@@ -50,6 +50,8 @@ def to_json(array: pa.Array) -> pa.Array:
 
 def to_stored(array: pa.Array, name: str, stored: pa.DataType) -> pa.Array:
     """`array` in the Arrow type that holds just what the column does."""
+    if array.type == pa.float16():  # on which Arrow computes nothing
+        array = array.cast(pa.float32())
     if stored == pa.float32() and is_number(array.type) and array.type != stored:
         return cast_column(array.cast(TEXT), stored, name)  # by its digits, so that 0.1 may go in
     result = cast_column(array, stored, name)
