@@ -35,7 +35,7 @@ from etlrelay import (
     source,
 )
 from etlrelay.ext import Condition, RunSource, Wanted, needs_of
-from etlrelay.tables._engine import workspace
+from etlrelay.tables._engine import threads, workspace
 from tests.helpers import PATIENCE, Boom, Tracked, python_command, rows_of, run_python
 
 SALES = Batch.from_rows([{"k": "b", "n": 1}, {"k": "a", "n": 2}, {"k": "b", "n": 4}])
@@ -100,16 +100,16 @@ def test_totals_of_nothing_are_one_row():
 def test_sources_are_read_on_the_callers_thread(tmp_path):
     with closing(sqlite3.connect(tmp_path / "shop.db")) as database:
         database.executescript("CREATE TABLE t (k); INSERT INTO t VALUES (2), (1)")
-    table, threads = SqlSource(f"sqlite:///{tmp_path}/shop.db", "SELECT k FROM t"), set()
+    table, seen = SqlSource(f"sqlite:///{tmp_path}/shop.db", "SELECT k FROM t"), set()
 
     def note_thread(batch):
-        threads.add(threading.current_thread())
+        seen.add(threading.current_thread())
         return batch
 
     table |= note_thread
     query = Query("SELECT k FROM input JOIN other USING (k) ORDER BY k", other=table)
     assert rows_of(table | Join(table, on="k") | query) == [{"k": 1}, {"k": 2}]
-    assert threads == {threading.current_thread()}
+    assert seen == {threading.current_thread()}
 
 
 def test_aggregates_combine_in_expressions():
@@ -251,8 +251,8 @@ def test_a_missing_duckdb_names_its_extra():
 
 
 def test_a_runs_stop_interrupts_duckdb(monkeypatch):
-    started, spawn = threading.Event(), workspace.spawn
-    monkeypatch.setattr(workspace, "spawn", lambda *args: (spawn(*args), started.set())[0])
+    started, spawn = threading.Event(), threads.spawn
+    monkeypatch.setattr(threads, "spawn", lambda *args: (spawn(*args), started.set())[0])
 
     def after_the_start(batch):
         assert started.wait(PATIENCE)

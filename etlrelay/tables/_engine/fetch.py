@@ -30,9 +30,7 @@ def fetch(
     """
     blocks: Iterator[pa.Table]
     if not spool.on_disk and not (ascending and spool.rows):
-        table = spool.whole(schema.names)
-        rows = work.room.block_rows(table) if spool.rows else 8192
-        blocks = (table.take(part[0]) for each in numbers for part in slices(each, rows))
+        blocks = work.take(spool.whole(schema.names), (table[0] for table in numbers))
     elif ascending:
         blocks = (block for block, _ in _along(work, spool.blocks(schema.names), numbers))
     else:
@@ -122,6 +120,5 @@ def _in_place(
         else:
             table = pile.whole()
             order = pc.inverse_permutation(pc.subtract(table[0], integer(its_places.start)))
-            rows = work.room.block_rows(table)
-            yield from (table.take(order[at : at + rows]) for at in range(0, len(table), rows))
+            yield from work.take(table, [order])
         pile.close()

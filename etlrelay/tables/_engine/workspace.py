@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, wait
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any, Self, TypeVar
@@ -12,9 +11,9 @@ import pyarrow as pa
 
 from etlrelay.core._errors import needs_extra
 from etlrelay.core._run import Run
-from etlrelay.core._scope import spawn
 from etlrelay.tables._engine.keys import sortable
 from etlrelay.tables._engine.spool import BLOCK_ROWS, Room, Spool, no_rows, stored
+from etlrelay.tables._engine.threads import ahead, interruptibly
 from etlrelay.tables._values.cast import cast_column, whole
 from etlrelay.tables._values.widening import widening
 
@@ -27,7 +26,7 @@ WHOLE_TABLE = ("lazy", "keeps_order")
 _ROOM_SHARE = 0.25
 _LARGEST_ROOM = 1 << 30
 _BYTES_PER_THREAD = 100_000_000
-_POLL_SECONDS = 0.02
+_ROWS_OF_NULLS = 8192
 
 
 def memory_limit() -> int:
@@ -133,32 +132,20 @@ class Workspace:
             self.register("unordered", result)
             return self.query(f"FROM unordered ORDER BY {order_by}")
 
+    def take(self, table: pa.Table, numbers: Iterable[Any]) -> Iterator[pa.Table]:
+        """The rows of `table` that the columns `numbers` ask for, a block at a time."""
+        rows = self.room.block_rows(table) if len(table) else _ROWS_OF_NULLS
+        parts = (each[at : at + rows] for each in numbers for at in range(0, len(each), rows))
+        blocks = ahead(partial(table.take, part) for part in parts)
+        return self._closing.enter_context(closing(blocks))
+
     def _interruptibly(self, call: Callable[[], T]) -> T:
-        """Make `call` on another thread, so that this one can see Ctrl-C and the run's stop."""
-        outcome: Future[T] = Future()
-
-        def work() -> None:
-            if outcome.set_running_or_notify_cancel():
-                try:
-                    outcome.set_result(call())
-                except BaseException as error:
-                    outcome.set_exception(error)
-
-        thread = None
         try:
-            thread = spawn("duckdb", work)
-            while wait([outcome], _POLL_SECONDS).not_done:
-                self.room.check()
-        finally:
-            outcome.cancel()
-            while not outcome.done():  # DuckDB forgets an interrupt that comes before its query
-                self.database.interrupt()
-                wait([outcome], _POLL_SECONDS)
-            if thread is not None:
-                thread.join()
-        if "Out of Memory Error" in str(outcome.exception()):
+            return interruptibly(call, self.room.check, self.database.interrupt)
+        except Exception as error:
+            if "Out of Memory Error" not in str(error):  # through Arrow, only the text is left
+                raise
             raise MemoryError(
                 f"this step needs more than DuckDB's {self._limit / 1e6:,g} MB, even with the "
                 "disk to spill to. Set ETLRELAY_MEMORY to a larger size."
-            ) from outcome.exception()
-        return outcome.result()
+            ) from error

@@ -14,7 +14,7 @@ from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 from etlrelay.tables._engine.sort import latest_rows
 from etlrelay.tables._engine.workspace import WHOLE_TABLE
-from etlrelay.tables._steps.columns import with_columns
+from etlrelay.tables._steps.base import with_columns
 from etlrelay.tables._values.batch import Batch, TableLike, as_batch
 from etlrelay.tables._values.constants import booleans
 from etlrelay.tables._values.equality import comparable_values

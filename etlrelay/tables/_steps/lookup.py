@@ -17,7 +17,7 @@ from etlrelay.core._protocols import Source
 from etlrelay.core._run import Run
 from etlrelay.tables._engine.keys import On, common_type, paired_keys, refuse_clash, sortable
 from etlrelay.tables._engine.sources import table_source
-from etlrelay.tables._steps.columns import with_columns
+from etlrelay.tables._steps.base import with_columns
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows
 from etlrelay.tables._values.cast import cast_column, whole
 from etlrelay.tables._values.constants import floats, integer
