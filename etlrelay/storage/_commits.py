@@ -126,27 +126,25 @@ def _record(folder: Folder, plan: Plan) -> None:
     if len(plan.added) + len(plan.removed) > 1:  # one step is whole by itself
         with folder.create(_work(plan.token, "plan.tmp")) as file:
             file.write(json.dumps(asdict(plan)).encode())
+        folder.sync([_work(plan.token, "plan.tmp")])
         folder.move(_work(plan.token, "plan.tmp"), _work(plan.token, "commit"))
-        folder.sync(WORK)
+        folder.sync(folders=[WORK, ""])
 
 
 def _add(folder: Folder, plan: Plan) -> None:
-    parents = {posixpath.dirname(path) for path in plan.added}
-    for parent in filter(None, parents):
+    for parent in filter(None, {posixpath.dirname(path) for path in plan.added}):
         folder.make(parent)
     for draft, path in plan.moves():
         _move(folder, draft, path)
-    for parent in parents:
-        folder.sync(parent)
+    folder.sync(folders=folders_above(plan.added))
 
 
 def _finish(folder: Folder, plan: Plan) -> None:
     for path in plan.removed:
         folder.delete(path)
-    for parent in folders_above(plan.removed):
-        folder.sync(parent)
-        if parent:
-            folder.prune(parent)
+    for parent in filter(None, emptied := folders_above(plan.removed)):
+        folder.prune(parent)
+    folder.sync(folders=emptied)
     folder.delete(_work(plan.token, "commit"))
 
 
@@ -238,13 +236,14 @@ class Change:
         self._plan.added.append(posixpath.join(parent, f"part-{token}-{number:05}{suffix}"))
         return self._folder.create(_work(token, f"{number}.tmp"))
 
-    def keep(self) -> dict[str, Any]:
-        """Let the drafts outlive this run. Gives the JSON value of the plan for `recover`."""
-        if self._plan.added:
-            with self._folder.create(_work(self._plan.token, "prepared")):
-                self._is_prepared = True
-            self._folder.sync(WORK)
-        return asdict(self._plan)
+    def prepare(self, *, keep: bool) -> dict[str, Any] | None:
+        """Make the drafts durable. To `keep` them beyond this run gives the plan for `recover`."""
+        if drafts := [draft for draft, _ in self._plan.moves()]:
+            if keep:
+                with self._folder.create(_work(self._plan.token, "prepared")):
+                    self._is_prepared = True
+            self._folder.sync(drafts, [WORK, ""] if keep else [])
+        return asdict(self._plan) if keep else None
 
     def commit(self, replaced: Callable[[], list[str]] | None = None) -> None:
         """Move the drafts in, and remove the files that `replaced` gives."""

@@ -6,10 +6,10 @@ import posixpath
 import stat
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from collections.abc import Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
-from itertools import takewhile
+from itertools import chain, takewhile
 from pathlib import Path
 from typing import BinaryIO
 
@@ -49,7 +49,7 @@ class Folder(ABC):
 
     @abstractmethod
     def create(self, path: str) -> AbstractContextManager[BinaryIO]:
-        """A stream for a new file, which is durable once the block has ended."""
+        """A stream for a new file, which is whole once the block has ended."""
 
     @abstractmethod
     def make(self, path: str = "") -> None:
@@ -66,8 +66,8 @@ class Folder(ABC):
     def prune(self, path: str) -> None:
         """Remove a folder, if it is empty."""
 
-    def sync(self, path: str) -> None:
-        """Make the names in the folder `path` durable."""
+    def sync(self, files: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
+        """Make the bytes of `files` durable, and the names in `folders`. One call costs least."""
         return
 
     def scratch(self, path: str) -> BinaryIO:
@@ -93,12 +93,13 @@ class LocalFolder(Folder):
 
     def __init__(self, name: str) -> None:
         self.name, self._root = name, os.path.realpath(name)
+        self._absolute = Path(name).absolute()
 
     def _at(self, path: str) -> str:
         return os.path.join(self._root, path)
 
     def place(self, path: str) -> Place:
-        return LocalPath(str(Path(self.name, path).absolute()), name=str(Path(self.name, path)))
+        return LocalPath(str(self._absolute / path), name=str(Path(self.name, path)))
 
     def split(self) -> tuple[Folder, str]:
         parent, name = os.path.split(self._root)
@@ -126,19 +127,14 @@ class LocalFolder(Folder):
         found = glob.glob(pattern, root_dir=self._root, recursive=True)
         return [Path(path).as_posix() for path in found if not os.path.isdir(self._at(path))]
 
-    @contextmanager
-    def create(self, path: str) -> Iterator[BinaryIO]:
-        with open(self._at(path), "w+b") as file:
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
+    def create(self, path: str) -> BinaryIO:
+        return open(self._at(path), "w+b")
 
     def make(self, path: str = "") -> None:
-        target = Path(self._at(path))
-        missing = list(takewhile(lambda each: not each.is_dir(), (target, *target.parents)))
-        for folder in reversed(missing):
-            with suppress(FileExistsError):
-                folder.mkdir()
+        root = Path(self._root)
+        missing = list(takewhile(lambda each: not each.is_dir(), chain([root], root.parents)))
+        os.makedirs(self._at(path), exist_ok=True)
+        for folder in missing:  # `sync` reaches only what is inside
             sync_folder(folder.parent)
 
     def move(self, old: str, new: str) -> None:
@@ -151,8 +147,12 @@ class LocalFolder(Folder):
         with suppress(OSError):
             os.rmdir(self._at(path))
 
-    def sync(self, path: str) -> None:
-        sync_folder(self._at(path))
+    def sync(self, files: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
+        for path in files:
+            with open(self._at(path), "r+b", buffering=0) as file:
+                os.fsync(file.fileno())
+        for path in folders:
+            sync_folder(self._at(path))
 
     def scratch(self, path: str) -> BinaryIO:
         return tempfile.TemporaryFile(dir=self._at(path))
@@ -169,7 +169,7 @@ class LocalFolder(Folder):
                     os.chmod(self._at(work), stat.S_IMODE(os.stat(self._root).st_mode))
                 lock_files.take(self._at(lock))
                 return
-            except FileNotFoundError:  # another run has just pruned the empty folder
+            except (FileNotFoundError, FileExistsError):  # another run has just pruned it
                 if not tries_left:
                     raise
 

@@ -78,9 +78,9 @@ class Place(ABC):
     @abstractmethod
     def open(self) -> AbstractContextManager[BinaryIO]: ...
 
-    def watch(self, stream: BinaryIO) -> Callable[[], None]:
-        """A function that fails if what `stream` has given may come from two versions."""
-        return lambda: None
+    def watch(self, stream: BinaryIO) -> Callable[[], None] | None:
+        """If `stream` can mix two versions of the file, a function that fails once it may have."""
+        return None
 
     @abstractmethod
     def draft(self) -> Draft:
@@ -180,7 +180,7 @@ class _LocalDraft(_DeviceDraft):
         target.parent.mkdir(parents=True, exist_ok=True)
         stem = _reserve_beside(target)
         self._target, self._path, self._lock = target, Path(f"{stem}.tmp"), f"{stem}.lock"
-        self._is_ours = True
+        self._is_ours, self._is_synced = True, False
         try:
             self._path.unlink(missing_ok=True)
             opener = partial(os.open, mode=0o666 if mode is None else mode)
@@ -192,10 +192,11 @@ class _LocalDraft(_DeviceDraft):
             raise
 
     def finish(self) -> None:
-        if not self.stream.closed:
+        if not self._is_synced:
             self.stream.flush()
             os.fsync(self.stream.fileno())
             self.stream.close()
+            self._is_synced = True
 
     def prepare(self) -> None:
         self.finish()

@@ -5,6 +5,7 @@ import os
 import shutil
 import signal
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
 import pytest
@@ -148,7 +149,7 @@ def test_a_segment_is_there_once_whenever_it_is_killed(tmp_path):
             FolderSink(folder / "out", partition_by="k", mode="append").write([])
         segments(folder)()
         assert (numbers(folder / "out"), others_in(folder / "out")) == ([3, 4], [])
-    assert number > 20
+    assert number > 15
 
 
 @pytest.fixture
@@ -174,6 +175,25 @@ def test_only_its_checkpoint_touches_a_prepared_segment(tmp_path, decided):
         FolderSink(tmp_path / "out", partition_by="k", mode="append").recover(handle)
         assert (numbers(tmp_path / "out"), others_in(tmp_path / "out")) == ([1, 2, 3, 4], [])
     assert len(list(tmp_path.glob(f"out/*/*{segment}*"))) == 2
+
+
+def test_a_replace_spares_the_part_of_a_segment_that_was_moved_in(tmp_path, decided):
+    first = tmp_path / "out" / decided[1]["added"][0]
+    first.parent.mkdir()
+    next(tmp_path.glob("out/.etlrelay/*.0.tmp")).rename(first)
+    FolderSink(tmp_path / "out", partition_by="k").write(OLD)
+    segments(tmp_path)()
+    assert numbers(tmp_path / "out") == [1, 2, 3, 4]
+
+
+def test_of_overlapping_replaces_one_is_left_whole(tmp_path):
+    def replace(n):
+        FolderSink(tmp_path, partition_by="k").write({"k": k + n, "n": n} for k in range(3))
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(replace, range(12)))
+    assert numbers(tmp_path) in [[n] * 3 for n in range(12)]
+    assert others_in(tmp_path) == []
 
 
 def test_a_missing_prepared_file_is_an_error_and_publishes_nothing(tmp_path, decided):

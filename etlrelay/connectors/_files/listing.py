@@ -46,12 +46,12 @@ def listing_of(
     files: list[File] = []
     unread: set[str] = set()
     for place in given:
-        is_file = place.exists() and not place.is_folder()
-        is_folder = not is_file and place.is_folder()
-        if is_folder:
+        if is_folder := place.is_folder():
             found = _in_folder(as_folder(place), reader)
+        elif place.exists():
+            found = [("", place)]
         else:
-            found = [("", place)] if is_file else _matching(place, data_only=bool(partitions))
+            found = _matching(place, data_only=bool(partitions))
         if not (found or is_folder or missing_ok):
             reason = "No file matches" if has_wildcard(place.name) else os.strerror(errno.ENOENT)
             raise FileNotFoundError(errno.ENOENT, reason, place.name)

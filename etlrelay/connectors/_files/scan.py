@@ -13,16 +13,16 @@ import pyarrow.compute as pc
 from etlrelay.connectors._files.listing import File, Listing
 from etlrelay.connectors._files.schemas import declared_type, outline
 from etlrelay.connectors._hive import FOOTER_KEY, parsed, schema_in_footer
-from etlrelay.core._wanted import EVERYTHING, Condition, Wanted
+from etlrelay.core._wanted import EVERYTHING, Wanted
 from etlrelay.formats._contract import ItemReader, Reading, SetAside, items_of, tables_of
 from etlrelay.storage._streams import decompressed
-from etlrelay.tables._expr import col
 from etlrelay.tables._expr.evaluate import evaluate
+from etlrelay.tables._expr.tree import Expr, col
 from etlrelay.tables._values.cast import cast, conform, whole
 from etlrelay.tables._values.types import is_text, plain, widen_schema
 
 _FIX = "Give it one type, with types={{name}: ...} on the reader."
-_TESTS: dict[str, Callable[[Any, Any], Any]] = {
+_TESTS: dict[str, Callable[[Expr, Any], Expr]] = {
     "==": operator.eq,
     "!=": operator.ne,
     "<": operator.lt,
@@ -54,7 +54,11 @@ class Scan:
         if path_column in self._inferred:
             raise ValueError(f"path_column={path_column!r} is a partition key. Choose another.")
         self._supplied = frozenset(filter(None, [*self._inferred, path_column]))
-        self._on_paths = [c for c in wanted.conditions if c.column in self._supplied]
+        self._tests = [
+            (c.column, _TESTS[c.operator](col("key"), c.value))
+            for c in wanted.conditions
+            if c.column in self._supplied
+        ]
         others = tuple(c for c in wanted.conditions if c.column not in self._supplied)
         self._wanted = wanted.every_row() if every_row else replace(wanted, conditions=others)
 
@@ -78,18 +82,18 @@ class Scan:
 
     def skipped(self, file: File) -> pa.Table | None:
         """A table of no rows in place of the file's, if its path shows that none is wanted."""
-        conditions = [
-            c for c in self._on_paths if c.column in file.keys or c.column == self._path_column
-        ]
-        if not conditions or isinstance(file.reader, ItemReader):
+        tests = [(n, test) for n, test in self._tests if n in file.keys or n == self._path_column]
+        if not tests or isinstance(file.reader, ItemReader):
             return None
         reading = self._reading(file)
         if (empty := outline(file.reader, reading, lambda each: _contents(file, each))) is None:
             return None
         empty = self._with_path(empty, file)
-        names = [condition.column for condition in conditions]
-        keys = (_key(n, file.keys.get(n, file.place.name), empty[n].type) for n in names)
-        return None if all(map(_may_hold, conditions, keys)) else self._widened(empty, reading)
+        for name, test in tests:
+            key = _key(name, file.keys.get(name, file.place.name), empty[name].type)
+            if not _may_hold(test, key):
+                return self._widened(empty, reading)
+        return None
 
     def _widened(self, table: pa.Table, reading: Reading) -> pa.Table:
         try:
@@ -124,8 +128,11 @@ class Scan:
         if name not in file.keys:
             return table if at >= 0 else table.append_column(name, pa.nulls(len(table)))
         stored = [_type_in(table.schema, name), _type_in(written, name)]
-        so_far = _type_in(self.known, name)
-        guessed = so_far if so_far is not None and is_text(plain(so_far)) else self._inferred[name]
+        so_far, guessed = _type_in(self.known, name), self._inferred[name]
+        if so_far is not None and is_text(plain(so_far)):
+            guessed = so_far
+        elif written is not None and file.keys[name] is None:
+            guessed = pa.null()  # it was written with no type, and the other files know theirs
         kinds = (declared_type(file.reader, name), *stored, guessed)
         kind = next(kind for kind in kinds if kind is not None)
         key = _key(name, file.keys[name], kind)
@@ -145,10 +152,10 @@ def _contents(file: File, reading: Reading) -> Generator[Any, None, None]:
     place = file.place
     read: Any = items_of if isinstance(file.reader, ItemReader) else tables_of
     with place.open() as raw:
-        require_one_version = place.watch(raw)
+        check = place.watch(raw)
         stream = decompressed(raw, place.codec, place.name)
         with closing(read(file.reader, stream, reading)) as items:
-            yield from _checked(items, require_one_version)
+            yield from items if check is None else _checked(items, check)
 
 
 def _checked(items: Iterator[Any], check: Callable[[], None]) -> Iterator[Any]:
@@ -190,10 +197,9 @@ def _as_written(table: pa.Table, written: pa.Schema) -> pa.Table:
     return table.replace_schema_metadata(metadata or None)
 
 
-def _may_hold(condition: Condition, key: pa.Array) -> bool:
+def _may_hold(test: Expr, key: pa.Array) -> bool:
     """By the same code as `Where`. A test that fails to run is left for that to report."""
     try:
-        test = _TESTS[condition.operator](col("key"), condition.value)
         return bool(pc.any(evaluate(test, pa.table({"key": key})).cast(pa.bool_())).as_py())
     except (ValueError, TypeError, ArithmeticError, pa.ArrowException):
         return True

@@ -4,10 +4,12 @@ import posixpath
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import cache
+from itertools import starmap
 
 import pyarrow as pa
 
-from etlrelay.connectors._hive import keys_in, schema_in_footer
+from etlrelay.connectors._hive import keys_in, parsed, schema_in_footer, spelled
 from etlrelay.formats._registry import known_suffixes
 from etlrelay.storage._folders import Folder, is_hidden
 from etlrelay.storage._streams import split_name
@@ -26,18 +28,28 @@ class Contents:
         is_link_to_folder = self.folder.is_local and place.is_folder()
         return split_name(path)[1] == self.suffix and not is_link_to_folder
 
-    def split(self, partitions: Collection[str] | None) -> tuple[list[str], list[str]]:
+    def files(self) -> list[str]:
+        return sorted(self.folder.files(through_links=False))
+
+    def split(self, partitions: Collection[str], schema: pa.Schema) -> tuple[list[str], list[str]]:
         """The files in the folders `partitions`, however they are spelled, and the other files."""
-        files = sorted(self.folder.files(through_links=False))
-        if partitions is None:
-            return files, []
+
+        @cache
+        def as_we_spell(column: str, text: str | None) -> tuple[str, str | None]:
+            with suppress(KeyError, ValueError):
+                respelled = spelled(parsed(column, text, schema.field(column).type))
+                return column, text if respelled is None else respelled
+            return column, text
+
         wanted = {frozenset(keys_in(path.split("/")).items()) for path in partitions}
         inside: list[str] = []
         outside: list[str] = []
-        for path in files:
+        for path in self.files():
             parts = path.split("/")
             is_folder = self.folder.is_local and self.folder.place(path).is_folder()
-            keys = frozenset(keys_in(parts if is_folder else parts[:-1]).items())
+            keys = frozenset(
+                starmap(as_we_spell, keys_in(parts if is_folder else parts[:-1]).items())
+            )
             # A link may stand for a folder above a partition.
             is_in = any(keys <= each for each in wanted) if is_folder and keys else keys in wanted
             (inside if is_in else outside).append(path)

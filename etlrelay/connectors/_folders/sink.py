@@ -179,12 +179,15 @@ class _FolderTransaction:
         self._contents, self._change, self._writer = contents, change, writer
         self._mode, self._beside, self._is_kept = mode, beside, is_kept
         self._written: list[str] = []
+        self._schema = pa.schema([])
         self.abort = change.abort
         if mode == "replace":  # before the work, as well as after it
             contents.require_only_data(self._replaced())
 
     def _replaced(self) -> list[str]:
-        return self._contents.split(None if self._mode == "replace" else self._written)[0]
+        if self._mode == "replace":
+            return self._contents.files()
+        return self._contents.split(self._written, self._schema)[0]
 
     def write(self, items: Iterable[Any], /) -> None:
         if isinstance(self._writer, ItemWriter):
@@ -218,11 +221,11 @@ class _FolderTransaction:
                 self._beside.schema = self._contents.schema_of(self._contents.lazily())
             partitions.widen(self._fitted(partitions.schema))
         elif self._mode == "replace_partitions":
-            staying = self._contents.split(partitions.folders())[1]
+            staying = self._contents.split(partitions.folders(), partitions.schema)[1]
             self._beside.schema = self._contents.schema_of(iter(staying))
             partitions.widen(self._fitted(partitions.schema))
         by_folder = partitions.finish()
-        self._written = list(by_folder)
+        self._written, self._schema = list(by_folder), partitions.schema
         clashes = list(duplicates_everseen(self._written, key=str.lower))
         if clashes and self._change.ignores_case():
             raise ValueError(
@@ -262,7 +265,7 @@ class _FolderTransaction:
     def prepare(self) -> Any:
         if self._mode != "append":
             self._contents.require_only_data(self._replaced())
-        return self._change.keep() if self._is_kept else None
+        return self._change.prepare(keep=self._is_kept)
 
     def commit(self) -> None:
         def old_files() -> list[str]:

@@ -1,0 +1,186 @@
+import os
+import warnings
+from datetime import date
+
+import polars as pl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from etlrelay import (
+    Collect,
+    CsvReader,
+    FileSink,
+    FileSource,
+    FolderSink,
+    JsonlReader,
+    Rejects,
+    Select,
+    Where,
+    col,
+    source,
+)
+from etlrelay.tables._values.widening import gather
+from tests.helpers import rows_of
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def put(files):
+    for name, text in files.items():
+        os.makedirs(os.path.dirname(name), exist_ok=True)
+        with open(name, "w") as file:
+            file.write(text)
+
+
+@pytest.mark.parametrize(
+    ("texts", "values"),
+    [
+        (["01234", "12345"], ["01234", "12345"]),
+        (["1", "2", "__HIVE_DEFAULT_PARTITION__"], [1, 2, None]),
+        (["1", "2.5"], [1.0, 2.5]),
+        (["", "1"], ["", "1"]),
+        (["1", "x"], ["1", "x"]),
+        (["2024-01", "2024-02"], ["2024-01", "2024-02"]),
+        (["2024-01-02"], [date(2024, 1, 2)]),
+        (["false", "true"], [False, True]),
+        (["50%", "a%2Fb", "a=b c"], ["50%", "a/b", "a=b c"]),
+        (["__HIVE_DEFAULT_PARTITION__"], [None]),
+    ],
+)
+def test_keys_are_typed_over_all_the_folders(texts, values):
+    put({f"t/k={text}/a.csv": "n\n1\n" for text in texts})
+    for read in (FileSource("t"), FileSource("t/*/*", partitions=True)):
+        assert repr([row["k"] for row in rows_of(read)]) == repr(values)
+
+
+def test_hidden_names_are_passed_over_and_keys_start_below_the_folder():
+    hidden = ["_SUCCESS", ".a.csv.crc", "_temporary/x.csv", "k=1/.x/x.csv"]
+    put({f"y=1/{name}": "junk" for name in hidden} | {"y=1/k=1/more/a.csv": "n\n1\n"})
+    os.symlink("..", "y=1/k=1/loop")
+    assert rows_of(FileSource("y=1")) == [{"n": 1, "k": 1}]
+    assert rows_of(FileSource("y=1", partitions=False)) == [{"n": 1}]
+    assert rows_of(FileSource("y=1", partitions=True)) == [{"n": 1, "y": 1, "k": 1}]
+    os.remove("y=1/k=1/loop")
+    assert rows_of(FileSource("y=1/**/*", partitions=True)) == [{"n": 1, "y": 1, "k": 1}]
+
+
+def test_a_file_outside_the_partitions_has_null_keys():
+    put({"t/a.csv": "n\n1\n", "t/k=5/a.csv": "n\n2\n", "t/z.csv": "n\n3\n"})
+    assert [row["k"] for row in rows_of(FileSource("t"))] == [None, 5, None]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "reader"),
+    [("a.csv", "n\n1\n", CsvReader), ("a.jsonl", '{"n":1}', JsonlReader)],
+)
+def test_types_on_the_reader_and_the_path_column(name, text, reader):
+    put({f"t/k={k}/{name}": text for k in (1, 2)})
+    found = rows_of(FileSource("t", reader(types={"k": str}), path_column="file"))
+    assert found == [{"n": 1, "k": k, "file": f"t/k={k}/{name}"} for k in "12"]
+    assert rows_of(FileSource("t") | Select("k")) == [{"k": 1}, {"k": 2}]
+    with pytest.raises(ValueError, match="k='1' is not date"):
+        rows_of(FileSource("t", reader(types={"k": date})))
+    for taken in "nk":
+        with pytest.raises(ValueError, match="Choose another"):
+            rows_of(FileSource("t", path_column=taken))
+
+
+def test_a_key_that_is_in_the_files_too_must_agree_and_gives_the_type():
+    rows = [{"k": "1", "n": 1}, {"k": "2", "n": 2}]
+    pl.DataFrame(rows).write_parquet("t", partition_by="k")
+    assert rows_of(FileSource("t")) == rows
+    assert rows_of(FileSource("t") | Where(col("k") == "2") | Select("k")) == [{"k": "2"}]
+    os.rename("t/k=2", "t/k=3")
+    with pytest.raises(ValueError, match="other than its folder's, '3'.*partitions=False"):
+        rows_of(FileSource("t"))
+    assert rows_of(FileSource("t", partitions=False)) == rows
+
+
+def test_mixed_formats_are_an_error_and_other_files_get_a_warning():
+    put({"t/a.csv": "n\n1\n", "t/b.tsv": "n\n2\n", "t/README.md": "about"})
+    for reader in (None, CsvReader()):
+        with pytest.warns(UserWarning, match="README.md"):
+            assert rows_of(FileSource("t", reader)) == [{"n": 1}, {"n": 2}]
+    put({"t/x/c.jsonl": "{}", "u/000000_0": "n\n1\n"})
+    with pytest.raises(ValueError, match=r"more than one format, such as a\.csv and x/c\.jsonl"):
+        rows_of(FileSource("t"))
+    with pytest.raises(ValueError, match="format of u/000000_0 is unknown"):
+        rows_of(FileSource("u"))
+    assert rows_of(FileSource("u", CsvReader())) == [{"n": 1}]
+
+
+def test_a_skipped_parquet_file_gives_only_its_footer():
+    FileSink("t/k=1/a.parquet").write([{"n": 0.5, "extra": "x"}])
+    FileSink("t/k=2/a.parquet").write([{"n": 2}])
+    with open("t/k=1/a.parquet", "r+b") as file:
+        file.write(b"PAR1" + b"\xff" * 30)
+    with pytest.raises(ValueError, match="k=1"):
+        rows_of(FileSource("t"))
+    for test in (col("k") > 1, col("k").isin([2]), col("file") == "t/k=2/a.parquet"):
+        [row] = rows_of(FileSource("t", path_column="file") | Where(test))
+        assert repr(row) == repr({"n": 2.0, "extra": None, "k": 2, "file": "t/k=2/a.parquet"})
+
+
+def test_text_is_skipped_only_where_types_declares_its_columns():
+    put({"t/k=1/a.csv": "n,m\nbad,0.5\n", "t/k=2/a.csv": "n,m\n2,2\n"})
+
+    def second(types, *steps, **options):
+        read = FileSource("t", CsvReader(types=types, **options)) | Where(col("k") == 2)
+        return rows_of(read | Select(*steps) if steps else read)
+
+    assert second({"n": int, "m": float}) == [{"n": 2, "m": 2, "k": 2}]
+    assert second({"n": int}, "n") == [{"n": 2}]
+    with pytest.raises(ValueError, match="bad"):
+        second({"n": int})
+    second({"n": int, "m": float}, rejects=Rejects(bad := Collect()))
+    assert len(bad.items) == 1
+
+
+def test_json_is_skipped_where_all_that_is_wanted_is_declared():
+    put({"t/k=1/a.jsonl": "bad", "t/k=2/a.jsonl": '{"n": 2}'})
+    read = FileSource("t", JsonlReader(types={"n": int})) | Where(col("k") == 2)
+    assert rows_of(read | Select("n", "k")) == [{"n": 2, "k": 2}]
+
+
+def test_skipping_never_changes_the_result():
+    FolderSink("t", partition_by=["s", "i"]).write(
+        {"s": s, "i": i, "n": 1} for s in ("", "1", "b", None) for i in (1, 2, None)
+    )
+    FileSink("t/s=a/i=3/a.parquet").write([{"n": 0.5, "extra": "x"}])
+    FileSink("t/z.parquet").write([{"n": 4, "i": 2}])
+    every = list(FileSource("t"))
+    tests = [col("s") == "1", col("s") < "b", col("s").is_null(), ~col("i").is_null()]
+    tests += [col("i") != 1, col("i") >= 1.5, col("i").isin([2, None]), col("n") > 1]
+
+    @settings(max_examples=40, deadline=None, derandomize=True)
+    @given(st.sampled_from(tests), st.sampled_from(tests), st.sets(st.sampled_from("sin")))
+    def check(first, second, names):
+        steps = Where(first & second) | Select(*names) if names else Where(first) | Where(second)
+        assert gather(FileSource("t") | steps).equals(gather(source(every) | steps))
+
+    check()
+    with pytest.raises((TypeError, ValueError), match="'s'"):
+        rows_of(FileSource("t") | Where(col("s") > 5))
+
+
+def test_a_glob_over_partitions_gets_a_warning_that_names_the_option():
+    pq.write_to_dataset(pa.table({"v": [1, 2], "year": [2023, 2024]}), "t", ["year"])
+    with pytest.warns(UserWarning, match="year=.*partitions=True"):
+        rows_of(FileSource("t/*/*"))
+    with warnings.catch_warnings(action="error"):
+        assert rows_of(FileSource("t/*/*", partitions=False)) == [{"v": 1}, {"v": 2}]
+        assert rows_of(FileSource("t/*/*", partitions=True))[1] == {"v": 2, "year": 2024}
+
+
+def test_a_text_file_names_the_readers_of_lines():
+    put({"t/a.log": "x"})
+    with pytest.raises(ValueError, match=r"LinesReader\(\)"):
+        rows_of(FileSource("t/a.log"))
+    with pytest.raises(ValueError, match=r"LinesWriter\(\)"):
+        FileSink("a.txt.gz")
