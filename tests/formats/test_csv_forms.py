@@ -210,7 +210,7 @@ FIELDS = {
 
 
 @settings(max_examples=200)
-@given(st.lists(st.sampled_from(list(FIELDS)), min_size=1, max_size=3), st.data())
+@given(st.lists(st.sampled_from([*FIELDS, "1", "1"]), min_size=1, max_size=3), st.data())
 def test_typed_splitting_agrees_with_splitting_as_text(firsts, data):
     def fields(first):
         usual = [first, f'"{first}"'] * 3

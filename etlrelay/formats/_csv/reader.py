@@ -30,7 +30,7 @@ from etlrelay.formats._text.options import Mark, Texts, ValueOptions
 from etlrelay.tables._steps.columns import require_names
 from etlrelay.tables._values.types import UnknownColumn, require_columns
 
-BLOCK_BYTES = 4 << 20
+BLOCK_BYTES = 3 << 19  # larger blocks are no faster, and several are in memory at once
 SAMPLE_ROWS = 10_000
 SAMPLE_BYTES = 2 << 20
 

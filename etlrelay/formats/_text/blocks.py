@@ -19,10 +19,6 @@ U = TypeVar("U")
 
 MAX_RECORD_BYTES = 64 << 20
 TOO_LONG = f"a record is longer than the limit of {MAX_RECORD_BYTES >> 20} MiB"
-NOT_UTF8 = (
-    "the bytes are not UTF-8 text. Name the file's encoding on its reader, "
-    "as in encoding='cp1252' or encoding='utf-16'."
-)
 _MOST_THREADS = 8
 _TAIL_BYTES = 1 << 12
 _WIDE_STARTS = {

@@ -93,12 +93,15 @@ def _integers(text: pa.Array) -> pa.Array | None:
     numbers = text.cast(pa.int64())
     # Any other spelling that Arrow takes is longer than the usual one.
     written = pc.sum(pc.binary_length(text), min_count=0).as_py()
-    return numbers if written == _printed_length(numbers) else None
+    return numbers if written == printed_length(numbers, *bounds(numbers)) else None
 
 
-def _printed_length(numbers: pa.Array) -> int:
+def bounds(numbers: pa.Array) -> tuple[int, int]:
     ends = pc.min_max(numbers)
-    least, most = ends[0].as_py() or 0, ends[1].as_py() or 0
+    return ends[0].as_py() or 0, ends[1].as_py() or 0
+
+
+def printed_length(numbers: pa.Array, least: int, most: int) -> int:
     count: int = len(numbers) - numbers.null_count
     length = count + (pc.less(numbers, _ZERO).true_count if least < 0 else 0)
     for power, above, below in _POWERS_OF_TEN:
