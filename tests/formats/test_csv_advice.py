@@ -196,6 +196,8 @@ def test_each_reading_of_an_ambiguous_value_is_offered(data, options, values):
     ("data", "rows"),
     [
         *((f"id{m}name\n1{m}a\n", [{"id": 1, "name": "a"}]) for m in " :\x01^"),
+        ('"id" "name"\n1 a \n', [{"id": 1, "name": "a"}]),
+        ("7,7,2.5\n", [[7, 7, 2.5]]),
         ("Ann,1990\nBob,1985\n", [["Ann", 1990], ["Bob", 1985]]),
         ("1,1,\n2,3,x\n", [[1, 1, None], [2, 3, "x"]]),
         ('a\tb\n1\t"x\n2\ty\n3\tz"\n', [[1, '"x'], [2, "y"], [3, 'z"']]),
@@ -232,6 +234,12 @@ def test_advice_keeps_what_was_already_passed():
         "a;b;c\n1,5;2.25;-\n(2);?;3\n", decimal=",", null_values={"c": "-"}, types={"c": int}
     )
     assert rows == [{"a": 1.5, "b": 2.25, "c": None}, {"a": -2, "b": None, "c": 3}]
+
+
+def test_each_warnings_advice_works_without_the_others():
+    data = "a;b\n1,5;(3)\n(3);4\n"
+    ways = [advised(message)[0] for message in attempt(data, {})[1]]
+    assert [attempt(data, way)[0][0] for way in ways] == [{"a": 1.5, "b": -3}] * 2
 
 
 def test_one_warning_for_each_cause_lists_its_columns():

@@ -29,10 +29,12 @@ Sample = Mapping[str, pa.Array]
 def on_missing_header(header: Header, columns: Sequence[Column], sample: Sample) -> str | None:
     """A warning, if the name of each column that is not text could be one of its values."""
     cells = dict(zip(header.names, header.cells, strict=False))
+    has_rows = any(map(len, sample.values()))
+    untyped = (pa.string(), pa.null()) if has_rows else ()  # a lone line is judged by every cell
     typed = [
         column
         for column in columns
-        if column.kind not in (pa.string(), pa.null()) and cells[column.name] not in NULL_MARKERS
+        if column.kind not in untyped and cells[column.name] not in NULL_MARKERS
     ]
     if not typed or any(column.declared for column in columns):
         return None
@@ -42,7 +44,7 @@ def on_missing_header(header: Header, columns: Sequence[Column], sample: Sample)
         return None
     if all(is_year(cells[c.name]) for c in typed) and not all(_has_years(c, sample) for c in typed):
         return None  # as a pivot table does
-    if any(column.convert(strings([cells[column.name]]))[1] for column in typed):
+    if has_rows and any(column.convert(strings([cells[column.name]]))[1] for column in typed):
         return None
     return (
         f"the first line is taken as the header, but {describe(cells[typed[0].name])} looks like a "

@@ -15,7 +15,7 @@ from etlrelay.formats._csv.delimiters import (
     splits_those_below,
 )
 from etlrelay.formats._csv.layout import Top
-from etlrelay.formats._csv.quoting import TEXT_AFTER_QUOTE, on_quotes
+from etlrelay.formats._csv.quoting import QUOTE_PROPERLY, TEXT_AFTER_QUOTE, mending_option
 from etlrelay.formats._csv.syntax import DELIMITERS, LINE_BREAK, NEEDS_QUOTES, OpenQuote, Syntax
 from etlrelay.formats._text.blocks import (
     Cutter,
@@ -163,7 +163,8 @@ class HeaderReader:
         literal = Top(top.head, replace(top.syntax, quote=None), top.line)
         layout.refuse_titles(literal, self._delimiter or DELIMITERS, surely=True)
         width = len(literal.rows[-1])
-        return Malformed(f"{fault} {on_quotes(top.syntax, top.head, width, 0)}", fault.line)
+        advice = mending_option(top.syntax, top.head, width, 0) or QUOTE_PROPERLY
+        return Malformed(f"{fault} {advice}", fault.line)
 
     def _laid_out(self, top: Top, lines: list[bytes], cells: list[str]) -> tuple[list[str], int]:
         """The header's cells and the width of a row, if the first lines are no plain table."""

@@ -117,12 +117,19 @@ def other_delimiter(top: Top) -> str | None:
         if delimiter.encode() not in first_line or delimiter == top.syntax.quote:
             continue
         split = top.split_by(delimiter)
-        if not split.is_sound or len(split.rows) < 2 or len(set(map(len, split.rows))) > 1:
+        if not split.rows:
             continue
         header, *rows = split.rows
-        are_times = delimiter in " :" and all(map(_is_time, top.rows[1:])) and len(top.rows) > 1
-        is_meant = delimiter != " " or len(header) > 2 or heads_values(header, rows)
-        if filled(header) > 1 and (is_meant or any(split.starts_quoted)) and not are_times:
+        if (width := filled(header)) < 2 or not all(header[1:width]):
+            continue
+        if top.line not in top.lines and split.syntax.quotes_every_field(first_line):
+            return delimiter  # nothing else makes sense of the quotes
+        is_even = (
+            split.is_sound and bool(rows) and all(filled(row) <= width <= len(row) for row in rows)
+        )
+        are_times = delimiter in " :" and len(top.rows) > 1 and all(map(_is_time, top.rows[1:]))
+        is_meant = delimiter != " " or width > 2 or heads_values(header, rows)
+        if is_even and is_meant and not are_times:
             return delimiter
     return None
 

@@ -16,9 +16,9 @@ from etlrelay.formats._csv.delimiters import as_one_column
 from etlrelay.formats._csv.direct import DirectSplitter
 from etlrelay.formats._csv.header import Header
 from etlrelay.formats._csv.quoting import (
+    QUOTE_PROPERLY,
     TEXT_AFTER_QUOTE,
     mending_option,
-    on_quotes,
     swallowed_rows,
 )
 from etlrelay.formats._csv.syntax import OpenQuote
@@ -70,6 +70,7 @@ class BlockParser:
         )
         self._direct = DirectSplitter(self._syntax, header.names)
         self._start = b""
+        self._own_quotes = header.syntax.escape is None  # or else some stand for escapes
 
     def sample(self, block: bytes, rows: int) -> Cells:
         """The text of the first well-formed `rows` rows, by column."""
@@ -87,7 +88,7 @@ class BlockParser:
             lines = self._lines(cells, block)
         rows = len(cells[columns[0].name])
         stray_quote = None
-        if not faults and lines + (not block.endswith((b"\n", b"\r"))) > rows:
+        if self._own_quotes and not faults and lines + (not block.endswith((b"\n", b"\r"))) > rows:
             stray_quote = swallowed_rows(self._syntax, block, self._width, rows)
         problems: dict[int, str] = {}
         for column in columns:
@@ -147,7 +148,7 @@ class BlockParser:
                     records.append((line, regular))
         except OpenQuote as fault:
             first = bad[0][0] if bad else fault.line
-            advice = on_quotes(self._syntax, block, self._width, first, self._start)
+            advice = self._mending_option(block, first) or QUOTE_PROPERLY
             raise Malformed(f"{fault} {advice}", fault.line) from None
         return records, bad
 
@@ -163,9 +164,14 @@ class BlockParser:
             return record.removesuffix(spare)
         return None
 
+    def _mending_option(self, block: bytes, line: int) -> str | None:
+        if not self._own_quotes:
+            return None
+        return mending_option(self._syntax, block, self._width, line, self._start)
+
     def _explained(self, block: bytes, bad: list[tuple[int, bytes]]) -> list[Fault]:
         faults = []
-        option = mending_option(self._syntax, block, self._width, bad[0][0], self._start)
+        option = self._mending_option(block, bad[0][0])
         if option is None and self._width == 1 and not self._syntax.has_quotes(self._start + block):
             option = as_one_column(self._start + block)
         for line, record in bad:

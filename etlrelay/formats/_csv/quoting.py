@@ -10,12 +10,7 @@ import pyarrow.csv
 from etlrelay.formats._csv.syntax import OpenQuote, Syntax
 
 TEXT_AFTER_QUOTE = "text follows a closing quote"
-
-
-def on_quotes(syntax: Syntax, block: bytes, width: int, line: int, earlier: bytes = b"") -> str:
-    """How to read the record at `line` of `block`, which has a fault in its quotes."""
-    option = mending_option(syntax, block, width, line, earlier)
-    return option or "Put quotes around the whole field, and double each quote inside it."
+QUOTE_PROPERLY = "Put quotes around the whole field, and double each quote inside it."
 
 
 def mending_option(

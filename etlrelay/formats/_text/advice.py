@@ -89,13 +89,8 @@ class Adviser:
         spelt = self._spelt(likely)
         plans = [(likely, spelt), (other, spelt if other == likely else self._spelt(other))]
         for cause, names in map_reduce(found, lambda name: _cause(likely[name])).items():
-            ways = dict.fromkeys(
-                ", ".join(
-                    way for option, way in ways.items() if any(option in plan[n] for n in names)
-                )
-                for plan, ways in plans
-                if plan is likely or any(other[name] != likely[name] for name in names)
-            )
+            is_ambiguous = any(other[name] != likely[name] for name in names)
+            ways = dict.fromkeys(_needed(*each, names) for each in plans[: 1 + is_ambiguous])
             example = self._example(names[0])
             loss = ", which keeps the instant but not the offset" * ("UTC" in next(iter(ways)))
             yield (
@@ -224,6 +219,14 @@ class Adviser:
         values, misfits = options.column(name, text, fix).convert(text)
         # As text, since NaN is not equal to itself.
         return values.type, misfits, values.cast(pa.string()) if is_number(values.type) else values
+
+
+def _needed(plan: Plan, spelt: dict[str, str], names: Sequence[str]) -> str:
+    """The arguments for the columns `names`, and for any others that those arguments declare."""
+    needed = [plan[name] for name in names]
+    if any("types" in fix for fix in needed):
+        needed += [fix for fix in plan.values() if "types" in fix]
+    return ", ".join(code for option, code in spelt.items() if any(option in fix for fix in needed))
 
 
 def _cause(fix: Fix) -> str:
