@@ -28,18 +28,22 @@ def run(folder, *arguments):
 
 
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if "```python" in page.read_text("utf-8")], ids=lambda p: p.name
+    "page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name
 )
 def test_code_blocks(page, tmp_path):
     shutil.copytree(ROOT / "examples/data", tmp_path, dirs_exist_ok=True)
     found = blocks(page)
     for _, name, text in found:
         if name:
+            (tmp_path / name).parent.mkdir(exist_ok=True)
             (tmp_path / name).write_text(text)
-        elif text.startswith("etlrelay "):
-            run(tmp_path, "-m", *shlex.split(text))
     (tmp_path / "page.py").write_text("".join(text for kind, _, text in found if kind == "python"))
     assert run(tmp_path, "page.py") == "".join(text for kind, _, text in found if kind == "text")
+    for kind, _, text in found:
+        for command, shown in re.findall(r"^\$? ?(etlrelay .*)\n((?:(?![$]|etlrelay ).*\n)*)", text, re.M):
+            if kind in ("sh", "console"):
+                printed = run(tmp_path, "-m", *shlex.split(command, comments=True))
+                assert kind == "sh" or printed == shown
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -54,6 +58,9 @@ def test_links(page):
 
 EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/run.py")])
 PRINTS = {
+    "endless_source.py": "Stopped, with every reading stored: True",
+    "nightly_load.py": "Night 2 loaded 2 rows, and the lake has 5",
+    "resumable_enrichment.py": "100 users enriched in 106 calls",
     "asyncio_service.py": "[['tea=3.00', 'coffee=6.00'], ['milk=4.00']]",
     "check_a_step.py": "drop_repeats breaks the law 'split_invariant'",
     "dask_cluster.py": "3614 flights",
