@@ -60,7 +60,7 @@ _LAZY = {
     "formats._lines": ("LinesReader", "LinesWriter"),
     "stages._catch": ("Catch",),
     "stages._merge": ("Concat", "Interleave"),
-    "stages._route": ("Route",),
+    "tables._route": ("Route",),
     "tables._engine.group": ("GroupBy",),
     "tables._engine.join": ("Join",),
     "tables._engine.query": ("Query",),

@@ -27,9 +27,7 @@ def run(folder, *arguments):
     return result.stdout
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda p: p.name)
 def test_code_blocks(page, tmp_path):
     shutil.copytree(ROOT / "examples/data", tmp_path, dirs_exist_ok=True)
     found = blocks(page)
@@ -40,7 +38,9 @@ def test_code_blocks(page, tmp_path):
     (tmp_path / "page.py").write_text("".join(text for kind, _, text in found if kind == "python"))
     assert run(tmp_path, "page.py") == "".join(text for kind, _, text in found if kind == "text")
     for kind, _, text in found:
-        for command, shown in re.findall(r"^\$? ?(etlrelay .*)\n((?:(?![$]|etlrelay ).*\n)*)", text, re.M):
+        for command, shown in re.findall(
+            r"^\$? ?(etlrelay .*)\n((?:(?![$]|etlrelay ).*\n)*)", text, re.M
+        ):
             if kind in ("sh", "console"):
                 printed = run(tmp_path, "-m", *shlex.split(command, comments=True))
                 assert kind == "sh" or printed == shown

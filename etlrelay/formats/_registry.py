@@ -26,12 +26,13 @@ _BUILT_IN = {
     (".json",): ("_json.readers:JsonReader", "_json.writers:JsonWriter"),
     (".parquet",): ("_columnar:ParquetReader", "_columnar:ParquetWriter"),
     (".arrow", ".feather", ".ipc"): ("_columnar:ArrowReader", "_columnar:ArrowWriter"),
+    (".xlsx", ".xlsm", ".xls", ".ods"): ("_excel.reader:ExcelReader", "_excel.writer:ExcelWriter"),
 }
 _formats: dict[tuple[str, str], Any] = {
     (suffix, method): partial(_built_in, name)
     for suffixes, names in _BUILT_IN.items()
     for suffix in suffixes
-    for method, name in zip(("read", "write"), names, strict=False)
+    for method, name in zip(("read", "write"), names, strict=True)
 }
 
 
