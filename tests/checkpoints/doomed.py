@@ -1,14 +1,16 @@
-"""A job that kills itself: python -m tests.checkpoints.doomed FOLDER URL ROWS EVENT...
+"""A job that is killed. Each line of standard input, `FOLDER URL ROWS EVENT`, runs it in a fork.
 
-It runs once for each EVENT, in a forked process, and dies at that number among the events at which
-anything can reach a disk or a database. A negative EVENT is a time in microseconds instead, from
-the first row. It prints how many events each run that survived has had.
+The events are the moments before and after each rename, deletion and database commit. The job dies
+at the one numbered EVENT, or if that is negative, so many microseconds after its first row. The
+answer is a line with its exit status.
 """
 
+import gc
 import os
 import random
 import signal
 import sys
+import tempfile
 import threading
 from itertools import count
 from pathlib import Path
@@ -83,21 +85,30 @@ def run_until(event, folder, url, rows):
 
     def work(row):
         if event < 0 and armed.acquire(blocking=False):
-            signal.setitimer(signal.ITIMER_REAL, -event / 1e6)  # whose signal, unhandled, kills
+            threading.Timer(-event / 1e6, die).start()
         return answer(row)
 
     os.replace, os.rename, os.unlink = map(around, (os.replace, os.rename, os.unlink))
     sa.Connection._commit_impl = around(sa.Connection._commit_impl)
     job(folder, url, work).run(checkpoint=Checkpoint(folder / "state", rows=rows))
-    print(next(events) - 1, flush=True)
+
+
+def warm_up():
+    """So that each fork finds its modules loaded."""
+    sa.create_engine("postgresql+psycopg://")
+    with tempfile.TemporaryDirectory() as folder:
+        write_input(Path(folder), 3)
+        for url in ("iceberg", f"sqlite:///{folder}/a.db"):
+            job(Path(folder), url, answer).run()
+    gc.freeze()
 
 
 if __name__ == "__main__":
-    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    warm_up()
     for line in sys.stdin:
         folder, url, rows, event = line.split()
         if child := os.fork():
-            print("status", os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
+            print(os.waitstatus_to_exitcode(os.waitpid(child, 0)[1]), flush=True)
         else:
             run_until(int(event), Path(folder), url, int(rows))
             os._exit(0)

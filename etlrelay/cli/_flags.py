@@ -1,0 +1,176 @@
+"""The readers' options as flags, and a message's advice spelt that way."""
+
+import argparse
+import ast
+import re
+import shlex
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+_TYPE_NAMES = {"int": "int64", "float": "float64", "str": "string", "date": "date32"}
+_TYPES_WITH_ARGUMENTS = ("decimal128", "decimal256", "timestamp", "time32", "time64", "duration")
+
+
+def _character(text: str) -> str | None:
+    """`\\t` and `\\x01` can be typed, and `none` is no character at all."""
+    if re.fullmatch(r"\\t|\\x[0-7][0-9a-f]", text):
+        return text.encode().decode("unicode_escape")
+    return {"none": None, "tab": "\t"}.get(text.lower(), text)
+
+
+def _type(text: str) -> Any:
+    import pyarrow as pa
+
+    name, *arguments = re.findall(r"[^(), ]+", text) or [""]
+    name = "decimal128" if name == "decimal" else name
+    with suppress(ValueError, TypeError):
+        if name in _TYPES_WITH_ARGUMENTS:
+            return getattr(pa, name)(*(int(each) if each.isdigit() else each for each in arguments))
+        return (
+            pa.timestamp("us")
+            if text == "datetime"
+            else pa.type_for_alias(_TYPE_NAMES.get(text, text))
+        )
+    raise ValueError(
+        f"{text!r} is not a column type. Use int, float, str, bool, date, datetime, or an Arrow "
+        "type such as int32, 'decimal(12,2)' or 'timestamp(us,UTC)'."
+    )
+
+
+def _types(values: list[str]) -> Any:
+    if values == ["str"]:
+        return str
+    if not all("=" in value for value in values):
+        raise ValueError("write --types COLUMN=TYPE for each column, or --types str for all")
+    return {name: _type(kind) for name, _, kind in (value.rpartition("=") for value in values)}
+
+
+def _by_column(values: list[str]) -> Any:
+    pairs = [value.rpartition("=") for value in values]
+    if not any(name for name, _, _ in pairs):
+        return values
+    if not all(name for name, _, _ in pairs):
+        raise ValueError(f"give each of {shlex.join(values)} a COLUMN= in front, or none of them")
+    return {column: [value for name, _, value in pairs if name == column] for column, _, _ in pairs}
+
+
+def _one_by_column(values: list[str]) -> Any:
+    found = _by_column(values)
+    return (
+        found[-1] if isinstance(found, list) else {name: each[-1] for name, each in found.items()}
+    )
+
+
+def _names(values: list[str]) -> list[str]:
+    return values[0].split(",") if len(values) == 1 else values
+
+
+class Flag(NamedTuple):
+    metavar: str
+    help: str
+    parse: Callable[[list[str]], Any] = lambda values: values[-1]
+
+
+FLAGS = {
+    "types": Flag("COLUMN=TYPE", "declare a column's type; `str` alone is all of them", _types),
+    "skip_rows": Flag("N", "pass over this many lines", lambda values: _count(values[-1])),
+    "names": Flag("A,B,C", "name the columns of a file that has no header", _names),
+    "null_values": Flag("[COLUMN=]TEXT", "read this as null", _by_column),
+    "encoding": Flag("NAME", "such as cp1252 or utf-16"),
+    "delimiter": Flag("CHARACTER", "such as ';' or '\\t'", lambda values: _character(values[-1])),
+    "quote": Flag("CHARACTER", "or `none`", lambda values: _character(values[-1])),
+    "escape": Flag("CHARACTER", "what stands before a quote inside quotes"),
+    "decimal": Flag("[COLUMN=]MARK", "the decimal mark", _one_by_column),
+    "thousands": Flag("[COLUMN=]MARK", "the mark between thousands", _one_by_column),
+    "currency": Flag("[COLUMN=]SIGN", "a sign beside the numbers", _one_by_column),
+    "date_format": Flag("[COLUMN=]FORMAT", "such as %%d/%%m/%%Y", _by_column),
+    "at": Flag("KEY", "where the records are in a JSON file; repeat it to go deeper", tuple),
+    "sheet": Flag("NAME", "the sheet of a workbook"),
+}
+SWITCHES = {
+    "trim": "strip the spaces around values",
+    "partitions": "read folders such as month=2024-01 under a glob as columns",
+}
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise ValueError(f"skip_rows= takes a whole number, not {text!r}")
+    return int(text)
+
+
+def flag_for(option: str) -> str:
+    return "--" + option.replace("_", "-")
+
+
+def add_reader_flags(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("how to read (flags with COLUMN= can be repeated)")
+    group.add_argument("--format", help="such as csv or jsonl; needed for -")
+    for option, flag in FLAGS.items():
+        group.add_argument(flag_for(option), action="append", metavar=flag.metavar, help=flag.help)
+    for option, summary in SWITCHES.items():
+        group.add_argument(flag_for(option), action=argparse.BooleanOptionalAction, help=summary)
+    group.add_argument("--path-column", metavar="NAME", help="add a column with each row's file")
+    group.add_argument("--rejects", metavar="FILE", help="set bad records aside in this file")
+
+
+def reader_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    given = vars(arguments)
+    options = {option: flag.parse(given[option]) for option, flag in FLAGS.items() if given[option]}
+    return options if arguments.trim is None else {**options, "trim": arguments.trim}
+
+
+_TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_LIST = rf"\[(?:{_TEXT}|[^]'\"])*\]|\((?:{_TEXT}|[^)'\"])*\)"
+_VALUE = rf"{_TEXT}|{_LIST}|\{{(?:{_TEXT}|[^}}'\"])*\}}|\w+"
+_OPTION = rf"\b({'|'.join([*FLAGS, *SWITCHES, 'path_column', 'rejects'])})=({_VALUE})?"
+_READERS = {"Csv": "csv", "Jsonl": "jsonl", "Json": "json", "Excel": "xlsx", "Parquet": "parquet"}
+
+
+def as_flags(message: str) -> str:
+    """`message`, with the options that it names as a shell would take them.
+
+    >>> print(as_flags("Pass types={'a b': str}, skip_rows=2 or CsvReader(quote=None)."))
+    Pass --types 'a b=str' --skip-rows 2 or --quote none.
+    """
+    message = re.sub(rf"\b\w+Reader\(((?:{_OPTION}(?:, )?)+)\)", r"\1", message)
+    message = re.sub(
+        rf"\b({'|'.join(_READERS)})Reader\(\)", lambda m: f"--format {_READERS[m[1]]}", message
+    )
+    message = message.replace("a writer, such as CsvWriter()", "--to, such as --to csv")
+    message = re.sub(r" (?:to|on) (?:the|its) reader", "", message)
+    # A value that the message quotes from the file is matched first, and so left alone.
+    pattern = rf"(?<!\w)(?:{_TEXT})|{_OPTION}(, (?=\w+=(?:{_VALUE})))?"
+    return re.sub(pattern, _respelt, message)
+
+
+def _respelt(match: re.Match[str]) -> str:
+    option, value, comma = match.groups()
+    if option is None:
+        return match[0]
+    flag, words = flag_for(option), []
+    if option in SWITCHES:
+        flag = flag if value != "False" else "--no" + flag[1:]
+    elif value is not None and "..." not in re.sub(_TEXT, "", value):
+        words = _words(option, ast.parse(value, mode="eval").body)
+    spelt = (f"{flag}{'=' if word[:1] == '-' else ' '}{shlex.quote(word)}" for word in words)
+    return (" ".join(spelt) or flag) + (" " if comma else "")
+
+
+def _words(option: str, node: ast.expr) -> list[str]:
+    """What to write after each repeat of the flag."""
+    if isinstance(node, ast.Dict):
+        pairs = zip(node.keys, node.values, strict=True)
+        return [f"{_words('', k)[0]}={word}" for k, v in pairs if k for word in _words(option, v)]
+    if isinstance(node, ast.List | ast.Tuple):
+        words = [word for each in node.elts for word in _words(option, each)]
+        return [",".join(words)] if option == "names" and "," not in "".join(words) else words
+    if isinstance(node, ast.Call):  # such as pa.timestamp('us', 'UTC')
+        name = ast.unparse(node.func).removeprefix("pa.")
+        arguments = ",".join(word for each in node.args for word in _words(option, each))
+        return [f"{name}({arguments})" if arguments else name]
+    if not isinstance(node, ast.Constant):
+        return [ast.unparse(node)]
+    text = "none" if node.value is None else str(node.value)
+    return [repr(text)[1:-1] if option in ("delimiter", "quote") and text < " " else text]

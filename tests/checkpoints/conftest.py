@@ -1,0 +1,1 @@
+from tests.connectors.conftest import postgres  # noqa: F401
