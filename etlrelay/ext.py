@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from etlrelay.concurrency._side import SideSink
+from etlrelay.core._astream import Feeder
 from etlrelay.core._contracts import Declaring, Traits, Transaction
 from etlrelay.core._extension import (
     RecoverableSink,
@@ -14,6 +15,7 @@ from etlrelay.core._extension import (
     TransactionalSink,
 )
 from etlrelay.core._inspect import needs_of
+from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Condition, Wanted
 
@@ -43,7 +45,9 @@ __all__ = [
     "Condition",
     "Declaring",
     "Expr",
+    "Feeder",
     "ItemReader",
+    "ItemStage",
     "ItemWriter",
     "Reading",
     "RecoverableSink",

@@ -17,8 +17,13 @@ from etlrelay.formats._text.declared import Declared, TypesOption
 from etlrelay.formats._text.fixes import is_marker
 from etlrelay.formats._text.names import listed
 from etlrelay.formats._text.options import Texts, ValueOptions
-from etlrelay.tables._steps.columns import require_names
-from etlrelay.tables._values.types import UnknownColumn, is_text, require_columns, spell
+from etlrelay.tables._values.types import (
+    UnknownColumn,
+    is_text,
+    require_columns,
+    require_names,
+    spell,
+)
 
 _BATCH_ROWS = 65_536
 
