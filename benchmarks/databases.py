@@ -20,8 +20,7 @@ import pyarrow as pa
 import sqlalchemy as sa
 from adbc_driver_postgresql import dbapi as adbc
 
-import etlrelay
-from etlrelay import SqlSink, SqlSource, source
+from etlrelay import Checkpoint, Derive, FileSink, FileSource, SqlSink, SqlSource, col, source
 
 COLUMNS = """(
     id bigint PRIMARY KEY, customer bigint, amount float8, paid boolean,
@@ -82,32 +81,38 @@ def upsert(url, schema, path):
     SqlSink(url, (schema, "t"), "upsert", key="id").write(batches(path))
 
 
+def upsert_changed(url, schema, path):
+    changed = source(batches(path)) | Derive(customer=col("customer") + 1)
+    (changed | SqlSink(url, (schema, "t"), "upsert", key="id")).run()
+
+
 def read(url, schema, path):
     return sum(map(len, SqlSource(url, f"SELECT * FROM {schema}.t")))
 
 
 def load_in_segments(url, schema, path):
     with tempfile.TemporaryDirectory() as folder:
-        job = etlrelay.FileSource(path.with_suffix(".parquet")) | SqlSink(url, (schema, "t"))
-        job.run(checkpoint=etlrelay.Checkpoint(folder, rows=100_000))
+        job = FileSource(path.with_suffix(".parquet")) | SqlSink(url, (schema, "t"))
+        job.run(checkpoint=Checkpoint(folder, rows=100_000))
 
 
 def load_in_one(url, schema, path):
-    (etlrelay.FileSource(path.with_suffix(".parquet")) | SqlSink(url, (schema, "t"))).run()
+    (FileSource(path.with_suffix(".parquet")) | SqlSink(url, (schema, "t"))).run()
 
 
 # The job, what it is compared with, whether the table starts full, and the target.
 CASES = [
     ("Load", load, adbc_load, False, 1.5),
     ("Upsert of new rows", upsert, adbc_load, False, 3),
-    ("Upsert of stored rows", upsert, adbc_load, True, 3),
+    ("Upsert of stored rows, none changed", upsert, adbc_load, True, 3),
+    ("Upsert of stored rows, all changed", upsert_changed, adbc_load, True, 3),
     ("Read", read, adbc_read, True, 2),
     ("Load in segments of 100,000 rows", load_in_segments, load_in_one, False, 1.15),
 ]
 
 
 def timed(job, url, schema, path):
-    """In a process of its own. A run on no rows first takes the imports off the clock."""
+    """In a process of its own. A small query first takes the imports off the clock."""
     list(SqlSource(url, "SELECT 1"))
     started = time.perf_counter()
     job(url, schema, path)
@@ -131,7 +136,7 @@ def in_new_process(function, *arguments):
 
 def make_files(path, count):
     make_rows(path, count)
-    (source(batches(path)) | etlrelay.FileSink(path.with_suffix(".parquet"))).run()
+    (source(batches(path)) | FileSink(path.with_suffix(".parquet"))).run()
 
 
 def report(engine, schema, path, repeats, only):

@@ -50,7 +50,7 @@ def wait_until_blocked(url, future):
         time.sleep(0.01)
 
 
-def overlapping(url, sink, first, second):
+def overlapping(url, sink, first, second, second_sink=None):
     """Write `second` while a run that writes `first` has loaded its rows, and not committed."""
     loaded, released = threading.Event(), threading.Event()
 
@@ -64,7 +64,7 @@ def overlapping(url, sink, first, second):
         futures = [pool.submit((source(first) | Tee(Pause()) | sink).run)]
         try:
             assert loaded.wait(PATIENCE)
-            futures.append(pool.submit(sink.write, second))
+            futures.append(pool.submit((second_sink or sink).write, second))
             wait_until_blocked(url, futures[1])
         finally:
             released.set()

@@ -203,8 +203,27 @@ def test_overlapping_replaces_leave_one_set_of_rows(url, level, exists):
 def test_overlapping_upserts_may_bring_the_same_new_key(url):
     sink = SqlSink(url, "t", "upsert", key="id")
     sink.write(ROWS[:1])
-    overlapping(url, sink, [{"id": 2, "v": "first"}], ROWS)
+    overlapping(url, sink, [{"id": 1, "v": "first"}, {"id": 2, "v": "first"}], ROWS)
     assert table(url) == ROWS
+
+
+def test_an_upsert_meets_a_key_that_is_being_inserted(postgres):
+    sink = SqlSink(postgres, "t", "upsert", key="id")
+    sink.write(ROWS[:1])
+    overlapping(postgres, SqlSink(postgres, "t"), [{"id": 2, "v": "first"}], ROWS, sink)
+    assert table(postgres) == ROWS
+
+
+def test_an_unchanged_row_is_written_only_for_a_trigger(postgres):
+    execute(postgres, "CREATE TABLE t (id int PRIMARY KEY, n numeric, doc json)")
+
+    def version_after(n):
+        SqlSink(postgres, "t", "upsert", key="id").write([{"id": 1, "n": n, "doc": None}])
+        return rows_of(SqlSource(postgres, "SELECT xmin FROM t"))
+
+    assert version_after("1.0") == version_after("1.0") != version_after("1.00")
+    execute(postgres, TRIGGERS["postgresql"].replace("UPDATE", "DELETE"))
+    assert version_after("1.00") != version_after("1.00")
 
 
 @pytest.mark.parametrize("as_option", [True, False])

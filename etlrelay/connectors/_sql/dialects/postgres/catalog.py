@@ -34,6 +34,17 @@ SELECT relkind IN ('r', 'p') AND NOT relhasrules AND NOT row_security_active(oid
 FROM pg_class WHERE oid = to_regclass(:table)
 """
 
+# No trigger would notice if a row that stays the same were not written, and the snapshot is fresh.
+MAY_SKIP_ROWS = """
+SELECT NOT relhassubclass AND current_setting('transaction_isolation') = 'read committed'
+  AND NOT EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND NOT tgisinternal)
+FROM pg_class c WHERE oid = to_regclass(:table)
+"""
+
+WAIT_FOR_TURN = """
+SELECT pg_advisory_xact_lock(hashtext(coalesce(:schema, current_schema(), '')), hashtext(:name))
+"""
+
 HIDES_ROWS = "SELECT row_security_active(to_regclass(:table))"
 
 IS_BARE = """

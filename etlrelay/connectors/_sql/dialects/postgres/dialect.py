@@ -107,8 +107,9 @@ class Postgres(Dialect):
                 if table.mode == "replace" and kind and kind[0][0] in "rp":
                     self.execute(f"LOCK TABLE {self.qualified(table)} IN SHARE ROW EXCLUSIVE MODE")
             missing = [table for table, kind in kinds.items() if not kind]
-            for table in missing:  # another run may be creating it
-                self.ask("SELECT pg_advisory_xact_lock(hashtext(:name))", name=table.name)
+            for table in tables:
+                if table in missing or table.mode == "upsert":
+                    self.ask(catalog.WAIT_FOR_TURN, schema=table.schema, name=table.name)
             if not any(self._about(table, catalog.EXISTS_NOW)[0][0] for table in missing):
                 break
             self.connection.rollback()
@@ -179,7 +180,7 @@ class Postgres(Dialect):
         self.execute(f"EXPLAIN {upsert.update_and_insert()}")  # fails unless the key is unique
         numbered = map(_numbered, self._advancing_sequences(table, names, groups))
         self._fill(STAGE, [*names, NUMBER], numbered)
-        if not self._can_merge(table, names) or not self._merged(upsert):
+        if not self._can_merge(table, names) or not self._merged(table, upsert):
             self.execute(upsert.update_and_insert())
         self.execute(f"DROP TABLE {self.qualified(STAGE)}")
 
@@ -189,10 +190,11 @@ class Postgres(Dialect):
         has_merge = (self.connection.dialect.server_version_info or ()) >= (15,)
         return has_merge and not gives_ids and self._about(table, catalog.IS_PLAIN)[0][0]
 
-    def _merged(self, upsert: Upsert) -> bool:
+    def _merged(self, table: Destination, upsert: Upsert) -> bool:
         has_repeats = bool(self.execute(upsert.has_repeats()).scalar())
+        skips = self._about(table, catalog.MAY_SKIP_ROWS)[0][0]
         with suppress(sa.exc.IntegrityError), self.connection.begin_nested():
-            self.execute(upsert.merge(has_repeats))
+            self.execute(upsert.merge(has_repeats=has_repeats, skips_unchanged=skips))
             return True
         return False
 

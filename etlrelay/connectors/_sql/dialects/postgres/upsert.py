@@ -14,6 +14,7 @@ class Upsert:
         self._table, self._stage = sql.qualified(table), sql.qualified(STAGE)
         self._keys, self._names = sql.listed(table.keys), sql.listed(names)
         self._fresh_values = sql.listed(names, "fresh.")
+        self._stored_values = sql.listed(names, "stored.")
         self._settable = [sql.quote(name) for name in names if name not in fixed]
         self._newer = table.newer and sql.quote(table.newer)
         self._same = " AND ".join(f"stored.{k} = fresh.{k}" for k in map(sql.quote, table.keys))
@@ -27,13 +28,19 @@ class Upsert:
     def has_repeats(self) -> str:
         return f"SELECT count(*) > count(DISTINCT ({self._keys})) FROM {self._stage}"
 
-    def merge(self, has_repeats: bool) -> str:
+    def merge(self, *, has_repeats: bool, skips_unchanged: bool) -> str:
         """The fastest, but it fails if another transaction inserts one of the keys meanwhile."""
         rows = f"({self._winners()})" if has_repeats else self._stage
         action = f"UPDATE {self._changes('fresh')}" if self._settable else "DO NOTHING"
+        wanted = self._is_allowed("fresh")
+        if skips_unchanged:  # by their bytes, so that 1.0 is not 1.00, and json can be compared
+            old, new = (
+                f"CAST(ROW({v}) AS record)" for v in (self._stored_values, self._fresh_values)
+            )
+            wanted += f" AND {old} *<> {new}"
         return (
             f"MERGE INTO {self._table} stored USING {rows} fresh ON {self._same} "
-            f"WHEN MATCHED AND {self._is_allowed('fresh')} THEN {action} "
+            f"WHEN MATCHED AND {wanted} THEN {action} "
             f"WHEN NOT MATCHED THEN INSERT ({self._names}) OVERRIDING SYSTEM VALUE "
             f"VALUES ({self._fresh_values})"
         )
