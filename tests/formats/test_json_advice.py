@@ -9,7 +9,7 @@ from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import JsonlReader, JsonReader
@@ -175,6 +175,21 @@ def test_a_path_is_found_wherever_blocks_end(before, after, indent, block):
     data = json.dumps({"x": before, "r": {"y": after, "data": ROWS}, "z": after}, indent=indent)
     with patch("etlrelay.formats._json.readers.BLOCK_BYTES", block):
         assert read_bytes(data, JsonReader(at=("r", "data"))) == ROWS
+
+
+@settings(max_examples=60, deadline=None)
+@given(st.lists(st.fixed_dictionaries({"a": values, "b": values}), min_size=2, max_size=4))
+def test_any_records_read_after_one_piece_of_advice(records):
+    data = lines({"id": index, **record} for index, record in enumerate(records))
+    try:
+        rows = read_bytes(data, JsonlReader())
+    except ValueError:
+        rows = followed(data, JsonlReader)
+    assert [row["id"] for row in rows] == list(range(len(records)))
+    for row, record in zip(rows, records, strict=True):
+        for name, value in record.items():
+            if isinstance(row[name], str) and not isinstance(value, str):
+                assert json.dumps(json.loads(row[name])) == json.dumps(value)
 
 
 def test_records_under_a_key_are_streamed():
