@@ -1,8 +1,10 @@
 """Jobs over plain items. The libraries are imported here, before the clock starts."""
 
+import asyncio
+
 from streamable import stream
 
-from etlrelay import Pipe, sink, source
+from etlrelay import Filter, Pipe, sink, source, step
 
 MILLION = range(1_000_000)
 ITEMS = range(100_000)
@@ -64,3 +66,38 @@ def async_etlrelay(*_):
 
 def async_streamable(*_):
     return sum(stream(ITEMS).map(increment_async, concurrency=64, as_completed=True))
+
+
+def is_even(n):
+    return n % 2 == 0
+
+
+async def _arriving(numbers):
+    for n in numbers:
+        yield n
+
+
+def _async_total(items):
+    async def add_up():
+        total = 0
+        async for n in items:
+            total += n
+        return total
+
+    return asyncio.run(add_up())
+
+
+def async_for_etlrelay(*_):
+    return _async_total(source(ITEMS) | Pipe(increment_async, concurrency=16))
+
+
+def async_for_streamable(*_):
+    return _async_total(stream(ITEMS).map(increment_async, concurrency=16, as_completed=True))
+
+
+def astream_etlrelay(*_):
+    return _async_total((step(increment) | Filter(is_even) | double).astream(_arriving(MILLION)))
+
+
+def astream_streamable(*_):
+    return _async_total(stream(_arriving(MILLION)).map(increment).filter(is_even).map(double))
