@@ -14,8 +14,8 @@ from etlrelay.core._inspect import sides_of
 from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._kinds import Kind, as_items, kind_of, refuse_coroutine
 from etlrelay.core._lift import is_function
-from etlrelay.core._operator import BaseSource, Passthrough, Same, Shape, Shaped, T, U
-from etlrelay.core._protocols import In, Out
+from etlrelay.core._operator import BaseSource, Passthrough, Same, Shape, Shaped, T, U, Whatever
+from etlrelay.core._protocols import In, Item, Out
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 from etlrelay.stages._keys import key_function
@@ -47,7 +47,7 @@ class Filter(Described, ItemStage[In, Out], Shaped[In, Out, Shape]):
     @overload
     def __init__(self: "Filter[T, U, None]", predicate: "Callable[[T], TypeIs[U]]") -> None: ...
     @overload
-    def __init__(self: "Filter[T, T, Same]", predicate: Callable[[T], object]) -> None: ...
+    def __init__(self: "Filter[Item, Item, Same]", predicate: Callable[[Item], object]) -> None: ...
     def __init__(self, predicate: Callable[[Any], object]) -> None:
         self._predicate = _require_plain(predicate, "Filter", Kind.FUNCTION)
 
@@ -142,7 +142,7 @@ class TakeWhile(Described, ItemStage[In, Out], Shaped[In, Out, Same]):
     ['A']
     """
 
-    def __init__(self: "TakeWhile[T, T]", predicate: Callable[[T], object]) -> None:
+    def __init__(self: "TakeWhile[Item, Item]", predicate: Callable[[Item], object]) -> None:
         self._predicate: Callable[[Any], object] = _require_plain(
             predicate, "TakeWhile", Kind.FUNCTION
         )
@@ -166,9 +166,9 @@ class Distinct(Described, ItemStage[In, Out], Shaped[In, Out, Same]):
     """
 
     @overload
-    def __init__(self: "Distinct[Any, Any]", key: None = None) -> None: ...
+    def __init__(self: "Distinct[object, Whatever]", key: None = None) -> None: ...
     @overload
-    def __init__(self: "Distinct[T, T]", key: Callable[[T], object]) -> None: ...
+    def __init__(self: "Distinct[Item, Item]", key: Callable[[Item], object]) -> None: ...
     def __init__(self, key: Callable[[Any], object] | None = None) -> None:
         self._key = None if key is None else require_function(key, "key", "the item")
 

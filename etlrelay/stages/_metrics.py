@@ -12,7 +12,17 @@ from etlrelay.core._extension import RunStage
 from etlrelay.core._functions import as_step
 from etlrelay.core._inspect import needs_of
 from etlrelay.core._kinds import rows_in
-from etlrelay.core._operator import BaseStage, Lists, Same, Shape, Shaped, T, U
+from etlrelay.core._operator import (
+    BaseStage,
+    Lists,
+    Passthrough,
+    Same,
+    Shape,
+    Shaped,
+    T,
+    U,
+    Whatever,
+)
 from etlrelay.core._protocols import In, Out, Processor, Stage
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
@@ -37,7 +47,9 @@ class Metrics(Described, RunStage[In, Out], Shaped[In, Out, Shape]):
     """
 
     @overload
-    def __init__(self: "Metrics[Any, Any, Same]", step: None = None) -> None: ...
+    def __init__(self: "Metrics[object, Whatever, Same]", step: None = None) -> None: ...
+    @overload
+    def __init__(self: "Metrics[object, Whatever, Same]", step: Passthrough) -> None: ...
     @overload
     def __init__(self: "Metrics[T, U, Same]", step: Shaped[T, U, Same]) -> None: ...
     @overload

@@ -7,8 +7,8 @@ from etlrelay.concurrency._side import SideSink, snapshot
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._extension import RunStage
-from etlrelay.core._operator import Same, Shaped, T
-from etlrelay.core._protocols import In, Out, Sink
+from etlrelay.core._operator import Same, Shaped
+from etlrelay.core._protocols import In, Item, Out, Sink
 from etlrelay.core._run import Run
 
 
@@ -23,7 +23,7 @@ class Tee(Described, RunStage[In, Out], Shaped[In, Out, Same]):
     (['0x1', '0x2'], ['1', '2'])
     """
 
-    def __init__(self: "Tee[T, T]", *sinks: Sink[T]) -> None:
+    def __init__(self: "Tee[Item, Item]", *sinks: Sink[Item]) -> None:
         if not sinks:
             raise ValueError("Tee needs at least one sink")
         self._sides: tuple[SideSink, ...] = tuple(map(SideSink, sinks))

@@ -16,8 +16,8 @@ from etlrelay.core._describe import Described
 from etlrelay.core._errors import require_amount, require_count
 from etlrelay.core._extension import PassthroughStage
 from etlrelay.core._item_stage import ItemStage
-from etlrelay.core._operator import Lists, Shaped, T
-from etlrelay.core._protocols import In, Out
+from etlrelay.core._operator import Lists, Shaped, T, Whatever
+from etlrelay.core._protocols import In, Item, Out
 from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 from etlrelay.stages._keys import key_function
@@ -44,17 +44,17 @@ class Buffer(Described, ItemStage[In, Out], Shaped[In, Out, Lists]):
 
     @overload
     def __init__(
-        self: "Buffer[Any, list[Any]]",
+        self: "Buffer[object, list[Whatever]]",
         size: int | None = None,
         seconds: float | None = None,
         key: None = None,
     ) -> None: ...
     @overload
     def __init__(
-        self: "Buffer[T, list[T]]",
+        self: "Buffer[Item, list[Item]]",
         size: int | None = None,
         seconds: float | None = None,
-        key: Callable[[T], object] = ...,
+        key: Callable[[Item], object] = ...,
     ) -> None: ...
     def __init__(
         self,

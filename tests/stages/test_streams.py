@@ -1,0 +1,171 @@
+"""`Skip`, `TakeWhile`, `Distinct`, a keyed `Buffer` and `Catch`."""
+
+import pickle
+import threading
+from dataclasses import dataclass, field
+from itertools import count
+
+import pytest
+
+from etlrelay import (
+    Batch,
+    Buffer,
+    Catch,
+    Checkpoint,
+    Collect,
+    Distinct,
+    Filter,
+    PerSegment,
+    Pipe,
+    Prefetch,
+    Skip,
+    Take,
+    TakeWhile,
+    sink,
+    source,
+    step,
+)
+from tests.async_helpers import gathered
+from tests.helpers import PATIENCE, Boom, Tracked, our_threads, raising
+
+
+def test_take_while_stops_pulling_at_the_first_miss():
+    src = Tracked(count())
+    assert list(src | Skip(1) | TakeWhile(lambda n: n < 3)) == [1, 2]
+    assert (src.pulled, src.closed) == (4, 1)
+
+
+@pytest.mark.parametrize("kind", [TakeWhile, Distinct, lambda key: Buffer(2, key=key)])
+def test_stop_iteration_does_not_end_the_stream(kind):
+    with pytest.raises(RuntimeError):
+        list(source([1]) | kind(raising(StopIteration())))
+
+
+@dataclass
+class Point:
+    x: list
+    note: str = field(default="", compare=False)
+
+
+def test_distinct_goes_by_equality_with_or_without_a_hash():
+    different = [None, 0, "", [], (), {}, set(), [1], (1,), ([1],), {"a": [1]}, Point([1])]
+    equal = [0.0, frozenset(), {"a": [1.0]}, Point([1], "again"), ([1],)]
+    assert list(Distinct()([*different, *equal, *different])) == different
+
+
+def test_distinct_remembers_an_item_as_it_was():
+    def reused():
+        row = {}
+        for n in (1, 2, 1):
+            row["n"] = n
+            yield row
+
+    assert list(source(reused) | Distinct() | dict) == [{"n": 1}, {"n": 2}]
+
+
+def test_distinct_names_dedupe_for_tables():
+    with pytest.raises(TypeError, match="Dedupe"):
+        list(Distinct()([Batch.from_rows([{"a": 1}])]))
+
+
+def test_a_keyed_buffer_gives_full_lists_first_and_then_the_rest_by_age():
+    words = ["b1", "a1", "a2", "c1", "a3", "b2"]
+    for seconds in (None, 60):
+        lists = Buffer(2, seconds, key=lambda word: word[0])(words)
+        assert list(lists) == [["a1", "a2"], ["b1", "b2"], ["c1"], ["a3"]]
+
+
+def test_each_key_has_its_timer_which_fires_while_upstream_is_blocked():
+    release = threading.Event()
+
+    def stalling():
+        yield from "ab"
+        release.wait(PATIENCE)
+        yield "a"
+
+    with (source(stalling) | Buffer(9, seconds=0.01, key=str)).open() as items:
+        assert [next(items), next(items)] == [["a"], ["b"]]
+        release.set()
+        assert list(items) == [["a"]]
+    assert not our_threads()
+
+
+def test_a_busy_key_does_not_hold_back_a_quiet_one():
+    busy = source(count) | Buffer(2, seconds=0.02, key=bool) | Filter(lambda part: part == [0])
+    assert list(busy | Take(1)) == [[0]]
+
+
+def test_catch_replaces_only_its_errors_and_gives_the_item_as_it_was():
+    def fallback(row, error):
+        return row, type(error)
+
+    caught = Catch(step(lambda row: row.pop("n")) | int, on=ValueError, replace=fallback)
+    assert list(source([{"n": "1"}, {"n": "x"}]) | caught) == [1, ({"n": "x"}, ValueError)]
+    with pytest.raises(KeyError) as raised:
+        list(source([{"n": "1"}, {}]) | caught)
+    assert "at item 1" in raised.value.__notes__[0]
+
+
+def test_catch_is_a_processor_and_leaves_upstream_errors_alone():
+    caught = Catch(int, replace=lambda item, error: -1)
+    assert (caught("x"), list(source(["x"]) | Pipe(caught))) == (-1, [-1])
+    with pytest.raises(Boom):
+        list(Tracked(["1"], Boom()) | caught)
+
+
+@pytest.mark.parametrize(
+    ("build", "message"),
+    [
+        (lambda: Skip(-1), "n must be"),
+        (lambda: TakeWhile(Take(1)), "function of one item"),
+        (lambda: Distinct("id"), "key must be"),
+        (lambda: Buffer(2, key="id"), "key must be"),
+        (lambda: Buffer(key=len), "size="),
+        (lambda: Catch(Pipe(int), replace=max), "whole stream"),
+        (lambda: Catch(int, on="ValueError", replace=max), "on must be"),
+        (lambda: Catch(int, replace=0), "the item and the error"),
+        (lambda: Catch(int, replace=lambda error: 0), "the item and the error"),
+    ],
+)
+def test_bad_arguments(build, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        build()
+
+
+def test_a_checkpoint_takes_only_the_steps_that_may_start_afresh():
+    def run(part):
+        kept = []
+        pipeline = source(["a", "b", "a"]) | part | PerSegment(sink(kept.extend))
+        pipeline.run(checkpoint=Checkpoint(None, rows=2))
+        return kept
+
+    assert run(Buffer(5, key=str)) == [["a"], ["b"], ["a"]]
+    assert run(Catch(int, replace=lambda item, error: item)) == ["a", "b", "a"]
+    for part in (Skip(1), TakeWhile(bool), Distinct()):
+        with pytest.raises(ValueError, match="PerSegment"):
+            run(part)
+
+
+def test_they_pickle_and_keep_nothing_between_runs():
+    chain = source([1, 2, 2, 3, 0, 4]) | Skip(1) | TakeWhile(bool) | Distinct() | Buffer(1, key=abs)
+    assert list(chain) == list(chain) == list(pickle.loads(pickle.dumps(chain))) == [[2], [3]]
+
+
+def test_too_many_stages_are_refused_with_advice_that_works():
+    def chain(*now_and_then):
+        built = source([1])
+        for number in range(1, 2001):
+            built |= Filter(bool)
+            for part in now_and_then if number % 303 == 0 else ():
+                built |= part
+        return built
+
+    def run(items):
+        (items | (out := Collect())).run()
+        return out.items
+
+    deep, relieved = chain(), chain(Prefetch(1))
+    for way in (list, run, gathered):
+        with pytest.raises(ValueError, match=r"2,000 stages.* Prefetch\(1\) after every 303"):
+            way(deep)
+        assert (way(relieved), our_threads()) == ([1], [])
