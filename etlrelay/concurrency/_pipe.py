@@ -21,21 +21,22 @@ from etlrelay.concurrency._policy import (
 )
 from etlrelay.concurrency._reader import Reader
 from etlrelay.concurrency._rejects import Rejects, require_rejects
-from etlrelay.concurrency._remote import capacity
+from etlrelay.concurrency._remote import capacity, is_remote
 from etlrelay.concurrency._reports import Deferred, Rejected, Reports, Returned, Yielded
 from etlrelay.concurrency._rowwise import is_rowwise, row_by_row
 from etlrelay.concurrency._work import Work, Workers
 from etlrelay.concurrency._workers import ThreadWorkers
 from etlrelay.core._arguments import require_function
 from etlrelay.core._chain import Chain
-from etlrelay.core._contracts import Traits
+from etlrelay.core._contracts import Declaring, Traits
 from etlrelay.core._describe import Described, describe
 from etlrelay.core._errors import blame, require_amount, require_count
 from etlrelay.core._extension import RunStage
+from etlrelay.core._inspect import sides_of
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
 from etlrelay.core._lift import is_function
 from etlrelay.core._operator import BaseProcessor, T, U
-from etlrelay.core._plan import Plan, Role
+from etlrelay.core._plan import Node, Plan, Role
 from etlrelay.core._protocols import In, Out, Processor
 from etlrelay.core._run import Run
 from etlrelay.core._stream import Stream
@@ -109,6 +110,11 @@ class Pipe(Described, RunStage[T, U]):
             raise ValueError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
         if executor is not None and self._is_async:
             raise ValueError(f"{describe(op)} is async and runs on a loop: remove executor=")
+        if is_remote(executor) and _has_side_sinks(op):
+            raise ValueError(
+                f"{describe(op)} writes rejects or a side sink, which another process cannot "
+                "commit with this run. Remove executor=, or put that step outside the Pipe."
+            )
         if output_order not in ("completion", "input"):
             raise ValueError(f"output_order must be 'completion' or 'input', not {output_order!r}")
         if not isinstance(name, str | None):
@@ -208,6 +214,14 @@ def _row_plan_of(op: Any) -> Plan:
     others = [node for node in plan if not is_rowwise(node)]
     fits = len(others) < len(plan) and all(node.role is Role.PROCESSOR for node in others)
     return plan if fits else ()
+
+
+def _has_side_sinks(op: Any) -> bool:
+    """Apart from the rejects of `rows`, which come back to be written here."""
+    plan = op.__plan__() if isinstance(op, Chain) else ()
+    if isinstance(op, Declaring):
+        plan = (Node(Role.PROCESSOR, op),)
+    return bool(sides_of(tuple(node for node in plan if not is_rowwise(node))))
 
 
 def _function_of(op: Any) -> Callable[[Any], Any]:

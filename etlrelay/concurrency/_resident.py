@@ -10,7 +10,6 @@ from typing import Any
 
 from etlrelay.concurrency._remote import Delegate, capacity
 from etlrelay.core._execute import Execution
-from etlrelay.core._inspect import sides_of
 from etlrelay.core._operator import BaseProcessor
 from etlrelay.core._run import Run
 
@@ -30,8 +29,6 @@ class Resident:
 
     def __init__(self, processor: BaseProcessor[Any, Any]) -> None:
         self._processor, self._key = processor, os.urandom(16)
-        # A side sink in another process can only commit with the call.
-        self._may_stay = not sides_of(processor.__plan__())
 
     @staticmethod
     def of(run: Run, processor: BaseProcessor[Any, Any], executor: Executor) -> "Resident":
@@ -44,8 +41,6 @@ class Resident:
         return run.resource((Resident, parts, id(executor)), create)
 
     def call(self, delegate: Delegate, item: Any) -> Any:
-        if not self._may_stay:
-            return delegate.call(self._processor.process, item)
         result = delegate.call(_process, self._key, None, item)
         if result is _Unknown:
             result = delegate.call(_process, self._key, self._processor, item)

@@ -194,8 +194,10 @@ class Handover(AsyncIterator[Any]):
     async def __anext__(self) -> Any:
         while not self._ready:
             if self._is_over:
-                self.has_raised = self._error is not None
-                raise self._error or StopAsyncIteration
+                if self._error is None:
+                    raise StopAsyncIteration
+                self.has_raised = True
+                raise self._error
             self._arrived.clear()
             self._wanted = self._taken + 1
             if self._nudges.empty():

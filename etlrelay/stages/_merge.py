@@ -45,7 +45,7 @@ class Interleave(_Merge[Out]):
     """
 
     def traits(self) -> Traits:
-        return Traits(inner=self._sources, threaded=True)
+        return Traits(inner=self._sources, threaded=True, exempt_from=["keeps_order"])
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
         arrivals: SimpleQueue[tuple[_Inlet, Any]] = SimpleQueue()

@@ -58,7 +58,7 @@ class Route(Described, TransactionalSink[In]):
         self._otherwise = branches.get(id(otherwise))
 
     def traits(self) -> Traits:
-        return Traits(inner=self._branches, any_thread=True)
+        return Traits(inner=self._branches, any_thread=True, exempt_from=["keeps_order"])
 
     def begin(self, run: Run, /) -> Transaction[In]:
         return _Sending(partial(self.__send, run))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pyarrow as pa
 import pytest
 
-from etlrelay import Batch, Collect, Lookup, Pipe, Rejects, Select, ToRows, rows, source
+from etlrelay import Batch, Cast, Collect, Lookup, Pipe, Rejects, Select, ToRows, rows, source
 from tests.helpers import PATIENCE, Boom, add_pid, our_threads, rows_of
 
 
@@ -160,3 +160,14 @@ def test_a_lookup_is_read_once_for_each_run_or_worker(in_threads, processes, tmp
             joined = batches(*([n] for n in range(9))) | pipe | ToRows()
             assert sorted(row["twice"] for row in joined) == list(range(0, 18, 2))
             assert set(Counter(log.read_text().split()).values()) == {1}
+
+
+def test_another_steps_rejects_work_on_threads_and_are_refused_in_processes(processes):
+    bad = Collect()
+    cast = Cast({"n": pa.int8()}, rejects=Rejects(bad))
+    with ThreadPoolExecutor(1) as threads:
+        assert rows_of(batches([300], [1, 400]) | Pipe(cast, executor=threads)) == [{"n": 1}]
+    assert [record["position"] for record in bad.items] == [0, 2]
+    for op in (cast, cast | rows(add_pid)):
+        with pytest.raises(ValueError, match="Remove executor="):
+            Pipe(op, executor=processes)

@@ -56,9 +56,9 @@ def test_take_pulls_no_more_and_all_is_closed_downstream_first(n):
 
     async def endless():
         try:
-            for number in count():
-                log.append(number)
-                yield number
+            while True:
+                log.append(len(log))
+                yield log[-1]
         finally:
             log.append("source")
 

@@ -10,7 +10,7 @@ from etlrelay.core._describe import describe
 from etlrelay.tables._expr.evaluate import evaluate
 from etlrelay.tables._expr.node import refuse_aggregates
 from etlrelay.tables._expr.tree import Expr
-from etlrelay.tables._steps.columns import with_columns
+from etlrelay.tables._steps.base import with_columns
 from etlrelay.tables._values.batch import Batch
 from etlrelay.tables._values.cast import whole
 from etlrelay.tables._values.constants import integers
