@@ -64,6 +64,8 @@ STEPS = {
     "where rejects": lambda side: Where(
         (col("a") > 0) & (1 // col("c") > 0), rejects=Rejects(side)
     ),
+    "where nothing": lambda side: Where(col("a") > 9),
+    "where wrong type": lambda side: Where((col("a") > 9) & (col("b") == "x")),
     "rename": lambda side: Drop("b") | Rename({"a": "b"}),
     "rename function": lambda side: Rename(lambda name: {"a": "c", "c": "a"}.get(name, name)),
     "derive safe": lambda side: Derive(a=col("b"), c=1),
@@ -166,6 +168,8 @@ def reads_a_fixed_amount(names):
 )
 @example(SAME_BUT_FOR_C, ["dedupe", "select a"], csv_source)
 @example(SAME_BUT_FOR_C, ["tee", "select a"], parquet_source)
+@example(SAME_BUT_FOR_C, ["where wrong type"], parquet_source)
+@example([*SAME_BUT_FOR_C, {"a": 1, "b": 0, "c": None}], ["where null", "take"], parquet_source)
 @example(SAME_BUT_FOR_C, ["filter", "select a"], csv_source)
 def test_main_and_side_outputs_are_the_same(records, names, make_source):
     batch = Batch.from_rows(records, dict.fromkeys("abc", pa.int64()))

@@ -1,6 +1,7 @@
 import pickle
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -20,8 +21,8 @@ from etlrelay import (
     col,
     source,
     step,
+    when,
 )
-from etlrelay.tables._steps import computations
 from tests.helpers import rows_of
 
 a, b = col("a"), col("b")
@@ -34,6 +35,7 @@ STEPS = [
     lambda **options: Derive(b=6 // b, c=b // a.cast(int), **options),
     lambda **options: Derive(a=lambda a: int(a), b=a // b, c=lambda b: 1 // b, **options),
     lambda **options: Where(a.cast(int) % b == 0, **options),
+    lambda **options: Derive(c=when(b > 0, a.cast(int), 1 // b).fill_null(b / 0), **options),
     lambda **options: Where(lambda b: 1 / b > 0, **options),
     lambda **options: Check(x=b > 0, y=a.cast(int) < 2, z=lambda b: 1 / b, **options),
 ]
@@ -66,17 +68,24 @@ def test_each_reject_has_its_own_error_and_all_its_columns(tmp_path):
 
 
 @pytest.mark.parametrize("every", [1, 2, 50])
-def test_finding_many_bad_rows_does_not_take_a_pass_for_each(monkeypatch, every):
-    sizes, evaluate = [], computations.evaluate
+def test_finding_many_bad_rows_does_not_take_a_pass_for_each(every):
+    sizes = []
 
-    def counting(expression, table):
-        sizes.append(len(table))
-        return evaluate(expression, table)
+    def divide(top, bottom):
+        sizes.append(len(top))
+        return pc.divide_checked(top, bottom)
 
-    monkeypatch.setattr(computations, "evaluate", counting)
     table = pa.table({"a": range(1000), "b": [n % every for n in range(1000)]})
-    assert len(Derive(c=a / b, rejects=Rejects(Collect()))(table)) == 1000 - 1000 // every
+    result = Derive(c=a.apply(divide, b), rejects=Rejects(Collect()))(table)
+    assert len(result) == 1000 - 1000 // every
     assert sum(sizes) < 10 * 1000
+
+
+def test_one_operation_may_fail_in_two_ways_and_only_in_its_branch():
+    bad, table = Collect(), pa.table({"a": [7, 1, None, -(2**63), 6], "b": [0, 0, 0, -1, 2]})
+    derive = Derive(c=when(a.fill_null(0) != 7, a // b), rejects=Rejects(bad))
+    assert derive(table).column("c").to_pylist() == [None, None, 3]
+    assert [(r["position"], "zero" in r["error"]) for r in bad.items] == [(1, True), (3, False)]
 
 
 def test_a_function_is_called_once_for_each_row_and_stops_at_the_limit():

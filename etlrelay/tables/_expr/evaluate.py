@@ -1,8 +1,9 @@
 """An expression's values on a table."""
 
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable
+from collections.abc import Callable, Generator, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -18,10 +19,12 @@ from etlrelay.tables._expr import (
     text,
     times,
 )
+from etlrelay.tables._expr.faults import Faults, tolerantly
 from etlrelay.tables._expr.mending import WrongType
 from etlrelay.tables._expr.node import Node, brief, walk
-from etlrelay.tables._values.cast import cast_column
-from etlrelay.tables._values.types import UnknownColumn
+from etlrelay.tables._values.cast import cast_column, whole
+from etlrelay.tables._values.constants import integer
+from etlrelay.tables._values.types import UnknownColumn, is_number
 
 # Each takes the values of a node's operands, and then its arguments.
 _KERNELS: dict[str, Callable[..., Any]] = {
@@ -60,15 +63,20 @@ class _Rows:
 _Computation = Generator[tuple[Node, _Rows], Any, Any]
 
 
-def evaluate(root: Node, table: pa.Table, given: Iterable[tuple[Node, Any]] = ()) -> Any:
+def evaluate(
+    root: Node,
+    table: pa.Table,
+    given: Iterable[tuple[Node, Any]] = (),
+    faults: Faults | None = None,
+) -> Any:
     """A column as long as `table`. `given` pairs nodes, such as aggregates, with their columns.
 
-    A `ValueError` is the fault of some row, and a `TypeError` that of a whole column.
+    With `faults`, the error of each row that fails is put there, and its value means nothing.
     """
     columns = {id(node): column for node, column in given}
     uses = Counter(id(operand) for node in walk(root) for operand in node.operands)
     everything = _Rows(table)
-    path = [(root, everything, _compute(root, everything, columns))]
+    path = [(root, everything, _compute(root, everything, columns, faults))]
     value = None
     while path:
         node, rows, computation = path[-1]
@@ -81,11 +89,11 @@ def evaluate(root: Node, table: pa.Table, given: Iterable[tuple[Node, Any]] = ()
                 rows.known[id(node)] = value
         else:
             if (value := its_rows.known.get(id(operand))) is None:
-                path.append((operand, its_rows, _compute(operand, its_rows, columns)))
+                path.append((operand, its_rows, _compute(operand, its_rows, columns, faults)))
     return branches.spread(value, len(table))
 
 
-def _compute(node: Node, rows: _Rows, given: dict[int, Any]) -> _Computation:
+def _compute(node: Node, rows: _Rows, given: dict[int, Any], faults: Faults | None) -> _Computation:
     if id(node) in given:
         return rows.of(given[id(node)])
     if node.operator == "literal":
@@ -109,11 +117,26 @@ def _compute(node: Node, rows: _Rows, given: dict[int, Any]) -> _Computation:
         is_encoded = pa.types.is_dictionary(value.type) and node.operator != "apply"
         values.append(value.cast(value.type.value_type) if is_encoded else value)
     kernel = durations.kernel_for(node.operator, values) or _KERNELS[node.operator]
-    return _call(node, rows, kernel, values, node.arguments)
+    compute = partial(_call, node, rows, kernel, arguments=node.arguments)
+    if faults is None:
+        return compute(values)
+    divides = node.operator in ("/", "//", "%") and is_number(values[1].type)
+    result, found = tolerantly(compute, values, partial(_by_zero, *values) if divides else None)
+    for index, error in found.items():
+        faults.setdefault(index if rows.indices is None else rows.indices[index].as_py(), error)
+    return result
+
+
+def _by_zero(dividend: Any, divisor: Any) -> pa.Array:
+    return whole(pc.and_(pc.is_valid(dividend), _KERNELS["=="](divisor, integer(0))))
 
 
 def _call(
-    node: Node, rows: _Rows, kernel: Callable[..., Any], values: list[Any], arguments: Iterable[Any]
+    node: Node,
+    rows: _Rows,
+    kernel: Callable[..., Any],
+    values: Sequence[Any],
+    arguments: Iterable[Any],
 ) -> Any:
     try:
         return kernel(*values, *arguments)

@@ -2,7 +2,7 @@
 
 import inspect
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Sequence
 from datetime import date, datetime
 from decimal import Decimal
 from functools import partial
@@ -10,7 +10,6 @@ from types import ModuleType
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from etlrelay.core._describe import describe
 from etlrelay.core._kinds import Kind, kind_of
@@ -18,11 +17,12 @@ from etlrelay.core._lift import is_function
 from etlrelay.core._plan import Operand
 from etlrelay.tables._expr.conditions import may_be_true, may_fail_on_a_row
 from etlrelay.tables._expr.evaluate import evaluate
+from etlrelay.tables._expr.faults import Faults, all_but, tolerantly
 from etlrelay.tables._expr.node import brief, refuse_aggregates
 from etlrelay.tables._expr.tree import Expr, literal
 from etlrelay.tables._values.batch import name_the_row
-from etlrelay.tables._values.cast import cast_column, whole
-from etlrelay.tables._values.constants import booleans, integers
+from etlrelay.tables._values.cast import cast_column
+from etlrelay.tables._values.constants import booleans
 from etlrelay.tables._values.convert import to_column, to_python
 from etlrelay.tables._values.detach import IMMUTABLE, detached
 from etlrelay.tables._values.types import plain, spell
@@ -30,15 +30,12 @@ from etlrelay.tables._values.types import plain, spell
 # Is told the index of each row that fails, in order, and its error.
 Reject = Callable[[int, Exception], None]
 
-_PIECES = 4
 _CONVERTERS = (int, float, str, bool, Decimal, date, datetime)
 
 
-def without(table: pa.Table, indices: list[int]) -> pa.Table:
-    kept = bytearray(b"\1" * len(table))
-    for index in indices:
-        kept[index] = 0
-    return table.filter(booleans(kept)) if indices else table
+def without(rows: Any, indices: Collection[int]) -> Any:
+    """A table or a column without the rows at `indices`."""
+    return rows.filter(all_but(indices, len(rows))) if indices else rows
 
 
 class Computation(ABC):
@@ -49,45 +46,15 @@ class Computation(ABC):
     def of(self, table: pa.Table) -> Any:
         """A value for each row."""
 
+    @abstractmethod
     def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
         """A value for each row but those that it passes to `reject`."""
-        try:
-            return self.of(table)
-        except ValueError:
-            table = table.select(self.columns)
-        self.of(table.slice(0, 0))  # what fails with no rows is no row's fault
-        failed = []
-        for index, error in self._faults(table):
-            failed.append(index)
-            reject(index, error)
-        return self.of(without(table, failed))
 
-    def _faults(self, table: pa.Table) -> Iterator[tuple[int, Exception]]:
-        try:  # bad values tend to repeat, as "n/a" does
-            [column] = table.columns
-            encoded = whole(column.cast(plain(column.type))).dictionary_encode("encode")
-        except (ValueError, pa.ArrowNotImplementedError):
-            return self._search(table, 0)
-        errors = dict(self._search(pa.table([encoded.dictionary], self.columns), 0))
-        is_bad = pc.is_in(encoded.indices.cast(pa.int64()), integers(list(errors)))
-        codes = encoded.indices.filter(is_bad).to_pylist()
-        indices = pc.indices_nonzero(is_bad).to_pylist()
-        return zip(indices, (errors[code] for code in codes), strict=True)
 
-    def _search(self, table: pa.Table, offset: int) -> Iterator[tuple[int, Exception]]:
-        """Arrow does not say on which row it failed, so split what fails until single rows do."""
-        size = max(-(-len(table) // _PIECES), 1)
-        for start in range(0, len(table), size):
-            piece = table.slice(start, size)
-            try:
-                self.of(piece)
-                continue
-            except ValueError as error:
-                fault = error.with_traceback(None)
-            if len(piece) == 1:
-                yield offset + start, fault
-            else:
-                yield from self._search(piece, offset + start)
+def _rejecting(column: Any, faults: Faults, reject: Reject) -> Any:
+    for index in sorted(faults):
+        reject(index, faults[index])
+    return without(column, faults)
 
 
 class Casting(Computation):
@@ -95,7 +62,13 @@ class Casting(Computation):
         self._name, self._type, self.columns = field.name, field.type, (field.name,)
 
     def of(self, table: pa.Table) -> Any:
-        return cast_column(table[self._name], self._type, self._name)
+        return self._cast([table[self._name]])
+
+    def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
+        return _rejecting(*tolerantly(self._cast, [table[self._name]]), reject)
+
+    def _cast(self, columns: Sequence[Any]) -> Any:
+        return cast_column(columns[0], self._type, self._name)
 
 
 class Evaluation(Computation):
@@ -108,13 +81,17 @@ class Evaluation(Computation):
     def __repr__(self) -> str:
         return brief(self.expression)
 
-    def of(self, table: pa.Table) -> Any:
-        return evaluate(self.expression, table)
+    def of(self, table: pa.Table, faults: Faults | None = None) -> Any:
+        return evaluate(self.expression, table, faults=faults)
+
+    def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
+        faults: Faults = {}
+        return _rejecting(self.of(table, faults), faults, reject)
 
 
 class _Test(Evaluation):
-    def of(self, table: pa.Table) -> Any:
-        mask = super().of(table)
+    def of(self, table: pa.Table, faults: Faults | None = None) -> Any:
+        mask = super().of(table, faults)
         if plain(mask.type) not in (pa.bool_(), pa.null()):
             raise TypeError(
                 f"{self._step} needs true or false, but {self!r} is {spell(mask.type)}. "
