@@ -134,6 +134,15 @@ def test_zones_are_given_and_changed_as_in_python(values, zone):
     ]
 
 
+@pytest.mark.parametrize("day", [datetime(2024, 3, 10), datetime(2040, 11, 4)])
+def test_every_half_hour_of_a_day_on_which_clocks_change(day):
+    values, zone = [day + timedelta(minutes=30 * n) for n in range(48)], ZoneInfo(ZONES[1])
+    hours = computed(a.to_datetime(zone="UTC").to_zone(zone.key).hour(), a=values)
+    assert hours == [value.replace(tzinfo=UTC).astimezone(zone).hour for value in values]
+    instants = computed(a.to_datetime(zone=zone.key).to_zone("UTC"), a=values)
+    assert instants == [instant(value.replace(tzinfo=zone)) for value in values]
+
+
 def test_dates_times_of_day_and_other_units():
     days = [date(2024, 2, 29), None]
     assert computed(a.truncate("month"), a=days) == [date(2024, 2, 1), None]
@@ -160,6 +169,11 @@ def test_durations_are_divided_and_scaled_as_in_python(values, unit, number):
     uses += [lambda d: d / span, lambda d: d // span, lambda d: d % span]
     for use in uses + [lambda d: d // number] * isinstance(number, int):
         assert_agrees(use(a), use, values, pa.duration(unit))
+
+
+def test_a_column_with_no_value_yet_is_not_taken_for_durations():
+    for moved in (a + timedelta(1), a - timedelta(1), date(2024, 1, 1) - a):
+        assert column_of(moved, a=[None]).type == pa.null()
 
 
 def test_half_the_time_between_two_dates():

@@ -15,9 +15,11 @@ from etlrelay.tables._values.types import is_number
 
 def kernel_for(operator: str, values: Sequence[Any]) -> Callable[[Any, Any], Any] | None:
     """The kernel for `operator` on `values`, if that takes one of its own."""
-    if operator not in ("*", "/", "//", "%"):
+    if operator not in ("+", "-", "*", "/", "//", "%"):
         return None
     left, right = (value.type for value in values)
+    if pa.null() in (left, right) and (is_.is_temporal(left) or is_.is_temporal(right)):
+        return _untyped
     if is_.is_duration(left) and is_.is_duration(right):
         return {"/": _ratio, "//": _whole_ratio, "%": _rest}.get(operator)
     if is_.is_duration(left) and is_.is_integer(right):
@@ -27,6 +29,11 @@ def kernel_for(operator: str, values: Sequence[Any]) -> Callable[[Any, Any], Any
     if is_.is_duration(right) and is_number(left) and not is_.is_integer(left) and operator == "*":
         return lambda factor, duration: _scaled(duration, factor)
     return None
+
+
+def _untyped(left: Any, right: Any) -> Any:
+    """A column with no value yet may turn out to hold dates, where Arrow would guess durations."""
+    return pa.nulls(len(right if isinstance(left, pa.Scalar) else left))
 
 
 def _counted(*durations: Any) -> tuple[Any, ...]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import types as is_
 
 from etlrelay.tables._expr import patterns
 from etlrelay.tables._expr.mending import WrongType, either, mend, per_value
@@ -19,6 +20,8 @@ def as_text(column: Any) -> pa.Array:
     text = whole(column)
     if text.type == pa.null():
         return pa.nulls(len(text), pa.string())
+    if is_.is_nested(text.type):
+        raise WrongType(f"it works on text, not on {text.type}. Pick a part with ['key'] or [0].")
     if not is_text(text.type):
         raise WrongType(
             f"it works on text, not on {spell(text.type)}. Put .cast(str) before it, "

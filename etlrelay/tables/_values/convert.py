@@ -94,7 +94,7 @@ def to_scalar(value: Any) -> pa.Scalar:
     """A constant. The usual kinds are built without `pa.array`, which imports pandas."""
     if type(value) is date:
         return integers([(value - EPOCH.date()).days]).cast(pa.int32()).view(pa.date32())[0]
-    if type(value) is timedelta:
+    if type(value) is timedelta and abs(value // _MICROSECOND) < 2**63:
         return integers([value // _MICROSECOND]).view(pa.duration("us"))[0]
     if type(value) is datetime:
         zone = value.tzinfo and pa.lib.tzinfo_to_string(value.tzinfo)
