@@ -48,14 +48,14 @@ def shortcut(text: pa.Array, kind: pa.DataType, notation: Notation) -> pa.Array 
     if (pattern := spelling(kind, notation)) is None:
         return None
     try:
-        text = without_markers(text)
         if kind == pa.int64():
-            return _integers(text)
+            return _integers(without_markers(text))
         if kind == pa.float64():
+            text = without_markers(text)
             return to_floats(text) if _all_match(text, pattern) else None
         encoded = text.dictionary_encode()
-        if _all_match(encoded.dictionary, pattern):
-            return encoded.dictionary.cast(kind).take(encoded.indices)
+        if _all_match(distinct := without_markers(encoded.dictionary), pattern):
+            return distinct.cast(kind).take(encoded.indices)
     except pa.ArrowInvalid:
         pass
     return None
