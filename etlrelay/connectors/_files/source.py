@@ -100,7 +100,7 @@ class FileSource(Described, ResumableSource[Out]):
     def traits(self) -> Traits:
         return Traits(inner=[rejects_of(self._reader)])
 
-    def _given(self) -> list[Place]:
+    def _given_places(self) -> list[Place]:
         if self._file is not None:
             return [self._file]
         paths = [self._path] if isinstance(self._path, str) else self._path
@@ -109,12 +109,14 @@ class FileSource(Described, ResumableSource[Out]):
     def _listing(self, *, missing_ok: bool = False) -> Listing:
         if self._listed is not None:
             return self._listed
-        return listing_of(self._given(), self._reader, self._partitions, missing_ok=missing_ok)
+        return listing_of(
+            self._given_places(), self._reader, self._partitions, missing_ok=missing_ok
+        )
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
-        return self._items(run, wanted, self._listing())
+        return self._scan_files(run, wanted, self._listing())
 
-    def _items(self, run: Run, wanted: Wanted, listing: Listing) -> Iterator[Any]:
+    def _scan_files(self, run: Run, wanted: Wanted, listing: Listing) -> Iterator[Any]:
         self._warn_of_own_output(run, listing)
         scan = Scan(listing, self._path_column, wanted, pa.schema([]))
         for file in listing.files:
@@ -129,7 +131,7 @@ class FileSource(Described, ResumableSource[Out]):
 
     def origin(self) -> Any:
         """The absolute paths or URIs."""
-        places = self._given()
+        places = self._given_places()
         for place in places:
             if not place.can_reopen():
                 raise cannot_resume(place)

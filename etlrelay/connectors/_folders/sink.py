@@ -96,6 +96,7 @@ class FolderSink(Described, RecoverableSink[In]):
             replaces=None if self._mode == "append" else replaces,
             commits_last=True,
             any_thread=True,
+            exempt_from=["keeps_order"] if self._keys else [],
         )
 
     def begin(self, run: Run, /) -> Transaction[In]:
