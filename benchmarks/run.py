@@ -17,6 +17,7 @@ from statistics import median
 
 import duckdb
 import inputs
+import orders
 
 WORKER = Path(__file__).with_name("worker.py")
 
@@ -35,17 +36,42 @@ def against_streamable(title, function, **others):
     return Job(title, libraries | others)
 
 
-LATE = {name: f"files.late_{name.lower()}" for name in ("etlrelay", "Polars", "DuckDB")}
+def everyday(title, function, source, suffix=".parquet", ours="etlrelay"):
+    modules = {"etlrelay": ours, "Polars": "polars", "DuckDB": "duckdb"}
+    contenders = {name: f"with_{module}.{function}" for name, module in modules.items()}
+    return Job(title, contenders, source, "out" + suffix)
+
+
+def at_ten_times(job, source):
+    """Alone, to show that its memory stays flat."""
+    ours = {"etlrelay": job.contenders["etlrelay"]}
+    return Job(f"{job.title}, ten times the size", ours, source, job.output, repeats=1)
+
+
+CONVERSIONS = {
+    "csv": everyday("Mixed CSV to Parquet", "convert", orders.orders_csv),
+    "jsonl": everyday("Nested JSON Lines to Parquet", "convert", orders.events_jsonl),
+    "to-csv": everyday("Parquet to CSV", "convert", orders.orders_parquet, ".csv"),
+    "to-jsonl": everyday("Parquet to JSON Lines", "convert", orders.orders_parquet, ".jsonl"),
+}
+FLIGHTS = everyday("The README's job, 310 MB", "late", partial(inputs.flights, 10))
 SELECT = {"3 columns": "files.read_three", "all 19": "files.read_all"}
 JOBS = {
-    "flights": Job(
-        "310 MB CSV to Parquet",
-        LATE | {"open_csv loop": "files.late_arrow_loop"},
-        partial(inputs.flights, 10),
-        "out.parquet",
-    ),
-    "flights-large": Job(
-        "3.1 GB CSV to Parquet", LATE, partial(inputs.flights, 100), "out.parquet", repeats=3
+    **CONVERSIONS,
+    "where": everyday("Parquet, Where(id < 1000)", "first_ids", orders.orders_parquet),
+    "group": everyday("CSV, GroupBy", "group", orders.orders_csv, ours="engine"),
+    "sort": everyday("Parquet, Sort", "sort", orders.orders_parquet, ours="engine"),
+    "flights": FLIGHTS,
+    **{
+        f"{name}-large": at_ten_times(job, partial(job.source, 10))
+        for name, job in CONVERSIONS.items()
+    },
+    "flights-large": at_ten_times(FLIGHTS, partial(inputs.flights, 100)),
+    "checkpoint": Job(
+        "Mixed CSV to a folder",
+        {"10 segments": "with_etlrelay.in_segments", "one commit": "with_etlrelay.in_one_commit"},
+        orders.orders_csv,
+        "out",
     ),
     "select-csv": Job("Select from CSV", SELECT, partial(inputs.flights, 10)),
     "select-parquet": Job("Select from Parquet", SELECT, inputs.flights_parquet),
@@ -83,9 +109,11 @@ def fingerprint(path):
     """The columns, and a hash of the rows in any order, since DuckDB's join keeps none."""
     if path.suffix == ".csv":
         table = duckdb.read_csv(str(path), na_values=["NA", ""])
+    elif path.suffix == ".jsonl":
+        table = duckdb.read_json(str(path))
     else:
         table = duckdb.read_parquet(str(path / "*.parquet" if path.is_dir() else path))
-    cells = ", ".join(f"{name}::VARCHAR" for name in table.columns)
+    cells = ", ".join(f'"{name}"::VARCHAR' for name in table.columns)
     return table.columns, table.aggregate(f"count(*), sum(hash({cells}))").fetchall()
 
 
@@ -100,9 +128,10 @@ def run_once(function, source, output, *, inspect):
 def measure(job, repeats):
     """Median seconds and megabytes, by contender. A first round warms up and compares outputs."""
     run = partial(run_once, source=job.source(), output=job.output)
-    results = {name: run(function, inspect=True)[2] for name, function in job.contenders.items()}
-    if len(set(map(repr, results.values()))) > 1:
-        sys.exit(f"{job.title}: the outputs differ: {results}")
+    if len(job.contenders) > 1:
+        results = {name: run(each, inspect=True)[2] for name, each in job.contenders.items()}
+        if len(set(map(repr, results.values()))) > 1:
+            sys.exit(f"{job.title}: the outputs differ: {results}")
     # Each round in a new order, since a run inherits the state that the last one left.
     shuffled = partial(Random(0).sample, list(job.contenders.items()), len(job.contenders))
     rounds = [
@@ -133,7 +162,7 @@ def draw(speeds, path):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
-    parser.add_argument("--repeats", type=int, help="rounds (default: 9, or 3 for long jobs)")
+    parser.add_argument("--repeats", type=int, default=9, help="the most rounds (default: 9)")
     parser.add_argument("--chart", metavar="FILE.svg")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - JOBS.keys():
@@ -143,7 +172,7 @@ def main():
         "| Job | Contender | Seconds | Peak MB | Time of the first / this |\n|---|---|--:|--:|--:|"
     )
     for job in map(JOBS.get, arguments.jobs or JOBS):
-        figures = measure(job, arguments.repeats or job.repeats)
+        figures = measure(job, min(arguments.repeats, job.repeats))
         ours = next(iter(figures))
         for name, (seconds, megabytes) in figures.items():
             title, ratio = job.title, ""

@@ -6,58 +6,6 @@ AIRLINES = str(Path(__file__).parents[2] / "examples" / "data" / "airlines.csv")
 THREE_COLUMNS = ["dep_delay", "carrier", "origin"]
 
 
-def late_etlrelay(source, target):
-    from etlrelay import Derive, FileSink, FileSource, Lookup, Where, col
-
-    clean = Where(col("dep_delay") > 0) | Derive(gain=col("dep_delay") - col("arr_delay"))
-    enrich = Lookup(FileSource(AIRLINES), on="carrier")
-    (FileSource(source) | clean | enrich | FileSink(target)).run()
-
-
-def late_polars(source, target):
-    import polars as pl
-
-    (
-        pl.scan_csv(source, null_values="NA")
-        .filter(pl.col("dep_delay") > 0)
-        .with_columns(
-            pl.col("time_hour").str.to_datetime("%Y-%m-%dT%H:%M:%SZ", time_zone="UTC"),
-            gain=pl.col("dep_delay") - pl.col("arr_delay"),
-        )
-        .join(pl.scan_csv(AIRLINES), on="carrier", how="left", maintain_order="left")
-        .sink_parquet(target, compression="snappy", engine="streaming")
-    )
-
-
-def late_duckdb(source, target):
-    import duckdb
-
-    query = """
-        SELECT flights.*, dep_delay - arr_delay AS gain, name
-        FROM read_csv($source, nullstr = 'NA') AS flights
-        LEFT JOIN read_csv($airlines) USING (carrier)
-        WHERE dep_delay > 0
-    """
-    files = {"source": source, "airlines": AIRLINES, "target": target}
-    duckdb.execute(f"COPY ({query}) TO $target (FORMAT parquet)", files)
-
-
-def late_arrow_loop(source, target):
-    import pyarrow.compute as pc
-    import pyarrow.parquet as pq
-    from pyarrow import csv
-
-    airlines, writer = csv.read_csv(AIRLINES).combine_chunks().to_batches()[0], None
-    for batch in csv.open_csv(source):
-        late = batch.filter(pc.greater(batch["dep_delay"], 0))
-        late = late.append_column("gain", pc.subtract(late["dep_delay"], late["arr_delay"]))
-        names = airlines["name"].take(pc.index_in(late["carrier"], airlines["carrier"]))
-        late = late.append_column("name", names)
-        writer = writer or pq.ParquetWriter(target, late.schema)
-        writer.write_batch(late)
-    writer.close()
-
-
 def _total_delay(batches):
     import pyarrow.compute as pc
 

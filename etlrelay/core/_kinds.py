@@ -77,8 +77,8 @@ def refuse_coroutine(result: T, maker: object) -> T:
     if isinstance(result, CoroutineType):
         result.close()
         raise TypeError(
-            f"{maker} returned a coroutine, which nothing would await. For async work, give Pipe "
-            "an `async def` function or a partial of one, not a lambda."
+            f"{maker} returned a coroutine, which nothing would await. For async work, give an "
+            "`async def` function to Pipe, or to sink."
         )
     return result
 
