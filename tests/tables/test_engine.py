@@ -306,6 +306,29 @@ def test_rows_of_very_uneven_size_are_ordered_in_bounded_piles(monkeypatch):
     assert max(batch.table.nbytes for batch in batches) <= 10_000
 
 
+def test_memory_holds_no_more_than_its_share_of_wide_rows(monkeypatch):
+    monkeypatch.setattr(workspace, "_LARGEST_ROOM", 1_000_000)
+    before, used, query = pa.total_allocated_bytes(), [], workspace.Workspace.query
+
+    def measured(*args):
+        used.append(pa.total_allocated_bytes() - before)
+        return query(*args)
+
+    def wide():
+        for start in range(0, 20_000, 100):
+            yield pa.table({"n": range(-start, 100 - start), "text": ["x" * 1000] * 100})
+
+    monkeypatch.setattr(workspace.Workspace, "query", measured)
+    for _ in source(wide) | Sort("n"):
+        used.append(pa.total_allocated_bytes() - before)
+    assert max(used) < 3_000_000
+
+
+@each_step
+def test_a_step_declares_the_laws_that_it_breaks(step):
+    assert {"lazy", "keeps_order"} == set(step.traits().exempt_from)
+
+
 def test_astream_runs_the_steps_that_need_not_wait():
     async def sales():
         for _ in range(3):

@@ -47,7 +47,7 @@ class Room:
                 yield pa.concat_tables(small).combine_chunks()
                 small, filled = [], 0.0
             if is_small:
-                small.append(table)
+                small.append(_copied(table))
                 filled += max(len(table) / rows, 1 / 256)  # a table costs more than its values
             else:
                 yield from slices(table, rows)
@@ -80,7 +80,7 @@ class Spool:
         return conform(table, stored(table.schema))
 
     def append(self, block: pa.Table) -> None:
-        """Keep `block` as it is. The caller sees to `schema`."""
+        """Keep `block` in its own types. The caller sees to `schema`."""
         size = block.nbytes
         if not self.on_disk and self._room.used + size > self._room.size:
             self.on_disk = True
@@ -90,7 +90,7 @@ class Spool:
         if self.on_disk:
             self._write(block)
         else:
-            self._held.append(block)
+            self._held.append(_copied(block))
             self._room.used += size
         self.rows, self.nbytes = self.rows + len(block), self.nbytes + size
 
@@ -168,6 +168,11 @@ class Spool:
             self._end_file()
         while self._files:
             Path(self._files.pop()).unlink(missing_ok=True)
+
+
+def _copied(table: pa.Table) -> pa.Table:
+    """A column that was cut from a batch, or read with it, keeps all of that batch in memory."""
+    return pa.Table.from_batches([pa.concat_batches([batch]) for batch in table.to_batches()])
 
 
 def no_rows(schema: pa.Schema) -> pa.Table:
