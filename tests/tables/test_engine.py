@@ -301,24 +301,31 @@ def test_rows_of_very_uneven_size_are_ordered_in_bounded_piles(monkeypatch):
     monkeypatch.setattr(workspace, "_LARGEST_ROOM", 20_000)
     numbers = [n * 7 % 1000 for n in range(1000)]
     table = pa.table({"n": numbers, "text": ["x" * (2000 if n < 50 else 1) for n in numbers]})
+    piles, take = [], workspace.Workspace.take
+
+    def measured(work, pile, order):
+        piles.append(pile.nbytes)
+        return take(work, pile, order)
+
+    monkeypatch.setattr(workspace.Workspace, "take", measured)
     batches = list(source([table]) | Sort("n"))
     assert pa.concat_tables(batch.table for batch in batches) == table.sort_by("n")
-    assert max(batch.table.nbytes for batch in batches) <= 10_000
+    assert max(piles) <= 10_000
 
 
 def test_memory_holds_no_more_than_its_share_of_wide_rows(monkeypatch):
     monkeypatch.setattr(workspace, "_LARGEST_ROOM", 1_000_000)
-    before, used, query = pa.total_allocated_bytes(), [], workspace.Workspace.query
+    before, used, sortable = pa.total_allocated_bytes(), [], workspace.sortable
 
     def measured(*args):
         used.append(pa.total_allocated_bytes() - before)
-        return query(*args)
+        return sortable(*args)
 
     def wide():
         for start in range(0, 20_000, 100):
             yield pa.table({"n": range(-start, 100 - start), "text": ["x" * 1000] * 100})
 
-    monkeypatch.setattr(workspace.Workspace, "query", measured)
+    monkeypatch.setattr(workspace, "sortable", measured)
     for _ in source(wide) | Sort("n"):
         used.append(pa.total_allocated_bytes() - before)
     assert max(used) < 3_000_000

@@ -21,7 +21,7 @@ from etlrelay.tables._steps.base import with_columns
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows
 from etlrelay.tables._values.cast import cast_column, whole
 from etlrelay.tables._values.constants import floats, integer
-from etlrelay.tables._values.types import plain, require_columns
+from etlrelay.tables._values.types import is_text, plain, require_columns
 from etlrelay.tables._values.widening import gather
 
 # Arrow hashes a set anew in each call, which pays only if it is not much larger than the batch.
@@ -130,13 +130,15 @@ class _KeyColumn:
 
     def find(self, values: pa.ChunkedArray) -> pa.Array:
         kind = common_type(self._key, values.type, self._values.type, "lookup table")
-        if str(kind) not in self._numberings:
-            self._numberings[str(kind)] = _Numbering(self._as_bits(self._values, kind))
-        return self._numberings[str(kind)].find(self._as_bits(values, kind))
+        if (numbering := self._numberings.get(name := str(kind))) is None:
+            numbering = self._numberings[name] = _Numbering(self._as_bits(self._values, kind))
+        return numbering.find(self._as_bits(values, kind))
 
     def _as_bits(self, column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
         """Integers, text or bytes, which are the same just where the values are equal."""
         array = whole(cast_column(column, plain(kind), self._key))
+        if is_text(array.type) or is_.is_integer(array.type):
+            return array
         if is_.is_decimal(array.type):
             array = array.view(pa.binary(array.type.byte_width))
         if is_.is_nested((array := sortable(array)).type):
