@@ -37,8 +37,11 @@ class Reader:
         self._thread: threading.Thread | None = None
         self._taken_over = threading.Lock()  # by the thread, or by a `close` that comes before it
         self._scope.on_stop(self.stop)
-        if isinstance(items, Stream):  # before the thread starts, which Ctrl-C may interrupt
+        # The run learns how to close it before the thread starts, which Ctrl-C may interrupt.
+        if isinstance(items, Stream):
             items.closed_by, items.spare = self.close, self._spare
+        else:
+            self._scope.closers.insert(0, self.close)
         spawn("reader", lambda: self._serve(deliver, end))
 
     def make_room(self) -> None:

@@ -87,7 +87,6 @@ class _Inlet:
             put((self, arrival))
 
         self.reader = Reader(items, run, 1, deliver, deliver)
-        run._scope.closers.insert(0, self.reader.close)
 
     def _holding_back(self) -> Run:
         """Under a checkpoint, what a source asks of a commit belongs to that of its next item."""

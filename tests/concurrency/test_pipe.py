@@ -15,7 +15,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etlrelay import BaseProcessor, Collect, Pipe, Prefetch, Rejects, Take, source, step
+from etlrelay import BaseProcessor, Collect, Interleave, Pipe, Prefetch, Rejects, Take, source, step
 from tests import helpers
 from tests.helpers import PATIENCE, Boom, Tracked, double, our_threads, raising, twice
 
@@ -389,7 +389,7 @@ def test_a_generator_keeps_its_context_on_a_pool_and_behind_a_decorator(threads)
         assert list(source([1]) | pipe) == ["0.33", "0.67"]
 
 
-@pytest.mark.parametrize("ahead", [Prefetch(2), Pipe(double), Pipe(coroutine)])
+@pytest.mark.parametrize("ahead", [Prefetch(2), Pipe(double), Pipe(coroutine), None])
 @pytest.mark.parametrize("has_started", [False, True])
 def test_ctrl_c_while_the_first_thread_starts_leaves_none(ahead, has_started, monkeypatch):
     start, interrupts = threading.Thread.start, [KeyboardInterrupt()]
@@ -405,7 +405,7 @@ def test_ctrl_c_while_the_first_thread_starts_leaves_none(ahead, has_started, mo
     threads, src = [], Tracked(count())
     monkeypatch.setattr(threading.Thread, "start", interrupted)
     with pytest.raises(KeyboardInterrupt):
-        list(src | ahead)
+        list(Interleave(src) if ahead is None else src | ahead)
     for thread in threads:
         thread.join(PATIENCE)
     assert (our_threads(), src.closed) == ([], src.opened)
