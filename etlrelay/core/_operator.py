@@ -45,11 +45,7 @@ if TYPE_CHECKING:
     import typing_extensions
 
     Shape = typing_extensions.TypeVar("Shape", covariant=True, default=Any)
-
-    class Whatever(Any):  # type: ignore[misc]
-        """Like `Any`, which in an operand would make mypy give up on the overloads of `|`."""
 else:
-    Whatever = Any
     Shape = TypeVar("Shape", covariant=True)
 
 
@@ -245,67 +241,9 @@ class BaseStage(BaseStep[In, Out]):
 class Shaped(BaseStage[In, Out], Generic[In, Out, Shape]):
     """A stage through which type checkers follow the item type, as its `Shape` tells them."""
 
-    if TYPE_CHECKING:
-        # One that takes any item leaves it to the next step to say what the chain takes.
-        @overload
-        def __or__(self: Open, other: Sink[T], /) -> BaseSink[T]: ...
-        @overload
-        def __or__(self: Open, other: Passthrough, /) -> Passthrough: ...
-        @overload
-        def __or__(self: Open, other: Shaped[T, U, Same], /) -> Shaped[T, U, Same]: ...
-        @overload
-        def __or__(self: Open, other: Shaped[T, U, Lists], /) -> Shaped[T, U, Lists]: ...
-        @overload
-        def __or__(self: Open, other: Stage[T, U], /) -> BaseStage[T, U]: ...
-        @overload
-        def __or__(self: Open, other: Processor[T, U], /) -> BaseStage[T, U]: ...
-        @overload
-        def __or__(self: Open, other: Callable[[T], U], /) -> BaseStage[T, U]: ...
-        @overload
-        def __or__(self: OpenLists, other: Callable[[list[T]], U], /) -> BaseStage[T, U]: ...
-        @overload
-        def __or__(self, other: Sink[Out], /) -> BaseSink[In]: ...
-        @overload
-        def __or__(self, other: Shaped[Out, object, Same], /) -> Shaped[In, Out, Shape]: ...
-        @overload
-        def __or__(self, other: Shaped[Out, object, Lists], /) -> BaseStage[In, list[Out]]: ...
-        @overload
-        def __or__(self, other: Stage[Out, U], /) -> BaseStage[In, U]: ...
-        @overload
-        def __or__(self, other: Processor[Out, U], /) -> BaseStage[In, U]: ...
-        @overload
-        def __or__(self, other: Callable[[Out], U], /) -> BaseStage[In, U]: ...
-        def __or__(self, other: object, /) -> Any: ...
-
-        @overload
-        def __ror__(self: Open, other: Source[T], /) -> BaseSource[T]: ...
-        @overload
-        def __ror__(self: Open, other: Callable[[T], U], /) -> BaseStage[T, U]: ...
-        @overload
-        def __ror__(self: OpenLists, other: Source[T], /) -> BaseSource[list[T]]: ...
-        @overload
-        def __ror__(self: OpenLists, other: Callable[[T], U], /) -> BaseStage[T, list[U]]: ...
-        @overload
-        def __ror__(self, other: Source[In], /) -> BaseSource[Out]: ...
-        @overload
-        def __ror__(self, other: Stage[T, In], /) -> BaseStage[T, Out]: ...
-        @overload
-        def __ror__(self, other: Processor[T, In], /) -> BaseStage[T, Out]: ...
-        @overload
-        def __ror__(self, other: Callable[[T], In], /) -> BaseStage[T, Out]: ...
-        def __ror__(self, other: object, /) -> Any: ...
-
-
-Open = Shaped[object, object, Same]
-OpenLists = Shaped[object, object, Lists]
-
 
 class Passthrough(Shaped[object, object, Same]):
-    """A stage that takes items of any type, and passes on items of that type."""
-
-    if TYPE_CHECKING:
-
-        def __call__(self, items: Iterable[T], /) -> Iterator[T]: ...  # type: ignore[override]
+    """A `Shaped` stage that takes items of any type, and passes on items of that type."""
 
 
 class BaseSink(Operand, Generic[In]):

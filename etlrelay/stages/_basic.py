@@ -14,9 +14,10 @@ from etlrelay.core._inspect import sides_of
 from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._kinds import Kind, as_items, kind_of, refuse_coroutine
 from etlrelay.core._lift import is_function
-from etlrelay.core._operator import BaseSource, Passthrough, Same, Shape, Shaped, T, U, Whatever
+from etlrelay.core._operator import BaseSource, Same, Shape, T, U
 from etlrelay.core._protocols import In, Item, Out
 from etlrelay.core._run import Run
+from etlrelay.core._typed import AnyItem, Typed, Whatever
 from etlrelay.core._wanted import Wanted
 from etlrelay.stages._keys import key_function
 
@@ -35,7 +36,7 @@ def _require_plain(function: T, step: str, *kinds: Kind) -> T:
     return function
 
 
-class Filter(Described, ItemStage[In, Out], Shaped[In, Out, Shape]):
+class Filter(Described, ItemStage[In, Out], Typed[In, Out, Shape]):
     """Keep the items for which `predicate` is true.
 
     >>> list(Filter(str.isupper).stream(["a", "B"]))
@@ -93,7 +94,7 @@ class FlatMap(Described, ItemStage[T, U]):
         return Feeder(feed)
 
 
-class Take(Described, ItemStage[Any, Any], Passthrough):
+class Take(Described, ItemStage[Any, Any], AnyItem):
     """The first `n` items. Item `n + 1` is never pulled.
 
     >>> list(Take(2).stream(count()))
@@ -117,7 +118,7 @@ class Take(Described, ItemStage[Any, Any], Passthrough):
         return feeder
 
 
-class Skip(Described, ItemStage[Any, Any], Passthrough):
+class Skip(Described, ItemStage[Any, Any], AnyItem):
     """All the items after the first `n`.
 
     >>> list(Skip(2).stream([1, 2, 3]))
@@ -135,7 +136,7 @@ class Skip(Described, ItemStage[Any, Any], Passthrough):
         return Feeder(lambda item: (item,) if next(positions) >= first else ())
 
 
-class TakeWhile(Described, ItemStage[In, Out], Shaped[In, Out, Same]):
+class TakeWhile(Described, ItemStage[In, Out], Typed[In, Out, Same]):
     """The items before the first for which `predicate` is false. None is pulled after that one.
 
     >>> list(TakeWhile(str.isupper).stream(["A", "b", "C"]))
@@ -156,7 +157,7 @@ class TakeWhile(Described, ItemStage[In, Out], Shaped[In, Out, Same]):
         return feeder
 
 
-class Distinct(Described, ItemStage[In, Out], Shaped[In, Out, Same]):
+class Distinct(Described, ItemStage[In, Out], Typed[In, Out, Same]):
     """The first item with each `key(item)`, or with no key, the first of equal items.
 
     It remembers every key. Dicts, lists, sets and dataclasses can be keys too.

@@ -12,19 +12,10 @@ from etlrelay.core._extension import RunStage
 from etlrelay.core._functions import as_step
 from etlrelay.core._inspect import needs_of
 from etlrelay.core._kinds import rows_in
-from etlrelay.core._operator import (
-    BaseStage,
-    Lists,
-    Passthrough,
-    Same,
-    Shape,
-    Shaped,
-    T,
-    U,
-    Whatever,
-)
+from etlrelay.core._operator import BaseStage, Lists, Same, Shape, Shaped, T, U
 from etlrelay.core._protocols import In, Out, Processor, Stage
 from etlrelay.core._run import Run
+from etlrelay.core._typed import AnyItem, Typed, Whatever
 from etlrelay.core._wanted import Wanted
 
 
@@ -38,7 +29,7 @@ class Stats:
     seconds: float = 0.0
 
 
-class Metrics(Described, RunStage[In, Out], Shaped[In, Out, Shape]):
+class Metrics(Described, RunStage[In, Out], Typed[In, Out, Shape]):
     """Measure `step`, or with no step, all that is upstream. `.stats` shows the latest run.
 
     >>> parse = Metrics(int)
@@ -49,7 +40,7 @@ class Metrics(Described, RunStage[In, Out], Shaped[In, Out, Shape]):
     @overload
     def __init__(self: "Metrics[object, Whatever, Same]", step: None = None) -> None: ...
     @overload
-    def __init__(self: "Metrics[object, Whatever, Same]", step: Passthrough) -> None: ...
+    def __init__(self: "Metrics[object, Whatever, Same]", step: AnyItem) -> None: ...
     @overload
     def __init__(self: "Metrics[T, U, Same]", step: Shaped[T, U, Same]) -> None: ...
     @overload

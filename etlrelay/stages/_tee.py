@@ -7,12 +7,13 @@ from etlrelay.concurrency._side import SideSink, snapshot
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._extension import RunStage
-from etlrelay.core._operator import Same, Shaped
+from etlrelay.core._operator import Same
 from etlrelay.core._protocols import In, Item, Out, Sink
 from etlrelay.core._run import Run
+from etlrelay.core._typed import Typed
 
 
-class Tee(Described, RunStage[In, Out], Shaped[In, Out, Same]):
+class Tee(Described, RunStage[In, Out], Typed[In, Out, Same]):
     """Pass items on, and send a copy of each to every one of `sinks`.
 
     A side sink commits only if the whole run succeeds.

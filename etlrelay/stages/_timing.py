@@ -14,11 +14,12 @@ from etlrelay.core._astream import Feeder
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._errors import require_amount, require_count
-from etlrelay.core._extension import PassthroughStage
+from etlrelay.core._extension import RunStage
 from etlrelay.core._item_stage import ItemStage
-from etlrelay.core._operator import Lists, Shaped, T, Whatever
+from etlrelay.core._operator import Lists, T
 from etlrelay.core._protocols import In, Item, Out
 from etlrelay.core._run import Run
+from etlrelay.core._typed import AnyItem, Typed, Whatever
 from etlrelay.core._wanted import Wanted
 from etlrelay.stages._keys import key_function
 
@@ -33,7 +34,7 @@ def windows(items: Iterable[Any], run: Run, seconds: float | None) -> Iterator[I
     return (chain([first], ahead.until(time.monotonic() + seconds)) for first in ahead)
 
 
-class Buffer(Described, ItemStage[In, Out], Shaped[In, Out, Lists]):
+class Buffer(Described, ItemStage[In, Out], Typed[In, Out, Lists]):
     """Gather items into lists of `size`, or of what came within `seconds` of a list's first.
 
     With `key`, each list holds the items of one `key(item)`.
@@ -121,7 +122,7 @@ class _OpenLists:
         return next((due for due, _ in self._lists.values()), None)
 
 
-class Prefetch(Described, PassthroughStage):
+class Prefetch(Described, RunStage[Any, Any], AnyItem):
     """Read up to `n` items ahead on a thread, so that upstream and downstream overlap.
 
     >>> list(Prefetch(2).stream([1, None, 3]))
@@ -141,7 +142,7 @@ class Prefetch(Described, PassthroughStage):
         return ReadAhead(items, run, self._n)
 
 
-class Throttle(Described, PassthroughStage):
+class Throttle(Described, RunStage[Any, Any], AnyItem):
     """Let at most `per_second` items through each second, evenly spaced.
 
     >>> list(Throttle(1000).stream([1, 2]))
@@ -167,7 +168,7 @@ class Throttle(Described, PassthroughStage):
             yield item
 
 
-class Sleep(Described, PassthroughStage):
+class Sleep(Described, RunStage[Any, Any], AnyItem):
     """Wait `seconds` before passing on each item.
 
     >>> list(Sleep(0.001).stream([1, 2]))

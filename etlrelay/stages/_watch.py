@@ -11,14 +11,15 @@ from etlrelay.core._describe import Described
 from etlrelay.core._errors import needs_extra
 from etlrelay.core._item_stage import ItemStage
 from etlrelay.core._kinds import rows_in
-from etlrelay.core._operator import Passthrough, T
+from etlrelay.core._operator import T
 from etlrelay.core._run import Run
+from etlrelay.core._typed import AnyItem
 from etlrelay.core._wanted import Wanted
 
 _logger = logging.getLogger("etlrelay")
 
 
-class Debug(Described, ItemStage[Any, Any], Passthrough):
+class Debug(Described, ItemStage[Any, Any], AnyItem):
     """Log each item to the `etlrelay` logger, at the DEBUG level.
 
     >>> list(Debug("parsed").stream([1]))
@@ -41,7 +42,7 @@ class Debug(Described, ItemStage[Any, Any], Passthrough):
         return Feeder(feed)
 
 
-class Progress(Described, ItemStage[Any, Any], Passthrough):
+class Progress(Described, ItemStage[Any, Any], AnyItem):
     """Show the rows so far and their rate, in a terminal or a notebook.
 
     >>> list(Progress().stream([1]))

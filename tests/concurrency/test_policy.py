@@ -115,7 +115,8 @@ def test_a_blocked_call_times_out_and_is_tried_again_in_another_slot(own_pool, r
     assert (items, calls) == (["a"], ["a", "a"])
 
 
-def test_a_call_that_is_left_behind_keeps_its_slot(release):
+@pytest.mark.parametrize("own_pool", [False, True])
+def test_a_call_that_is_left_behind_keeps_its_slot(own_pool, release):
     log = []
 
     def work(item):
@@ -131,8 +132,9 @@ def test_a_call_that_is_left_behind_keeps_its_slot(release):
             time.sleep(0.05)  # only gives a fault the time to show
             release.set()
 
-    pipe = Pipe(work, timeout=0.3, rejects=Rejects(sink(free_later)))
-    assert list(source([0, 1]) | pipe) == [1]
+    with ThreadPoolExecutor(4) as pool:
+        options = {"rejects": Rejects(sink(free_later)), "executor": pool if own_pool else None}
+        assert list(source([0, 1]) | Pipe(work, timeout=0.3, **options)) == [1]
     assert log == ["start 0", "TimeoutError", "end 0", "start 1", "end 1"]
     assert not our_threads()
 

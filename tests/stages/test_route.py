@@ -38,8 +38,10 @@ def test_each_item_is_routed_as_it_was():
             yield row
 
     even, odd = Collect(), Collect()
-    (source(reused) | Tee(Route(lambda row: row["n"] % 2, [even, odd])) | Collect()).run()
-    assert (even.items, odd.items) == ([{"n": 0}, {"n": 2}], [{"n": 1}, {"n": 3}])
+    route = Route(lambda row: row["n"] % 2, [even, odd])
+    for pipeline in (source(reused) | route, source(reused) | Tee(route) | Collect()):
+        pipeline.run()
+        assert (even.items, odd.items) == ([{"n": 0}, {"n": 2}], [{"n": 1}, {"n": 3}])
 
 
 @pytest.mark.parametrize(
