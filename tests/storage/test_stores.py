@@ -14,9 +14,9 @@ from moto.server import create_backend_app
 from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
-from etlrelay import CsvReader, CsvWriter, FileSink, FileSource, FolderSink, Tee, source
+from etlrelay import CsvReader, FileSink, FileSource, FolderSink, Tee, source
 from etlrelay.storage import _stores
-from tests.helpers import rows_of
+from tests.helpers import rows_of, run_python
 
 DENIED = "<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
 
@@ -80,12 +80,21 @@ def test_a_failed_upload_publishes_nothing_and_commits_nothing(
     assert (contents(store), list(tmp_path.iterdir())) == ([{"n": "old"}], [])
 
 
-def test_a_finished_upload_is_not_published_if_another_sink_fails(store):
-    side = FileSink(store.path, filesystem=store.s3)
-    full = FileSink("/dev/full", CsvWriter())
-    for job in (Tee(side) | full, Tee(full) | side):
-        with pytest.raises(OSError, match="No space"):
-            (source([{"n": "new"}]) | job).run()
+def test_a_finished_upload_is_not_published_if_another_sink_fails_nor_at_exit(store):
+    # In another process, as Arrow holds the GIL while it completes an upload that was dropped.
+    code = f"""
+        from pyarrow.fs import S3FileSystem
+        from etlrelay import CsvWriter, FileSink, Tee, source
+        remote = FileSink({store.path!r}, filesystem=S3FileSystem(**{store.options!r}))
+        full = FileSink("/dev/full", CsvWriter())
+        for job in (Tee(remote) | full, Tee(full) | remote):
+            try:
+                (source([dict(n="new")]) | job).run()
+            except OSError as error:
+                print(error.strerror)
+    """
+    result = run_python(code)
+    assert (result.returncode, result.stdout) == (0, "No space left on device\n" * 2)
     assert contents(store) == [{"n": "old"}]
 
 
