@@ -222,3 +222,10 @@ def test_rejects_come_in_order_with_their_places():
     [table] = JsonlReader().read_tables(io.BytesIO(data), reading)
     assert table["a"].to_pylist() == [1, 2, 3, 4]
     assert rejected == [(2, 1), (4, 1), (7, 3), (8, 3)]
+
+
+def test_a_reject_between_a_long_integer_and_a_fraction():
+    reading = Reading("f", _set_aside=lambda *_: None)
+    data = b'{"a":9007199254740993}\n{"a":"x"}\n{"a":2.5}\n'
+    [table] = JsonlReader().read_tables(io.BytesIO(data), reading)
+    assert table["a"].to_pylist() == [2**53 + 1, Decimal("2.5")]

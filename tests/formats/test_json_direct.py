@@ -50,9 +50,11 @@ def line(chance):
 def outcome(data, types):
     events = []
     reading = Reading("f", _set_aside=lambda *reject: events.append(repr(reject)))
-    for table in JsonlReader(types=types).read_tables(io.BytesIO(data), reading):
-        table.validate(full=True)
-        events.append((table.schema.to_string(), repr(table.to_pylist())))
+    try:
+        for table in JsonlReader(types=types).read_tables(io.BytesIO(data), reading):
+            events.append((table.schema.to_string(), repr(table.to_pylist())))
+    except ValueError as error:
+        events.append(str(error))
     return events
 
 

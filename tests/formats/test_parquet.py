@@ -149,6 +149,18 @@ def test_a_pandas_index_survives_skipping(least, ids):
     assert read(frame.to_parquet(row_group_size=1), wanted=wanted)["id"].to_pylist() == ids
 
 
+def test_a_skipped_group_leaves_its_batches_empty():
+    data = parquet(pa.table({"n": range(150_000)}), row_group_size=140_000)
+    reading = Reading("f", Wanted(conditions=(Condition("n", ">", 145_000),)))
+    assert list(map(len, ParquetReader().read_tables(io.BytesIO(data), reading))) == [
+        0,
+        0,
+        0,
+        10_000,
+    ]
+    assert len(list(ParquetReader().read(io.BytesIO(data)))) == 4
+
+
 def test_the_schema_alone_needs_only_the_footer():
     table = pa.table({"a": [1], "b": ["x"]}, metadata={"k": "v"})
     data = parquet(table)

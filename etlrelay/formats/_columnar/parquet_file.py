@@ -18,7 +18,7 @@ from etlrelay.formats._contract import Reading
 from etlrelay.formats._nesting import leaves
 from etlrelay.tables._values.constants import integer
 
-_BATCH_ROWS = 65_536
+BATCH_ROWS = 65_536
 _SPARK = b"org.apache.spark.sql.parquet.row.metadata"
 
 
@@ -82,7 +82,7 @@ def _batches(file: pq.ParquetFile, group: int, names: list[str]) -> Iterator[pa.
     every = file.schema_arrow.names
     # To Arrow, a dot in a name is a path into a struct.
     columns = None if names == every or any("." in name for name in every) else names
-    for batch in file.iter_batches(_BATCH_ROWS, [group], columns):
+    for batch in file.iter_batches(BATCH_ROWS, [group], columns):
         yield batch if batch.schema.names == names else batch.select(names)
 
 

@@ -1,13 +1,14 @@
 """`ParquetReader` and `ArrowReader`."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 import pyarrow as pa
 
-from etlrelay.formats._columnar.parquet_file import ParquetFile
-from etlrelay.formats._columnar.statistics import groups_that_may_match
+from etlrelay.core._wanted import Condition
+from etlrelay.formats._columnar.parquet_file import BATCH_ROWS, ParquetFile
+from etlrelay.formats._columnar.statistics import each_group_may_match
 from etlrelay.formats._contract import Reading, TableReader
 from etlrelay.storage._streams import seekable
 from etlrelay.tables._values.batch import Batch
@@ -29,16 +30,19 @@ class _ColumnarReader(TableReader):
                 schema, parts = self._open(file, reading)
                 batch = None
                 for batch, start in () if reading.wanted.rows == 0 else parts:
-                    yield _finished(pa.Table.from_batches([batch]), start)
+                    yield _finished(batch, start)
                 if batch is None:
-                    nothing = [pa.nulls(0, kind) for kind in schema.types]
-                    yield _finished(pa.Table.from_arrays(nothing, schema=schema), 0)
+                    yield _finished(_no_rows(schema), 0)
             except (ValueError, OSError, pa.ArrowException) as error:
                 raise reading.error(f"cannot be read as {self._format}: {error}") from error
 
 
-def _finished(table: pa.Table, start: int) -> pa.Table:
-    table = with_range_index(Batch(table).table, start)
+def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
+def _finished(batch: pa.RecordBatch, start: int) -> pa.Table:
+    table = with_range_index(Batch(pa.Table.from_batches([batch])).table, start)
     # pandas' metadata would not fit what later steps make of the table.
     return table.replace_schema_metadata() if table.schema.pandas_metadata else table
 
@@ -56,9 +60,18 @@ class ParquetReader(_ColumnarReader):
 
     def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]:
         file = ParquetFile(stream, reading)
-        groups = groups_that_may_match(file.metadata, file.schema, reading.wanted.conditions)
-        parts = (part for group, start in groups for part in _numbered(file.batches(group), start))
-        return file.schema, parts
+        return file.schema, _parts_of(file, reading.wanted.conditions)
+
+
+def _parts_of(file: ParquetFile, conditions: Sequence[Condition]) -> Iterator[Part]:
+    start, nothing = 0, _no_rows(file.schema)
+    for group, may_match in enumerate(each_group_may_match(file.metadata, file.schema, conditions)):
+        end = start + file.metadata.row_group(group).num_rows
+        if may_match:
+            yield from _numbered(file.batches(group), start)
+        else:  # the empty batches that a `Where` would leave, since later steps may count them
+            yield from ((nothing, each) for each in range(start, end, BATCH_ROWS))
+        start = end
 
 
 class ArrowReader(_ColumnarReader):

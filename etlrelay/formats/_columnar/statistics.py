@@ -23,10 +23,10 @@ _EXACT_IN_A_FLOAT = 2**53
 _DECIMAL_DIGITS = 38
 
 
-def groups_that_may_match(
+def each_group_may_match(
     metadata: pq.FileMetaData, schema: pa.Schema, conditions: Sequence[Condition]
-) -> Iterator[tuple[int, int]]:
-    """The number of each such group, and how many rows stand before it."""
+) -> Iterator[bool]:
+    """For each row group, False if none of its rows can meet all of `conditions`."""
     columns = enumerate(metadata.schema if conditions else ())
     flat = {c.name: index for index, c in columns if c.path == c.name and c.name in schema.names}
     tests = [
@@ -34,12 +34,8 @@ def groups_that_may_match(
         for each in conditions
         if each.column in flat
     ]
-    start = 0
-    for number in range(metadata.num_row_groups):
-        group = metadata.row_group(number)
-        if all(_may_match(group.column(index), *test) for index, *test in tests):
-            yield number, start
-        start += group.num_rows
+    for group in map(metadata.row_group, range(metadata.num_row_groups)):
+        yield all(_may_match(group.column(index), *test) for index, *test in tests)
 
 
 def _may_match(chunk: pq.ColumnChunkMetaData, kind: pa.DataType, condition: Condition) -> bool:

@@ -74,18 +74,29 @@ class TableBuilder:
 
     def build(self, records: Sequence[Record], faults: Iterable[Fault] = ()) -> Iterator[pa.Table]:
         """One table, of the records that fit, if any do. The others are rejected, in order."""
+        before = self.types
         parts: list[pa.Table] = []
         misfits: Iterable[Fault] = ()
         if records:
             self._refuse_endless_keys(records)
             misfits = self._halving(records, records, parts)
-        lost = 0
+        lost: set[int] = set()
         for fault in heapq.merge(faults, misfits, key=_line):
             place = bisect_left(records, fault.line, key=_line)
-            self._reading.reject(fault.message, fault.line, fault.text, after=place - lost)
-            lost += place < len(records) and records[place].line == fault.line
-        if parts:
-            yield gather(parts)
+            self._reading.reject(fault.message, fault.line, fault.text, after=place - len(lost))
+            if place < len(records) and records[place].line == fault.line:
+                lost.add(place)
+        if not parts:
+            return
+        try:
+            table = gather(parts)
+        except ValueError:  # as for long integers in one part and floats in the next
+            self.types, kept = before, [r for place, r in enumerate(records) if place not in lost]
+            try:
+                table = self._table(kept)
+            except _Misfit as misfit:
+                raise self._reading.error(f"{misfit}. {self._advice(kept)}", kept[0].line) from None
+        yield table
 
     def expected(self) -> dict[str, pa.DataType]:
         """The columns of the next table, unless it has new ones. Nothing if that is unknown."""
