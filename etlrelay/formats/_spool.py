@@ -10,6 +10,7 @@ from typing import BinaryIO
 import pyarrow as pa
 from more_itertools import peekable
 
+from etlrelay.core._errors import warn
 from etlrelay.formats._contract import TableWriter
 from etlrelay.tables._values.batch import Batch
 from etlrelay.tables._values.cast import conform
@@ -62,6 +63,11 @@ def row_groups(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield pa.concat_tables(joined + pieces)
 
 
+def warn_of_bare_rows(first: pa.Table) -> None:
+    if len(first) and not first.num_columns:
+        warn("these rows have no columns, so they will not read back. Keep at least one column.")
+
+
 class OneSchemaWriter(TableWriter):
     """Writes as the rows come. If the schema then widens, starts again, once, at the end."""
 
@@ -87,7 +93,8 @@ class OneSchemaWriter(TableWriter):
     def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
         """Write all of `batches` to `stream`."""
         tables = peekable(widening(batches, self.schema))
-        schema = tables.peek().schema if tables else pa.schema([])
+        warn_of_bare_rows(first := tables.peek(pa.table({})))
+        schema = first.schema
         if self.schema is not None or not tables:
             return self._store(tables, schema, stream)
         rewinds = stream.seekable() and stream.readable() and stream.tell() == 0

@@ -169,6 +169,13 @@ def test_a_record_too_long_to_read_is_refused(form):
             written(form, [Batch(pa.table({"a": ["x" * 101]}))])
 
 
+@pytest.mark.parametrize("form", FORMATS)
+def test_rows_with_no_columns_get_a_warning(form):
+    with pytest.warns(UserWarning, match="no columns"):
+        data = written(form, [Batch(pa.table({"a": [1, 2]}).select([]))]).getvalue()
+    assert data.count(b"{}") == (2 if form.startswith("Json") else 0)
+
+
 def test_one_warning_for_all_the_rows_of_nulls():
     with pytest.warns(UserWarning, match="only nulls") as caught:
         CsvWriter().write([Batch.from_rows([{}], {"a": str})] * 3, io.BytesIO())

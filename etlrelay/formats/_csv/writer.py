@@ -17,6 +17,7 @@ from etlrelay.formats._contract import TableWriter
 from etlrelay.formats._csv.header import MAX_COLUMNS
 from etlrelay.formats._csv.syntax import DELIMITERS, delimiter_by_name, require_mark
 from etlrelay.formats._nesting import require_depth
+from etlrelay.formats._spool import warn_of_bare_rows
 from etlrelay.formats._text.blocks import MAX_RECORD_BYTES
 from etlrelay.formats._text.names import unique_names
 from etlrelay.formats._text.render import (
@@ -86,9 +87,10 @@ class CsvWriter(TableWriter):
     def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
         """Write a header and all of `batches` to `stream`."""
         out, tables = Borrowed(stream), peekable(widening(batches, self.schema))
-        if not tables or not (names := tables.peek().column_names):
+        warn_of_bare_rows(first := tables.peek(pa.table({})))
+        if not (names := first.column_names):
             return
-        out.write(self._header(tables.peek().schema))
+        out.write(self._header(first.schema))
         changed: list[str] = []  # the columns in which a null had to be written as empty text
         render = partial(self._lines, changed)
         with closing(rendered(render, (_within(names, table) for table in tables))) as lines:

@@ -188,7 +188,9 @@ def rendered(
 ) -> Generator[pa.Buffer, None, None]:
     """The bytes that `render` makes of `tables`, a part at a time."""
     size = _ROWS_AT_ONCE
-    parts = peekable(t.slice(start, size) for t in tables for start in range(0, len(t), size))
+    parts = peekable(
+        t.slice(at, min(size, len(t) - at)) for t in tables for at in range(0, len(t), size)
+    )
     # Small batches may come slowly, and should not wait for the next in order to be written.
     apply: Any = in_parallel if parts and len(parts.peek()) >= _WORTH_A_THREAD else map
     yield from apply(render, parts)
