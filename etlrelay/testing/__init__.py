@@ -6,8 +6,9 @@ with needs_extra("testing"):
     import hypothesis  # noqa: F401
 
 from etlrelay.testing._compare import assert_batches_equal
-from etlrelay.testing._connectors import check_sink, check_source
 from etlrelay.testing._processor import check_processor
+from etlrelay.testing._sinks import check_sink
+from etlrelay.testing._sources import check_source
 from etlrelay.testing._strategies import batches, splits, streams
 
 __all__ = [

@@ -5,66 +5,84 @@ from functools import partial
 from typing import Any
 
 from etlrelay.core._describe import describe
-from etlrelay.core._errors import require_count, require_exceptions
+from etlrelay.core._errors import require_exceptions
 from etlrelay.core._functions import as_step
-from etlrelay.testing._laws import Laws
+from etlrelay.testing import _laws, _lifecycle, _order, _tail
+from etlrelay.testing._compare import Items
 from etlrelay.testing._probes import label_of
-from etlrelay.testing._search import Law, chosen, known_names, search
-from etlrelay.testing._strategies import Inputs, Strategy, nonempty_streams
+from etlrelay.testing._search import Search
+from etlrelay.testing._strategies import AnyInputs
+from etlrelay.testing._subject import Subject
+from etlrelay.testing._verdict import OPTIONAL_LAWS, STEP_LAWS, known_names, waived
 
-# One bug often breaks several laws. It is reported under the first in this order.
-DEFAULT_LAWS = (
-    "no_crash",
-    "accepts_empty",
-    "input_unchanged",
-    "deterministic",
-    "stable_schema",
-    "split_invariant",
-    "keeps_order",
-    "lazy",
-    "propagates_errors",
-    "cleans_up",
-)
-OPTIONAL_LAWS = ("keeps_row_count", "idempotent", "picklable", "concurrent_safe")
+_NAMED_LAWS: dict[str, Callable[[Subject, Items], None]] = {
+    law.__name__: law
+    for law in (
+        _laws.no_crash,
+        _laws.accepts_empty,
+        _laws.input_unchanged,
+        _laws.output_unchanged,
+        _laws.deterministic,
+        _laws.stable_schema,
+        _laws.split_invariant,
+        _laws.keeps_row_count,
+        _laws.idempotent,
+        _laws.picklable,
+        _laws.concurrent_safe,
+        _lifecycle.starts_afresh,
+        _lifecycle.lazy,
+        _lifecycle.propagates_errors,
+        _lifecycle.cleans_up,
+        _order.keeps_order,
+        _tail.keeps_tail,
+    )
+}
 
 
 def check_processor(
     step: object,
-    inputs: Inputs | Strategy,
+    inputs: AnyInputs,
     *,
+    like: _laws.Reference | None = None,
     also: Iterable[str | Callable[[Any, Any], object]] = (),
     skip: Iterable[str] = (),
     allow: type[Exception] | Iterable[type[Exception]] = (),
     max_examples: int = 100,
 ) -> None:
-    """Feed `step` generated input, and raise `AssertionError` if it breaks a law.
+    """Feed `step` short and long input, and raise `AssertionError` if it breaks a law.
 
-    `inputs` is a mapping of column to type or strategy, an Arrow schema, a sample batch, or a
-    strategy of any items. `allow` names exceptions that are the right answer to some input.
+    `inputs` gives the items: a type, a list of examples or a strategy. For batches, it is a mapping
+    of column to type or strategy, an Arrow schema or a sample batch. `like` is a function from a
+    list of inputs, or of rows, to the right outputs. `allow` names exceptions that are the right
+    answer to some input.
 
-    >>> from etlrelay import Where, col
+    >>> from etlrelay import Filter, Where, col
+    >>> check_processor(Filter(bool), int, like=lambda xs: [x for x in xs if x], max_examples=9)
     >>> check_processor(Where(col("age") > 17), {"age": int}, also=["idempotent"], max_examples=9)
     """
     __tracebackhide__ = True
-    subject = label_of(as_step(step))
+    lifted = as_step(step)
     allowed = require_exceptions("allow", allow if isinstance(allow, type) else tuple(allow))
-    checks = Laws(step, allowed)
-    laws: dict[str, Law] = chosen({name: getattr(checks, name) for name in DEFAULT_LAWS}, skip)
-    checks.order_matters = "keeps_order" in laws
-    if "split_invariant" in laws:  # last, since a small input tells more
-        laws["split_invariant:large"] = checks.split_invariant_when_large
+    laws = {name: _NAMED_LAWS[name] for name in STEP_LAWS}
+    if like is not None:
+        if not callable(like):
+            raise TypeError(f"like must be a function of a list of inputs, not {describe(like)}")
+        laws["like"] = partial(_laws.like, like)
     for law in [also] if isinstance(also, str) or callable(also) else also:
         if isinstance(law, str):
-            laws[law] = getattr(checks, *known_names([law], OPTIONAL_LAWS, "also"))
+            laws[law] = _NAMED_LAWS[known_names(law, OPTIONAL_LAWS, "also")[0]]
         else:
             name = describe(law)
-            laws[f"{name} #{len(laws)}" if name in laws else name] = partial(checks.users_law, law)
-    laws = {"": checks.run_first, **laws}
-    examples = nonempty_streams(inputs)
-    if error := search(subject, laws, examples, require_count("max_examples", max_examples)):
+            laws[f"{name} #{len(laws)}" if name in laws else name] = partial(_laws.users_law, law)
+    left_out = waived(lifted, laws, skip)
+    if "deterministic" in left_out:  # its runs differ anyway
+        left_out.add("starts_afresh")
+    subject = Subject(step, inputs, max_examples, allowed, left_out)
+    chosen = {name: partial(law, subject) for name, law in laws.items() if name not in left_out}
+    if error := Search(chosen, subject.examples).failure(label_of(lifted)):
         raise error
-    if not checks.got_through:
+    if not subject.examples.accepted:
         raise AssertionError(
-            f"{subject} raised on every example, so no law was tested. "
+            f"{label_of(lifted)} raised on every example, so no law was tested. "
             "Give its columns strategies that make input which it accepts."
         )

@@ -1,108 +1,92 @@
 """Looking for the first broken law, and for the smallest input that breaks it."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import time
+from bisect import bisect_left
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import Any
 
-from hypothesis import HealthCheck, Phase, Verbosity, given, seed, settings
-from hypothesis import strategies as st
+from etlrelay.testing._compare import Items, rows_in
+from etlrelay.testing._examples import Examples, explore
+from etlrelay.testing._verdict import Broken, Inconclusive, failure
 
-from etlrelay.core._errors import did_you_mean
-from etlrelay.testing._compare import show
+Law = Callable[[Items], None]
 
-Law = Callable[[list[Any]], None]
-
-
-class Broken(Exception):
-    """A law does not hold. `shown` has the streams to display, by title."""
-
-    def __init__(self, what: str, cause: str, shown: Mapping[str, list[Any]] | None = None) -> None:
-        self.what, self.cause, self.shown = what, cause, dict(shown or {})
+# These take many runs, and depend little on the values, so they get only some short examples.
+_COSTLY = ("starts_afresh", "cleans_up", "hidden_until_commit", "aborts_cleanly", "recovers")
+_ONE_IN = 4
+# A law gets a longer input only if that should take no more than this, or than its short ones did.
+_SECONDS_FOR_A_CRASH = 6
+_SECONDS_FOR_A_LAW = 2
 
 
-class Inconclusive(Exception):
-    """The step raised on this input, which is for another law to judge, or is allowed."""
+class Search:
+    """One bug often breaks several laws, and the earliest of `laws` is the most telling."""
 
+    def __init__(self, laws: Mapping[str, Law], examples: Examples) -> None:
+        self._laws, self._examples = laws, examples
+        self._seconds = dict.fromkeys(laws, 0.0)
+        self._found: tuple[str, Broken, Items] | None = None
 
-def chosen(laws: Mapping[str, Any], skip: Iterable[str]) -> dict[str, Any]:
-    skipped = known_names([skip] if isinstance(skip, str) else list(skip), laws, "skip")
-    return {name: law for name, law in laws.items() if name not in skipped}
+    def failure(self, subject: str) -> AssertionError | None:
+        self._among_short_inputs()
+        if self._found is not None:
+            return failure(subject, *self._found)
+        if self._examples.accepted:
+            self._among_long_inputs()
+        if self._found is None:
+            return None
+        name, broken, example = self._found
+        rows = len(rows_in(broken.shown.get("Input", example)))
+        return failure(subject, name, broken, example, f" on an input of length {rows:,}")
 
-
-def known_names(names: list[str], laws: Collection[str], option: str) -> list[str]:
-    for name in names:
-        if name not in laws:
-            raise ValueError(
-                f"{option}= has no law {name!r}.{did_you_mean(name, laws)} "
-                f"It takes: {', '.join(laws)}"
-            )
-    return names
-
-
-def failure(subject: str, law: str, broken: Broken, example: list[Any] | None) -> AssertionError:
-    shown = {**({} if example is None else {"Input": example}), **broken.shown}
-    parts = [
-        f"{subject} breaks the law {law.partition(':')[0]!r}: {broken.what}",
-        *(show(title, items) for title, items in shown.items()),
-        f"Usual cause: {broken.cause}",
-    ]
-    error = AssertionError("\n\n".join(parts))
-    error.__cause__ = broken.__cause__
-    return error
-
-
-def _explore(test: Law, examples: st.SearchStrategy[list[Any]], max_examples: int) -> None:
-    # Seeded, and without a database, so that a check gives the same verdict everywhere.
-    @seed(0)
-    @settings(
-        settings.get_profile("default"),
-        max_examples=max_examples,
-        database=None,
-        deadline=None,
-        phases=[Phase.generate, Phase.shrink],
-        report_multiple_bugs=False,
-        suppress_health_check=list(HealthCheck),
-        verbosity=Verbosity.quiet,
-    )
-    @given(examples)
-    def explore(example: list[Any]) -> None:
-        test(example)
-
-    explore()
-
-
-def search(
-    subject: str,
-    laws: Mapping[str, Law],
-    examples: st.SearchStrategy[list[Any]],
-    max_examples: int,
-) -> AssertionError | None:
-    """The failure of the earliest law that any example breaks. One bug often breaks several,
-    and the earliest is the most telling."""
-    candidates = list(laws)
-    found: list[tuple[str, Broken, list[Any]]] = []
-
-    def holds(name: str, example: list[Any]) -> bool:
+    def _breaks(self, name: str, example: Items) -> bool:
+        started = time.monotonic()
         try:
             with suppress(Inconclusive):
-                laws[name](example)
+                self._laws[name](example)
         except Broken as broken:
-            found.append((name, broken, example))
-            return False
-        return True
+            self._found = name, broken, example
+            return True
+        finally:
+            self._seconds[name] += time.monotonic() - started
+        return False
 
-    def survey(example: list[Any]) -> None:
-        for index, name in enumerate(candidates):
-            if not holds(name, example):
-                del candidates[index:]
+    def _among_short_inputs(self) -> None:
+        candidates = list(self._laws)
+        for number, example in enumerate(self._examples.short):
+            for index, name in enumerate(candidates):
+                if (name not in _COSTLY or number % _ONE_IN == 0) and self._breaks(name, example):
+                    del candidates[index:]
+        if self._found is not None:
+            self._shrink(self._found[0])
 
-    def shrink(example: list[Any]) -> None:
-        if not holds(found[-1][0], example):
-            raise found[-1][1]
+    def _shrink(self, name: str) -> None:
+        def test(example: Items) -> None:
+            if self._breaks(name, example):
+                raise AssertionError(name)
 
-    _explore(survey, examples, max_examples)
-    if not found:
-        return None
-    with suppress(Exception):  # the failure itself, or Hypothesis finding that the step is flaky
-        _explore(shrink, examples, max_examples)
-    return failure(subject, *found[-1])
+        with suppress(Exception):  # the failure itself, or Hypothesis finding that it is flaky
+            explore(test, self._examples.strategy, self._examples.most, shrinks=True)
+
+    def _among_long_inputs(self) -> None:
+        allowed = {
+            name: max(spent, _SECONDS_FOR_A_CRASH if name == "no_crash" else _SECONDS_FOR_A_LAW)
+            for name, spent in self._seconds.items()
+        }
+        names, passed, rows_timed = list(self._laws), 0, self._examples.rows
+        for length in self._examples.lengths():
+            growth = length / rows_timed
+            slow = [name for name in names if self._seconds[name] * growth > allowed[name]]
+            names = [name for name in names if name not in slow]
+            if "no_crash" in slow or not names:  # the others reuse its outputs, and only seem fast
+                return
+            self._seconds = dict.fromkeys(names, 0.0)
+            example = self._examples.long(length)
+            for name in names:
+                if self._breaks(name, example):
+                    self._shorten(name, range(passed + 1, length))
+                    return
+            passed = rows_timed = length
+
+    def _shorten(self, name: str, lengths: range) -> None:
+        bisect_left(lengths, True, key=lambda n: self._breaks(name, self._examples.long(n)))

@@ -1,15 +1,18 @@
 """Hypothesis strategies for batches."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from itertools import pairwise
-from typing import Any, TypeAlias
+from itertools import cycle, islice, pairwise
+from random import Random
+from types import UnionType
+from typing import Any, NewType, TypeAlias, get_origin
 
 import pyarrow as pa
 from hypothesis import strategies as st
 from pyarrow import types as is_
 
+from etlrelay.core._describe import describe
 from etlrelay.core._kinds import is_frame
 from etlrelay.tables._values.batch import Batch, TableLike
 from etlrelay.tables._values.convert import to_column, to_python
@@ -17,8 +20,11 @@ from etlrelay.tables._values.types import TypeLike, is_bytes, is_list, is_text, 
 
 Strategy: TypeAlias = st.SearchStrategy[Any]
 Inputs: TypeAlias = Mapping[str, TypeLike | Strategy] | pa.Schema | TableLike
+AnyInputs: TypeAlias = Inputs | Strategy | Sequence[Any] | type | UnionType
 
 _MOST_ROWS = 6
+_VALUES_IN_BULK = 72
+_PLAIN_VALUES = 1500
 _AWKWARD_TEXT = [
     *("", " ", " a ", "a", "A", "a b", "NA", "null", "007", "1", "-1.5", "=1+1", "O'Brien"),
     *('"', "a,b", "a\nb", "\r\n", "\t", "\\", "\0", "\ufeff", "é", "e\u0301", "ß", "İ", "😀"),
@@ -122,7 +128,9 @@ def _among(values: list[Any]) -> list[Strategy]:
     return [st.sampled_from(values)] if values else []
 
 
-def nonempty_batches(schema: Inputs) -> st.SearchStrategy[Batch]:
+def nonempty_batches(
+    schema: Inputs, least: int = 1, most: int = _MOST_ROWS
+) -> st.SearchStrategy[Batch]:
     columns = _columns(schema)
     if not columns:
         raise ValueError("give at least one column")
@@ -144,7 +152,7 @@ def nonempty_batches(schema: Inputs) -> st.SearchStrategy[Batch]:
 
     row = st.tuples(*(values for _, values in columns.values()))
     repeats = st.lists(st.integers(0, _MOST_ROWS - 1), max_size=2)
-    return st.builds(build, st.lists(row, min_size=1, max_size=_MOST_ROWS), repeats)
+    return st.builds(build, st.lists(row, min_size=least, max_size=most), repeats)
 
 
 def batches(schema: Inputs) -> st.SearchStrategy[Batch]:
@@ -173,9 +181,75 @@ def streams(schema: Inputs) -> st.SearchStrategy[list[Batch]]:
     return st.builds(lambda parts, n: parts[:n], some, st.sampled_from([None] * 15 + [0]))
 
 
-def nonempty_streams(inputs: Inputs | Strategy) -> st.SearchStrategy[list[Any]]:
-    """What the checks feed a step. Emptiness has a law of its own."""
+def _items_of(inputs: Any) -> Strategy | None:
+    """The strategy of single items that `inputs` stands for, or None if it describes a table."""
+    if is_frame(inputs) or isinstance(inputs, Mapping | pa.Schema):
+        return None
     if isinstance(inputs, st.SearchStrategy):
-        filled = inputs.filter(lambda item: not is_frame(item) or len(item))
-        return st.lists(filled, min_size=1, max_size=_MOST_ROWS)
+        items = inputs
+    elif inputs is str or inputs is float:
+        items = _values(to_type(inputs))
+    elif inputs is Decimal:  # a signalling NaN cannot even be compared
+        items = st.decimals(allow_nan=False)
+    elif isinstance(inputs, type | NewType) or get_origin(inputs) is not None:
+        items = st.from_type(inputs)
+    elif listed(inputs):
+        items = st.sampled_from(inputs)
+    else:
+        raise TypeError(
+            "inputs must be a type, a list of examples, a strategy, {column: type}, an Arrow "
+            f"schema or a sample batch, not {describe(inputs)}"
+        )
+    return items.filter(is_filled)
+
+
+def is_filled(item: object) -> bool:
+    return not is_frame(item) or len(item) > 0  # type: ignore[arg-type]
+
+
+def listed(inputs: object) -> Sequence[Any]:
+    """The user's own examples, if that is what `inputs` is."""
+    return inputs if isinstance(inputs, list | tuple | range) else ()
+
+
+def nonempty_streams(inputs: Any) -> st.SearchStrategy[list[Any]]:
+    """The short inputs of a check. Emptiness has a law of its own."""
+    if (items := _items_of(inputs)) is not None:
+        return st.lists(items, min_size=1, max_size=_MOST_ROWS)
     return nonempty_batches(inputs).flatmap(splits).map(lambda parts: list(filter(len, parts)))
+
+
+def _plain(kind: pa.DataType) -> list[Any]:
+    """Distinct, ordinary values, if `kind` has enough of them."""
+    numbers = Random(0).sample(range(20 * _PLAIN_VALUES), _PLAIN_VALUES)
+    if is_text(kind):
+        return [f"w{number}" for number in numbers]
+    if kind == pa.float64():
+        return [number / 8 for number in numbers]
+    return numbers if is_.is_integer(kind) and kind.bit_width > 8 else []
+
+
+def plain_items(inputs: Any, known: list[Any]) -> list[Any]:
+    """More items like `known`, where a type allows that. It is far faster than Hypothesis."""
+    if any(inputs is kind for kind in (int, float, str)):
+        return _plain(to_type(inputs))
+    if _items_of(inputs) is not None:
+        return []
+    typed = [field for field, _ in _columns(inputs).values() if field is not None]
+    fresh = {field.name: values for field in typed if (values := _plain(field.type))}
+    if not fresh:
+        return []
+    schema, rows = known[0].schema, [row for batch in known for row in batch.rows()]
+    columns = (
+        fresh.get(name) or [row[name] for row in islice(cycle(rows), _PLAIN_VALUES)]
+        for name in schema.names
+    )
+    return [Batch(pa.table(list(map(pa.array, columns, schema.types)), schema=schema))]
+
+
+def bulk_streams(inputs: Any) -> st.SearchStrategy[list[Any]]:
+    """Dozens of values at a time, which costs less for each."""
+    if (items := _items_of(inputs)) is not None:
+        return st.lists(items, min_size=_VALUES_IN_BULK, max_size=_VALUES_IN_BULK)
+    rows = max(1, _VALUES_IN_BULK // len(_columns(inputs)))
+    return nonempty_batches(inputs, rows, rows).map(lambda batch: [batch])

@@ -118,9 +118,10 @@ def test_each_default_law_catches_its_bug(law, step, inputs):
     ],
 )
 def test_each_optional_law_catches_its_bug(law, step, inputs):
-    check_processor(step, inputs, max_examples=20)
+    skip = ["starts_afresh"] if isinstance(step, Numbering) else []  # it keeps its count
+    check_processor(step, inputs, skip=skip, max_examples=20)
     with pytest.raises(AssertionError, match=f"breaks the law '{getattr(law, '__name__', law)}'"):
-        check_processor(step, inputs, also=[law], max_examples=50)
+        check_processor(step, inputs, skip=skip, also=[law], max_examples=50)
 
 
 def test_a_thread_left_running_is_caught():

@@ -1,0 +1,84 @@
+"""The law `keeps_order`, which must tell a step that reorders from one that flushes at the end.
+
+More input may *replace* the last results, as when a chunk or a run grows. It may not *move* them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from functools import partial
+from typing import Any, Literal
+
+from more_itertools import all_equal
+
+from etlrelay.testing._compare import Items, rows_in, same, shared_start, surplus
+from etlrelay.testing._examples import Long, pattern
+from etlrelay.testing._subject import Output, Subject
+from etlrelay.testing._tail import passage_of
+from etlrelay.testing._verdict import Broken, Inconclusive
+
+_CAUSE = "it sorts, reverses, or passes results on as they finish."
+_GROWING_INPUTS = 16
+
+
+def _change(early: Sequence[Any], later: Sequence[Any]) -> Literal["moved", "replaced"] | None:
+    """What more input did to the results in `early`."""
+    start = shared_start(early, later)
+    rest, new = list(early[start:]), list(later[start:])
+    if not rest:
+        return None
+    if not surplus(rest, new):
+        return "moved"
+    are_chunks = len(rest) == 1 and new and all(isinstance(x[0], tuple) for x in (rest, new))
+    if are_chunks and len(rest[0]) < len(new[0]):  # the last chunk has grown
+        return _change(rest[0], new[0])
+    return "replaced"
+
+
+def _growths(subject: Subject, items: Items) -> list[tuple[Items, Items]]:
+    """Pairs of inputs, of which the second starts with the rows of the first."""
+    return [(items[:-1], items), (items[:1], subject.splittings(items)[0])]
+
+
+def _short_growths(subject: Subject) -> Iterator[tuple[Items, Items]]:
+    for example in subject.examples.accepted:
+        yield from _growths(subject, example)
+    for length in range(1, _GROWING_INPUTS):
+        shorter, longer = (subject.examples.values.at(pattern(n)) for n in (length, length + 1))
+        yield shorter, longer
+
+
+def _changes(subject: Subject, output_of: Callable[[Items], Output]) -> set[str | None]:
+    changes: set[str | None] = set()
+    endings = []
+    for start, whole in _short_growths(subject):
+        with suppress(Inconclusive):
+            early, later = output_of(start).rows, output_of(whole).rows
+            changes.add(_change(early, later))
+            endings += later[-1:]
+    # A footer that is always the same seems to move, and is really written anew.
+    return changes | {"replaced"} if all_equal(endings) and "moved" in changes else changes
+
+
+def only_moves_results(subject: Subject, output_of: Callable[[Items], Output]) -> bool:
+    return _changes(subject, output_of) - {None} == {"moved"}
+
+
+def keeps_order(subject: Subject, items: Items) -> None:
+    for start, whole in _growths(subject, items):
+        early, output = subject.output(start), subject.output(whole)
+        if _change(early.rows, output.rows) != "moved":
+            continue
+        if "replaced" not in subject.once("changes", partial(_changes, subject, subject.output)):
+            raise Broken(
+                "more input changed the start of the output",
+                _CAUSE,
+                {"Input": whole, "Its start": start},
+                differing={"Output": output, "Output of its start": early},
+            )
+    if isinstance(items, Long) and (passage := passage_of(subject)) is not None:
+        given, results, expected = passage.trial(len(rows_in(items)))
+        rows = rows_in(results), rows_in(expected)
+        if not same(*rows) and same(*rows, in_order=False):
+            differing = {"Output": results, "Expected": expected}
+            what = "it kept the order of a shorter input, and not of this one"
+            raise Broken(what, _CAUSE, {"Input": given}, differing=differing)
