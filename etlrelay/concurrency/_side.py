@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from contextvars import ContextVar
 from copy import deepcopy
 from functools import partial
 from queue import SimpleQueue
@@ -25,6 +26,9 @@ from etlrelay.core._scope import Scope, spawn
 T = TypeVar("T")
 
 _BACKLOG = 4
+
+# Set by a graph's test run: gives the plan to run in place of a side sink's own.
+stand_in: ContextVar[Callable[["SideSink"], Plan] | None] = ContextVar("stand in", default=None)
 
 
 def snapshot(item: T, opens: Callable[[object], bool] | None = None, depth: int = 12) -> T:
@@ -63,7 +67,10 @@ class SideSink(Described, Side):
         run._in_commit(lambda holder: self._open(holder).send(item))
 
     def _open(self, run: Run) -> "_Branch":
-        start = partial(_Branch, self._plan, run._scope, late=self._flushes_late)
+        def start() -> _Branch:
+            plan = self._plan if (plan_for := stand_in.get()) is None else plan_for(self)
+            return _Branch(plan, run._scope, late=self._flushes_late)
+
         return run.resource(self, start, per_commit=True)
 
 

@@ -9,7 +9,7 @@ from uuid import uuid4
 from etlrelay.core._describe import describe
 from etlrelay.core._errors import did_you_mean
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of
-from etlrelay.core._lift import is_function, lift
+from etlrelay.core._lift import lift
 from etlrelay.core._operator import BaseSink, BaseSource, BaseStep, chain_of
 from etlrelay.core._plan import Operand
 from etlrelay.core._protocols import Processor, Sink, Source, Stage
@@ -131,7 +131,9 @@ def _validator(key: str, phase: Literal["read", "write"], given: Any) -> Validat
     if given is None:
         return None
     check = getattr(given, "validate", given)
-    if not is_function(check) or kind_of(check) is not Kind.FUNCTION or cannot_take(check, 1):
+    # A step is callable, but one such as `Where` would pass every dataset, and change none.
+    is_function = callable(check) and not isinstance(check, Operand)
+    if not is_function or kind_of(check) is not Kind.FUNCTION or cannot_take(check, 1):
         raise PipelineValidationError(
             f"the validator of {key!r}, {describe(given)}, cannot be used. Give a plain function "
             "of the dataset that raises, or an object with such a .validate method."

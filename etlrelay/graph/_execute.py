@@ -7,8 +7,8 @@ from queue import SimpleQueue
 from typing import Any
 
 from etlrelay.concurrency._pipe import Pipe
-from etlrelay.concurrency._remote import Raised, guarded
-from etlrelay.core._errors import did_you_mean
+from etlrelay.concurrency._remote import Raised, capacity, guarded
+from etlrelay.core._errors import did_you_mean, require_count
 from etlrelay.core._functions import source
 from etlrelay.core._operator import BaseSource
 from etlrelay.graph._errors import PipelineValidationError
@@ -17,6 +17,8 @@ from etlrelay.graph._outputs import Outputs
 from etlrelay.graph._step import Step, Validator
 
 Job = tuple[int, Step, object, list[Any]]
+
+_DEFAULT_WIDTH = 32
 
 
 def _work(job: Job) -> tuple[int, Any]:
@@ -50,11 +52,21 @@ class Execution:
             if not isinstance(catalog[key], BaseSource | Iterator):  # nothing will read a stream
                 self._unchecked[key](catalog[key])
 
-    def sequentially(self) -> None:
+    def run(self, parallel: bool | int, executor: Executor | None = None) -> None:
+        if not isinstance(parallel, bool):
+            require_count("parallel", parallel)
+        if executor is None and not parallel:
+            self._sequentially()
+        else:
+            # No wider than the executor, where a queued step could start after a failure.
+            width = capacity(executor, _DEFAULT_WIDTH) if isinstance(parallel, bool) else parallel
+            self._in_parallel(width, executor)
+
+    def _sequentially(self) -> None:
         for index in range(len(self._steps)):
             self._finish(*_work(self._job(index)))
 
-    def in_parallel(self, width: int, executor: Executor | None) -> None:
+    def _in_parallel(self, width: int, executor: Executor | None) -> None:
         schedule, running = Schedule(self._steps), 0
         jobs: SimpleQueue[Job | None] = SimpleQueue()
         pipe = Pipe(_work, concurrency=width, executor=executor, name="graph")

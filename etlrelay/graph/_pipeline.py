@@ -8,16 +8,13 @@ from typing import Any, Generic
 
 from more_itertools import unique_everseen
 
-from etlrelay.concurrency._remote import capacity
 from etlrelay.core._diagram import Drawable, flowchart, quote
-from etlrelay.core._errors import did_you_mean, require_count
+from etlrelay.core._errors import did_you_mean
 from etlrelay.graph._data import Ctx, DataCatalog
 from etlrelay.graph._errors import PipelineValidationError
 from etlrelay.graph._execute import Execution
 from etlrelay.graph._step import Step, Validator
 from etlrelay.graph._testable import TestableGraph, TestRunResult, require_edges
-
-_DEFAULT_WIDTH = 32
 
 
 class GraphPipeline(Drawable, Generic[Ctx]):
@@ -44,17 +41,9 @@ class GraphPipeline(Drawable, Generic[Ctx]):
 
         A `DataCatalog` is filled in place; any other mapping is copied into a new one.
         """
-        if not isinstance(parallel, bool):
-            require_count("parallel", parallel)
         catalog = catalog if isinstance(catalog, DataCatalog) else DataCatalog(catalog)
         steps, seeds = self._needed_for(target)
-        execution = Execution(steps, seeds, ctx, catalog)
-        if executor is None and not parallel:
-            execution.sequentially()
-        else:
-            # No wider than the executor, where a queued step could start after a failure.
-            width = capacity(executor, _DEFAULT_WIDTH) if isinstance(parallel, bool) else parallel
-            execution.in_parallel(width, executor)
+        Execution(steps, seeds, ctx, catalog).run(parallel, executor)
         return catalog
 
     def to_testable(
@@ -62,12 +51,16 @@ class GraphPipeline(Drawable, Generic[Ctx]):
         reads: Mapping[str, Any] | None = None,
         mock_writes: bool = True,
         target: str | None = None,
+        *,
+        mock_side_sinks: bool = False,
     ) -> TestableGraph[Ctx]:
-        """This graph with `reads` in place of those read steps and seeds, and writes captured."""
+        """This graph with `reads` in place of those read steps and seeds, and writes captured.
+
+        With `mock_side_sinks`, what `Tee` and `Rejects` would write is captured too.
+        """
         steps, seeds = self._needed_for(target)
-        return TestableGraph(
-            steps, seeds, require_edges(self._steps, self._seeds, reads), mock_writes
-        )
+        reads = require_edges(self._steps, self._seeds, reads)
+        return TestableGraph(steps, seeds, reads, mock_writes, mock_side_sinks)
 
     def to_mermaid(self, direction: str = "TD", target: str | None = None) -> str:
         """A Mermaid flowchart of the steps, or of those that `target` needs."""
@@ -118,11 +111,13 @@ def make_pipeline_fixture(
     reads: Mapping[str, Any] | None = None,
     mock_writes: bool = True,
     target: str | None = None,
+    *,
+    mock_side_sinks: bool = False,
 ) -> Any:
     """A pytest fixture whose value is the `TestRunResult` of `graph.to_testable(...)`."""
     import pytest
 
-    testable = graph.to_testable(reads, mock_writes, target)
+    testable = graph.to_testable(reads, mock_writes, target, mock_side_sinks=mock_side_sinks)
 
     @pytest.fixture
     def pipeline_result() -> TestRunResult[Ctx]:

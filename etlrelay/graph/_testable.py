@@ -1,27 +1,37 @@
 """Running a graph with its edges replaced."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic
 
+from more_itertools import consume
+from toolz import valmap
+
+from etlrelay.concurrency._side import snapshot
 from etlrelay.core._errors import did_you_mean
-from etlrelay.core._functions import source
-from etlrelay.core._operator import BaseSource
+from etlrelay.core._functions import sink, source, stage
+from etlrelay.core._inspect import sides_of
+from etlrelay.core._operator import BaseSink, BaseSource, chain_of
 from etlrelay.graph._data import Ctx, DataCatalog
 from etlrelay.graph._errors import PipelineValidationError
 from etlrelay.graph._execute import Execution
+from etlrelay.graph._side_sinks import SideCapture
 from etlrelay.graph._step import Step, Validator
 
 
 @dataclass(frozen=True)
 class TestRunResult(Generic[Ctx]):
-    """The catalog of a test run, and by key, what its write steps were given."""
+    """The catalog of a test run, and by key, what its write steps were given.
+
+    With `mock_side_sinks`, `side_written` has the items of each side sink, by its description.
+    """
 
     __test__ = False  # not a test class, whatever pytest makes of the name
 
     catalog: DataCatalog
     written: dict[str, Any]
+    side_written: dict[str, list[Any]] = field(default_factory=dict)
 
 
 def require_edges(
@@ -45,21 +55,33 @@ class TestableGraph(Generic[Ctx]):
         seeds: Mapping[str, Validator | None],
         reads: Mapping[str, Any],
         mock_writes: bool,
+        mock_side_sinks: bool,
     ) -> None:
         self._steps, self._seeds, self._mock_writes = steps, seeds, mock_writes
+        self._mock_side_sinks = mock_side_sinks
         # As lists, or a second run would find them empty.
         self._reads = {k: list(v) if isinstance(v, Iterator) else v for k, v in reads.items()}
 
-    def run(self, ctx: Ctx) -> TestRunResult[Ctx]:
+    def run(self, ctx: Ctx, *, parallel: bool | int = False) -> TestRunResult[Ctx]:
         """Run the graph. A read step that `reads` does not name runs for real."""
         written: dict[str, Any] = {}
         steps = [self._mocked(step, written) for step in self._steps]
         catalog = DataCatalog({k: value for k, value in self._reads.items() if k in self._seeds})
-        Execution(steps, self._seeds, ctx, catalog).sequentially()
-        return TestRunResult(catalog, written)
+        execution = Execution(steps, self._seeds, ctx, catalog)
+        if not self._mock_side_sinks:
+            execution.run(parallel)
+            return TestRunResult(catalog, written)
+        sides = SideCapture()
+        sides.context.run(execution.run, parallel)
+        catalog.update(valmap(sides.guarded, catalog.snapshot()))
+        return TestRunResult(catalog, written, sides.written)
 
     def _mocked(self, step: Step, written: dict[str, Any]) -> Step:
         if step.kind == "write" and self._mock_writes:
+            before_sink = step._action.__plan__()[:-1] if isinstance(step._action, BaseSink) else ()
+            if self._mock_side_sinks and sides_of(before_sink):
+                capture = stage(_capture_and_pass_on, written, step.inputs[0])
+                return replace(step, _action=capture | chain_of(before_sink) | sink(consume))
             return replace(step, _action=partial(_capture, written, step.inputs))
         if step.output is None or step.output not in self._reads:
             return step
@@ -74,3 +96,8 @@ def _capture(written: dict[str, Any], keys: tuple[str, ...], ctx: object, *value
     for key, value in zip(keys, values, strict=True):
         # A lazy stream is read, so that its steps are tested too.
         written[key] = list(value) if isinstance(value, BaseSource | Iterator) else value
+
+
+def _capture_and_pass_on(items: Iterable[Any], written: dict[str, Any], key: str) -> Iterator[Any]:
+    written[key] = list(items)
+    yield from map(snapshot, written[key])

@@ -98,6 +98,67 @@ def test_steps(step, inputs, skip):
     check_processor(step, inputs, skip=skip, also=["picklable"], max_examples=15)
 
 
+NESTED = {"user": pa.struct({"id": pa.int8()}), "tags": pa.list_(pa.string())}
+# With no skip=: each declares what does not apply to it.
+UNAIDED = [
+    (e.Buffer(3), int),
+    (e.Buffer(3), TABLE),
+    (e.Buffer(seconds=0.02), int),
+    (e.Buffer(3, key=bool), int),
+    (e.Buffer(10) | e.Take(20), int),
+    (e.Take(500), int),
+    (e.TakeRows(100), TABLE),
+    (e.Skip(1), int),
+    (e.TakeWhile(bool), int),
+    (e.Distinct(), str),
+    (e.Catch(int, on=ValueError, replace=lambda item, error: -1), str),
+    (e.Metrics(e.Pipe(double, concurrency=4)), int),
+    (e.Pipe(double, concurrency=4) | e.Buffer(3), int),
+    (e.Tee(e.Route(bool, [e.Collect(), e.Collect()])), int),
+    (e.Flatten(), NESTED),
+    (e.Explode("tags"), NESTED),
+    (e.Check(adult=col("age") > 17, rejects=e.Rejects(e.Collect())), TABLE),
+    (e.GroupBy("name", total=col("age").sum()), TABLE),
+    (e.Sort("age"), TABLE),
+    (e.Join(SMALL, on="age"), TABLE),
+    (e.Query("SELECT age, count(*) AS n FROM input GROUP BY age"), TABLE),
+    (e.Dedupe("name", latest="age"), TABLE),
+]
+
+
+@pytest.mark.parametrize(("step", "inputs"), UNAIDED, ids=[repr(s)[:30] for s, _ in UNAIDED])
+def test_steps_need_no_skip(step, inputs):
+    check_processor(step, inputs, max_examples=3)
+
+
+@pytest.mark.parametrize("mode", ["replace", "append"])
+def test_folders(tmp_path, mode):
+    src = e.FileSource(tmp_path / "lake")
+    check_sink(e.FolderSink(tmp_path / "lake", mode=mode), read_back=src, max_examples=1)
+
+
+def test_route(tmp_path):
+    route = e.Route(col("id") > 0, {}, otherwise=e.FileSink(tmp_path / "a.arrow"))
+    check_sink(route, read_back=e.FileSource(tmp_path / "a.arrow"), max_examples=2)
+
+
+def test_sources_that_resume_and_those_that_are_not_set_up_to(tmp_path):
+    rows = [{"id": n // 2, "n": n} for n in range(9)]
+    for name in ("a.csv", "b.csv", "a.jsonl", "a.parquet"):
+        e.FileSink(tmp_path / name).write(rows)
+    for name in ("*.csv", "a.jsonl", "a.parquet"):
+        check_source(e.FileSource(tmp_path / name))
+    check_source(e.FileSource(io.BytesIO(b"a\n1\n"), e.CsvReader()))
+    e.SqlSink(url := f"sqlite:///{tmp_path}/a.db", "t").write(rows)
+    for options in ({}, {"cursor": "id"}, {"cursor": "id", "lag": 1}):
+        check_source(e.SqlSource(url, "SELECT * FROM t", **options))
+
+
+@pytest.mark.parametrize("join", [e.Concat, e.Interleave])
+def test_joined_sources(join):
+    check_source(join(e.source(range(200)), e.source(range(200, 400))))
+
+
 @pytest.mark.parametrize(
     ("name", "reader"),
     [
