@@ -21,10 +21,10 @@ from etlrelay.testing._verdict import Broken
 
 # Up to so many positions are all tried. Of more, the likeliest go first, until the time is up.
 _ALWAYS_ALL = 200
-_AT_LEAST = 8
+_AT_LEAST = 32
 _SECONDS = 3
 # After the first positions, only the start of the rest is read.
-_READ_TO_THE_END = 50
+_READ_TO_THE_END = 6
 _START_OF_THE_REST = 16
 
 _CAUSE = (

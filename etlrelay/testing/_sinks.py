@@ -10,7 +10,7 @@ from etlrelay.testing._compare import Items
 from etlrelay.testing._examples import Examples
 from etlrelay.testing._probes import UpstreamError, label_of, require_tidy
 from etlrelay.testing._search import Search
-from etlrelay.testing._storage import Storage, require_added_once
+from etlrelay.testing._storage import Storage
 from etlrelay.testing._strategies import AnyInputs
 from etlrelay.testing._subject import with_empty_batch
 from etlrelay.testing._transactions import TransactionLaws
@@ -39,8 +39,8 @@ def check_sink(
     >>> check_sink(kept, int, read_back=lambda: kept.items, skip=["commits_nothing_on_failure"])
     """
     __tracebackhide__ = True
-    storage = Storage(as_sink(sink), read_back)
-    left_out = waived(storage.sink, SINK_LAWS, skip)
+    left_out = waived(as_sink(sink), (*SINK_LAWS, "keeps_order"), skip)
+    storage = Storage(as_sink(sink), read_back, in_order="keeps_order" not in left_out)
     if read_back is None and (blind := [name for name in _NEED_READ_BACK if name not in left_out]):
         raise ValueError(
             "pass read_back=, a source or a function that gives what the sink has stored, "
@@ -75,7 +75,7 @@ def accepts_empty(storage: Storage, items: Items) -> None:
 
 def keeps_rows(storage: Storage, items: Items) -> None:
     before = storage.settled(items)
-    require_added_once(before, storage.after(items), items)
+    storage.require_added_once(before, storage.after(items), items)
 
 
 def propagates_errors(storage: Storage, items: Items) -> None:

@@ -35,7 +35,7 @@ def check_source(source: Source[Any], *, skip: Iterable[str] = ()) -> None:
     """
     __tracebackhide__ = True
     lifted = as_source(source)
-    left_out = waived(lifted, SOURCE_LAWS, skip)
+    left_out = waived(lifted, (*SOURCE_LAWS, "keeps_order"), skip)
     resumable = resumable_part(lifted)
     unread = snapshot(resumable)
     first = list(map(snapshot, lifted))

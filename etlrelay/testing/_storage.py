@@ -7,7 +7,7 @@ from etlrelay.concurrency._side import snapshot
 from etlrelay.core._functions import as_source
 from etlrelay.core._kinds import is_frame
 from etlrelay.core._operator import BaseSink
-from etlrelay.testing._compare import Items, Rows, rows_in, surplus, unbatched
+from etlrelay.testing._compare import Items, Rows, rows_in, same, shared_start, surplus, unbatched
 from etlrelay.testing._probes import Feed, raised_by, unwrapped
 from etlrelay.testing._verdict import Broken, Inconclusive
 
@@ -18,8 +18,8 @@ def rows_of(items: Items) -> Rows:
 
 
 class Storage:
-    def __init__(self, sink: BaseSink[Any], read_back: Any) -> None:
-        self.sink, self._read_back = sink, read_back
+    def __init__(self, sink: BaseSink[Any], read_back: Any, *, in_order: bool) -> None:
+        self.sink, self._read_back, self._in_order = sink, read_back, in_order
 
     def write(self, items: Items, error: Exception | None = None) -> Exception | None:
         """One run, whose input ends with `error` if that is given. Returns what it raised."""
@@ -40,15 +40,45 @@ class Storage:
         self.write(items[:1])
         return self.after(items[:1])
 
-    def require_unchanged(self, before: Items, what: str, cause: str) -> None:
-        require_same(before, self.read(), what, cause)
+    def require_unchanged(
+        self, before: Items, what: str, cause: str, after: Items | None = None
+    ) -> None:
+        after = self.read() if after is None else after
+        if not same(rows_of(after), rows_of(before), in_order=self._in_order):
+            differing = {"Stored before": before, "Stored after": after}
+            raise Broken(what, cause, differing=differing, in_order=self._in_order)
+
+    def require_added_once(self, before: Items, after: Items, items: Items, when: str = "") -> None:
+        """Break unless `after` is `items`, behind some or all of `before`."""
+        if extra := _repeats(before, after, items, among=items):
+            raise Broken(
+                f"{when}it stored rows twice: {len(extra):,} too many",
+                "a buffer is not emptied once it is written, or a write or a commit is repeated.",
+                {"Stored before": before, "Stored after": after},
+            )
+        old, written, stored = map(rows_of, (before, items, after))
+        if stored[-len(written) :] == written:
+            return
+        if not self._in_order and any(
+            same(stored, rows, in_order=False) for rows in (written, old + written)
+        ):
+            return
+        # An appending sink's earlier rows are no part of the difference.
+        start = max((0, len(old)), key=lambda start: shared_start(stored[start:], written))
+        raise Broken(
+            f"{when}what it stored does not end with its input",
+            "a last buffer is not flushed, or a value changes on its way to storage. "
+            "If the storage keeps no order, pass skip=['keeps_order'].",
+            differing={"Input": items, "Stored": unbatched(after)[start:] if start else after},
+            in_order=self._in_order,
+        )
 
     def require_no_carry_over(self, before: Items, items: Items, failed: str) -> None:
         """Break if the run after one that failed on `items` commits some of them."""
         cause = "it keeps pending rows on itself, or in an open transaction, from run to run."
         if (error := self.write(items[:1])) is not None:
             raise Broken(f"after {failed}, the next raised {error!r}", cause) from error
-        if extra := repeats(before, after := self.read(), items[:1], among=items):
+        if extra := _repeats(before, after := self.read(), items[:1], among=items):
             raise Broken(
                 f"the rows of {failed} were committed with the next: {len(extra):,} too many",
                 cause,
@@ -56,33 +86,8 @@ class Storage:
             )
 
 
-def require_same(before: Items, after: Items, what: str, cause: str) -> None:
-    if rows_of(after) != rows_of(before):
-        raise Broken(what, cause, differing={"Stored before": before, "Stored after": after})
-
-
-def repeats(before: Items, after: Items, written: Items, among: Items) -> Rows:
+def _repeats(before: Items, after: Items, written: Items, among: Items) -> Rows:
     """The rows of `among` that are stored more often than a run that wrote `written` explains."""
     extra = surplus(rows_of(after), rows_of(before + written))
     candidates = rows_of(among) if extra else []
     return [row for row in extra if row in candidates]
-
-
-def require_added_once(before: Items, after: Items, items: Items, when: str = "") -> None:
-    """Break unless `after` is `items`, behind some or all of `before`."""
-    written = rows_of(items)
-    if extra := repeats(before, after, items, among=items):
-        raise Broken(
-            f"{when}it stored rows twice: {len(extra):,} too many",
-            "a buffer is not emptied once it is written, or a write or a commit is repeated.",
-            {"Stored before": before, "Stored after": after},
-        )
-    if rows_of(after)[-len(written) :] != written:
-        # An appending sink's earlier rows are no part of the difference.
-        kept = len(rows_of(before))
-        appends = len(rows_of(after)) > kept and rows_of(after)[:kept] == rows_of(before)
-        raise Broken(
-            f"{when}what it stored does not end with its input",
-            "a last buffer is not flushed, or a value changes on its way to storage.",
-            differing={"Input": items, "Stored": unbatched(after)[kept:] if appends else after},
-        )

@@ -22,7 +22,7 @@ from etlrelay.core._run import Run
 from etlrelay.core._scope import Scope
 from etlrelay.testing._compare import Items
 from etlrelay.testing._probes import Feed, UpstreamError, raised_by
-from etlrelay.testing._storage import Storage, require_added_once, require_same
+from etlrelay.testing._storage import Storage
 from etlrelay.testing._verdict import Broken, Inconclusive
 
 # A read that takes this much longer than usual is waiting for the transaction's lock.
@@ -118,7 +118,8 @@ class TransactionLaws:
             self._run(items, look)
         for moment, read in seen.items():
             what = f"what is stored changed after {moment}(), before commit()"
-            require_same(before, read.result(), what, f"{moment}() does the work of commit().")
+            cause = f"{moment}() does the work of commit()."
+            self._storage.require_unchanged(before, what, cause, read.result())
 
     def aborts_cleanly(self, items: Items) -> None:
         cause = "abort() does not undo all that write() and prepare() did."
@@ -139,14 +140,14 @@ class TransactionLaws:
             before = storage.settled(items)
             self._commit(segment, items, dies=True)
             self._recover(segment.handle)
-            require_added_once(before, after := storage.read(), items, "after recover(), ")
+            storage.require_added_once(before, after := storage.read(), items, "after recover(), ")
             self._recover_again(segment.handle, after, "a second recover()")
 
             segment.settle()
             self._commit(segment, items[:1], dies=True)  # as if before the decision was saved
             self._commit(segment, items, dies=False)
             when = "when a prepared segment was begun again, "
-            require_added_once(after, last := storage.read(), items, when)
+            storage.require_added_once(after, last := storage.read(), items, when)
             self._recover_again(segment.handle, last, "recover() after commit()")
 
     def _commit(self, segment: _Segment, items: Items, *, dies: bool) -> None:

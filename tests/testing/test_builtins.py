@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import etlrelay as e
 from etlrelay import Batch, col
+from etlrelay.tables._route import Route
 from etlrelay.testing import (
     assert_batches_equal,
     batches,
@@ -114,7 +115,7 @@ UNAIDED = [
     (e.Catch(int, on=ValueError, replace=lambda item, error: -1), str),
     (e.Metrics(e.Pipe(double, concurrency=4)), int),
     (e.Pipe(double, concurrency=4) | e.Buffer(3), int),
-    (e.Tee(e.Route(bool, [e.Collect(), e.Collect()])), int),
+    (e.Tee(Route(bool, [e.Collect(), e.Collect()])), int),
     (e.Flatten(), NESTED),
     (e.Explode("tags"), NESTED),
     (e.Check(adult=col("age") > 17, rejects=e.Rejects(e.Collect())), TABLE),
@@ -138,7 +139,7 @@ def test_folders(tmp_path, mode):
 
 
 def test_route(tmp_path):
-    route = e.Route(col("id") > 0, {}, otherwise=e.FileSink(tmp_path / "a.arrow"))
+    route = Route(col("id") > 0, {}, otherwise=e.FileSink(tmp_path / "a.arrow"))
     check_sink(route, read_back=e.FileSource(tmp_path / "a.arrow"), max_examples=2)
 
 

@@ -78,7 +78,7 @@ SOURCE_BUGS = {
     "takes 0 for the start": ("resumes", Numbers(start=lambda position: position and position + 1)),
     "counts from where it resumed": ("resumes", Numbers(after=lambda start, n: n - start)),
     "wrong at one position": ("resumes", Numbers(150, start=lambda p: p + 1 + (p == 77))),
-    "wrong at a page's end": ("resumes", Numbers(20_000, start=lambda p: p + 1 + (p == 999))),
+    "wrong at a page's end": ("resumes", Numbers(5000, start=lambda p: p + 1 + (p == 999))),
     "needs a tuple": ("resumes", Numbers(3, lambda _, n: (n,), lambda p: (*{p},)[0][0] + 1)),
     "position is no JSON": ("resumes", Numbers(3, lambda _, n: {n}, lambda p: max(p) + 1)),
     "position is in memory": ("resumes", Cursors()),
@@ -117,7 +117,7 @@ class Twice(Rows):
 
 class RepeatsAFullPage(Rows):
     def commit(self, rows):
-        super().commit(rows[:1000] * (len(rows) > 1000) + rows)
+        super().commit(rows[:100] * (len(rows) > 100) + rows)
 
 
 class SendsOnlyOnePage(Rows):
@@ -135,7 +135,7 @@ class KeepsPendingRows(Rows):
 
 class CommitsEachPage(Rows):
     def write(self, batches):
-        pages = chunked((row for batch in batches for row in batch.rows()), 500)
+        pages = chunked((row for batch in batches for row in batch.rows()), 200)
         self.commit(next(pages, []))
         for page in pages:
             self.stored = self.stored + page
@@ -146,10 +146,10 @@ class CommitsEachPage(Rows):
     ("kind", "message"),
     [
         (Twice, "'keeps_rows': it stored rows twice"),
-        (RepeatsAFullPage, "'keeps_rows' on an input of length 1,001: it stored rows twice"),
+        (RepeatsAFullPage, "'keeps_rows' on an input of length 101: it stored rows twice"),
         (SendsOnlyOnePage, "(?s)'keeps_rows'.*first differ at row 100"),
         (KeepsPendingRows, "'commits_nothing_on_failure'.*committed with the next"),
-        (CommitsEachPage, "'commits_nothing_on_failure' on an input of length 250"),
+        (CommitsEachPage, "'commits_nothing_on_failure' on an input of length 100"),
     ],
 )
 def test_sink_bugs(kind, message, appends):
@@ -162,6 +162,22 @@ def test_sink_bugs(kind, message, appends):
 def test_read_back_may_give_row_dicts(appends):
     sink = Rows(appends)
     check_sink(sink, read_back=lambda: sink.stored, max_examples=8)
+
+
+class Shuffles(Rows):
+    def commit(self, rows):
+        super().commit(rows[::-1])
+
+
+def test_storage_may_keep_no_order_but_must_keep_the_rows():
+    def check(sink, *skip):
+        check_sink(sink, {"id": int}, read_back=lambda: sink.stored, skip=skip, max_examples=5)
+
+    check(Shuffles(appends=True), "keeps_order")
+    with pytest.raises(AssertionError, match="(?s)'keeps_rows'.*'keeps_order'"):
+        check(Shuffles(appends=True))
+    with pytest.raises(AssertionError, match="'keeps_rows'"):
+        check(SendsOnlyOnePage(appends=True), "keeps_order")
 
 
 class Ledger(RecoverableSink):
