@@ -5,8 +5,9 @@ More input may *replace* the last results, as when a chunk or a run grows. It ma
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from enum import Enum, auto
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 from more_itertools import all_equal
 
@@ -20,18 +21,33 @@ _CAUSE = "it sorts, reverses, or passes results on as they finish."
 _GROWING_INPUTS = 16
 
 
-def _change(early: Sequence[Any], later: Sequence[Any]) -> Literal["moved", "replaced"] | None:
-    """What more input did to the results in `early`."""
+class Change(Enum):
+    """What more input did to the results that there were."""
+
+    NOTHING = auto()
+    REPLACED = auto()
+    MOVED = auto()
+    CHUNK_GREW = auto()
+    MOVED_IN_A_CHUNK = auto()
+
+
+# Results may seem to move by chance. They do not count if the step is also seen to do one of these.
+_EXCUSES = {
+    Change.MOVED: {Change.REPLACED, Change.CHUNK_GREW},
+    Change.MOVED_IN_A_CHUNK: {Change.REPLACED},
+}
+
+
+def _change(early: Sequence[Any], later: Sequence[Any]) -> Change:
     start = shared_start(early, later)
     rest, new = list(early[start:]), list(later[start:])
     if not rest:
-        return None
-    if not surplus(rest, new):
-        return "moved"
+        return Change.NOTHING
     are_chunks = len(rest) == 1 and new and all(isinstance(x[0], tuple) for x in (rest, new))
-    if are_chunks and len(rest[0]) < len(new[0]):  # the last chunk has grown
-        return _change(rest[0], new[0])
-    return "replaced"
+    if are_chunks and len(rest[0]) < len(new[0]) and not surplus(rest[0], new[0]):
+        is_start = shared_start(rest[0], new[0]) == len(rest[0])
+        return Change.CHUNK_GREW if is_start else Change.MOVED_IN_A_CHUNK
+    return Change.REPLACED if surplus(rest, new) else Change.MOVED
 
 
 def _growths(subject: Subject, items: Items) -> list[tuple[Items, Items]]:
@@ -47,8 +63,8 @@ def _short_growths(subject: Subject) -> Iterator[tuple[Items, Items]]:
         yield shorter, longer
 
 
-def _changes(subject: Subject, output_of: Callable[[Items], Output]) -> set[str | None]:
-    changes: set[str | None] = set()
+def _changes(subject: Subject, output_of: Callable[[Items], Output]) -> set[Change]:
+    changes: set[Change] = set()
     endings = []
     for start, whole in _short_growths(subject):
         with suppress(Inconclusive):
@@ -56,19 +72,20 @@ def _changes(subject: Subject, output_of: Callable[[Items], Output]) -> set[str 
             changes.add(_change(early, later))
             endings += later[-1:]
     # A footer that is always the same seems to move, and is really written anew.
-    return changes | {"replaced"} if all_equal(endings) and "moved" in changes else changes
+    return changes | {Change.REPLACED} if all_equal(endings) else changes
 
 
 def only_moves_results(subject: Subject, output_of: Callable[[Items], Output]) -> bool:
-    return _changes(subject, output_of) - {None} == {"moved"}
+    changes = _changes(subject, output_of)
+    return Change.MOVED in changes and Change.REPLACED not in changes
 
 
 def keeps_order(subject: Subject, items: Items) -> None:
     for start, whole in _growths(subject, items):
         early, output = subject.output(start), subject.output(whole)
-        if _change(early.rows, output.rows) != "moved":
+        if (excuses := _EXCUSES.get(_change(early.rows, output.rows))) is None:
             continue
-        if "replaced" not in subject.once("changes", partial(_changes, subject, subject.output)):
+        if not excuses & subject.once("changes", partial(_changes, subject, subject.output)):
             raise Broken(
                 "more input changed the start of the output",
                 _CAUSE,

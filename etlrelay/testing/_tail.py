@@ -6,7 +6,7 @@ depends only on the value in the same place.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -28,12 +28,23 @@ View = Callable[[Items], Items]
 
 # The longer ones are for a step with a large buffer, which gives nothing for the shorter.
 _TRIAL_LENGTHS = (97, 673, 6733, 25013)
+# Where a buffer of a usual size is just full, or has just one item.
+_ROUND_LENGTHS = (100, 101, 2000, 2001, 2048)
 _ENOUGH_RESULTS = 32
 _SECONDS_FOR_A_TRIAL = 4
 
 
 def _chunks_opened(output: Items) -> Items:
     return unbatched(unchunked(output))
+
+
+def _lists_inside(output: Items) -> Items:
+    """For chunks that come with a label, as `(key, chunk)` or `{"items": chunk}`."""
+    records = (item.values() if isinstance(item, Mapping) else unchunked([item]) for item in output)
+    return _chunks_opened([each for parts in records for each in parts if isinstance(each, list)])
+
+
+_VIEWS = (unbatched, _chunks_opened, _lists_inside)
 
 
 def _results(subject: Subject, view: View, places: list[int]) -> Items:
@@ -97,11 +108,10 @@ def _find_passage(subject: Subject) -> Passage | None:
             if pace * length > max(_SECONDS_FOR_A_TRIAL, examples.seconds):
                 break
             started = time.monotonic()
-            count = len(_results(subject, _chunks_opened, pattern(length)))
+            count = max(len(_results(subject, view, pattern(length))) for view in _VIEWS)
             pace = (time.monotonic() - started) / length
             if count >= _ENOUGH_RESULTS:
-                views = (unbatched, _chunks_opened)
-                return next(filter(None, (_passage(subject, v, length) for v in views)), None)
+                return next(filter(None, (_passage(subject, v, length) for v in _VIEWS)), None)
     return None
 
 
@@ -145,8 +155,9 @@ def keeps_tail(subject: Subject, items: Items) -> None:
             "a buffer is flushed after the loop, although it has been yielded already.",
             differing={"Output": results, "Expected": results[:count]},
         )
-    if isinstance(items, Long) and count > passage.length:
-        _keeps_passing_on(passage, count)
+    for length in (count, *_ROUND_LENGTHS) if isinstance(items, Long) else ():
+        if passage.length < length <= count:
+            _keeps_passing_on(passage, length)
 
 
 def _keeps_passing_on(passage: Passage, length: int) -> None:
@@ -164,7 +175,7 @@ def _keeps_passing_on(passage: Passage, length: int) -> None:
     if is_by_position and all(row in known for row in rows):
         raise Broken(
             f"it passes a shorter input on, but gave {len(rows):,} results for {length:,}",
-            "a limit is written into it, or an item is lost or kept when a buffer is emptied.",
+            "a limit is written into it, or items are lost or kept when a buffer is just full.",
             {"Input": given},
             differing={"Output": results, "Expected": expected},
         )

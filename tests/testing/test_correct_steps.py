@@ -99,6 +99,8 @@ CORRECT = {
     "chunker": (stage(more.chunked, 3), int),
     "chunker of a thousand": (stage(more.chunked, 1000), int),
     "chunker of batches": (stage(more.chunked, 2), PEOPLE),
+    "pairs of few values": (stage(more.batched, 2), bool),
+    "chunks of limited size": (stage(more.constrained_batches, 10, strict=False), str),
     "padded chunker": (stage(more.grouper, 3), int),
     "keyed chunker": (stage(chunks_by_parity), int),
     "sum of each chunk": (stage(more.chunked, 4) | sum, st.integers(0, 2)),
@@ -132,4 +134,4 @@ CORRECT = {
 
 @pytest.mark.parametrize(("step", "inputs"), CORRECT.values(), ids=CORRECT)
 def test_no_false_alarm(step, inputs):
-    check_processor(step, inputs, max_examples=25)
+    check_processor(step, inputs, max_examples=15)

@@ -95,6 +95,18 @@ def drops_the_item_that_overflows_its_buffer(items):
     yield from held
 
 
+@breaks("keeps_tail")
+def forgets_a_last_page_that_is_just_full(items):
+    page = []
+    for item in items:
+        if len(page) == 100:
+            yield {"items": page}
+            page = []
+        page.append(item)
+    if 0 < len(page) < 100:
+        yield {"items": page}
+
+
 @breaks("starts_afresh")
 class RemembersWhatItHasSeen:
     def __init__(self):
