@@ -28,7 +28,7 @@ from etlrelay.testing._strategies import (
 _LENGTHS = (37, 151, 601, 2503)
 # Fewer examples than this ask for a quick check, whose long inputs hold so many values for each.
 _THOROUGH = 25
-_VALUES_PER_EXAMPLE = 260
+_VALUES_PER_EXAMPLE = 130
 _FEW_VALUES = 8
 _DRAWING_SECONDS = 0.75
 _BATCH_SIZES = (1, 1, 2, 3, 5, 8)
@@ -119,12 +119,12 @@ class Examples:
         repeats = (row in rows[:index] for rows in several for index, row in enumerate(rows))
         return len(several) >= _PROOF_OF_UNIQUENESS and not any(repeats)
 
-    def lengths(self) -> list[int]:
-        """Those of the long inputs."""
+    def lengths(self, among: Sequence[int] = _LENGTHS) -> list[int]:
+        """Those that a long input may have."""
         first = self.short[0][0]
         values = _VALUES_PER_EXAMPLE * self.most
         rows = values // len(first.schema) if isinstance(first, Batch) and first.schema else values
-        return [length for length in _LENGTHS if self.most >= _THOROUGH or length <= rows]
+        return [length for length in among if self.most >= _THOROUGH or length <= rows]
 
     def long(self, length: int) -> Long:
         """`length` rows of many values, with repeats near and far. A longer one starts the same."""

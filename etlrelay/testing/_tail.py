@@ -104,7 +104,7 @@ def _find_passage(subject: Subject) -> Passage | None:
         return None
     pace = examples.seconds / examples.rows
     with suppress(Inconclusive):
-        for length in _TRIAL_LENGTHS:
+        for length in examples.lengths(_TRIAL_LENGTHS) or _TRIAL_LENGTHS[:1]:
             if pace * length > max(_SECONDS_FOR_A_TRIAL, examples.seconds):
                 break
             started = time.monotonic()

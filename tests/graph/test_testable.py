@@ -12,6 +12,7 @@ from etlrelay import (
     Filter,
     Pipe,
     Rejects,
+    Route,
     Take,
     Tee,
     Where,
@@ -27,7 +28,6 @@ from etlrelay.graph import (
     StepExecutionError,
     make_pipeline_fixture,
 )
-from etlrelay.tables._route import Route
 from tests.helpers import PATIENCE, Boom, double, raising, rows_of
 
 CTX = PipelineContext()

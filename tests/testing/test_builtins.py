@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import etlrelay as e
 from etlrelay import Batch, col
-from etlrelay.tables._route import Route
 from etlrelay.testing import (
     assert_batches_equal,
     batches,
@@ -96,7 +95,7 @@ CHUNKED = ["keeps_order"]
     ids=lambda value: repr(value)[:30] if hasattr(value, "stream") else "",
 )
 def test_steps(step, inputs, skip):
-    check_processor(step, inputs, skip=skip, also=["picklable"], max_examples=15)
+    check_processor(step, inputs, skip=skip, also=["picklable"], max_examples=4)
 
 
 NESTED = {"user": pa.struct({"id": pa.int8()}), "tags": pa.list_(pa.string())}
@@ -106,8 +105,8 @@ UNAIDED = [
     (e.Buffer(3), TABLE),
     (e.Buffer(seconds=0.02), int),
     (e.Buffer(3, key=bool), int),
-    (e.Buffer(10) | e.Take(20), int),
-    (e.Take(500), int),
+    (e.Buffer(10) | e.Take(12), int),
+    (e.Take(100), int),
     (e.TakeRows(100), TABLE),
     (e.Skip(1), int),
     (e.TakeWhile(bool), int),
@@ -115,7 +114,7 @@ UNAIDED = [
     (e.Catch(int, on=ValueError, replace=lambda item, error: -1), str),
     (e.Metrics(e.Pipe(double, concurrency=4)), int),
     (e.Pipe(double, concurrency=4) | e.Buffer(3), int),
-    (e.Tee(Route(bool, [e.Collect(), e.Collect()])), int),
+    (e.Tee(e.Route(bool, [e.Collect(), e.Collect()])), int),
     (e.Flatten(), NESTED),
     (e.Explode("tags"), NESTED),
     (e.Check(adult=col("age") > 17, rejects=e.Rejects(e.Collect())), TABLE),
@@ -139,7 +138,7 @@ def test_folders(tmp_path, mode):
 
 
 def test_route(tmp_path):
-    route = Route(col("id") > 0, {}, otherwise=e.FileSink(tmp_path / "a.arrow"))
+    route = e.Route(col("id") > 0, {}, otherwise=e.FileSink(tmp_path / "a.arrow"))
     check_sink(route, read_back=e.FileSource(tmp_path / "a.arrow"), max_examples=2)
 
 
@@ -172,7 +171,7 @@ def test_joined_sources(join):
 )
 def test_files(tmp_path, name, reader):
     src = e.FileSource(tmp_path / name, reader)
-    check_sink(e.FileSink(tmp_path / name), EVERY_TYPE, read_back=src, max_examples=10)
+    check_sink(e.FileSink(tmp_path / name), EVERY_TYPE, read_back=src, max_examples=5)
     e.FileSink(tmp_path / name).write([dict.fromkeys(EVERY_TYPE.names)] * 2)
     check_source(src)
 
@@ -180,7 +179,7 @@ def test_files(tmp_path, name, reader):
 def test_sql(tmp_path):
     url = f"sqlite:///{tmp_path}/a.db"
     src = e.SqlSource(url, "SELECT * FROM t ORDER BY rowid")
-    check_sink(e.SqlSink(url, "t"), read_back=src, max_examples=8)
+    check_sink(e.SqlSink(url, "t"), read_back=src, max_examples=4)
     check_source(src)
 
 

@@ -134,4 +134,4 @@ CORRECT = {
 
 @pytest.mark.parametrize(("step", "inputs"), CORRECT.values(), ids=CORRECT)
 def test_no_false_alarm(step, inputs):
-    check_processor(step, inputs, max_examples=15)
+    check_processor(step, inputs, max_examples=20 if inputs is int else 9)

@@ -46,7 +46,7 @@ def test_a_tail_may_be_dropped_on_purpose():
 
 def test_a_late_failure_shows_the_shortest_input_and_the_first_difference():
     wraps = stage(lambda items: (n % 1000 for n, _ in enumerate(items)))
-    message = failure_of(wraps, int, like=lambda xs: range(len(xs)), max_examples=10)
+    message = failure_of(wraps, int, like=lambda xs: range(len(xs)), max_examples=20)
     assert "'like' on an input of length 1,001" in message
     assert "differ at item 1,000 (from 0):\n    Output:    0\n    Reference: 1000" in message
     assert len(message.splitlines()) < 50
