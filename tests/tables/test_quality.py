@@ -63,6 +63,7 @@ def test_each_reject_has_its_own_error_and_all_its_columns(tmp_path):
     assert rows_of(chain) == [{"a": 1}]
     first, second = rows_of(FileSource(tmp_path / "bad.jsonl"))
     assert (first["item"], second["item"]) == ({"a": "x", "b": 0}, {"a": "y", "b": 0})
+    assert first["step"] == "Cast({'a': int})"
     assert "the value 'x'" in first["error"]
     assert "the value 'y'" in second["error"]
 

@@ -102,7 +102,8 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         if (rejects := self._rejects) is None:
             return lambda item: self._changed(item, lambda table: self._apply(table, None))
-        step, rows_seen, lock = describe(self), 0, threading.Lock()
+        step = describe(self).replace(f", rejects={describe(rejects)}", "")
+        rows_seen, lock = 0, threading.Lock()
 
         def sift(table: pa.Table) -> pa.Table:
             nonlocal rows_seen
