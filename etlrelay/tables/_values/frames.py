@@ -1,6 +1,7 @@
 """Data frames and other libraries' tables as Arrow tables, with their values intact."""
 
 import sys
+from collections import deque
 from typing import Any
 
 import pyarrow as pa
@@ -12,6 +13,9 @@ from etlrelay.core._kinds import has_method
 from etlrelay.tables._values.cast import whole
 from etlrelay.tables._values.convert import to_column
 from etlrelay.tables._values.types import is_list, plain
+
+# The latest that need no change. Each step of a chain gives the same schema batch after batch.
+_plain_schemas: deque[pa.Schema] = deque(maxlen=16)
 
 
 def arrow_table(value: Any) -> pa.Table:
@@ -25,6 +29,8 @@ def arrow_table(value: Any) -> pa.Table:
             f"expected a Batch, an Arrow table or a data frame, not {describe(value)}. "
             "Use ToBatches(size) on a stream of dicts, or Batch.from_rows(rows) on a list of them."
         )
+    if any(map(table.schema.equals, tuple(_plain_schemas))):
+        return table
     for name in duplicates_everseen(table.column_names):
         raise ValueError(f"two columns are named {name!r}; rename one")
     if "_view" in str(table.schema.types):
@@ -33,6 +39,7 @@ def arrow_table(value: Any) -> pa.Table:
     if any(map(_is_label, table.schema.types)):
         columns = [_as_labels(c) if _is_label(c.type) else c for c in table.columns]
         table = pa.table(columns, table.column_names, metadata=table.schema.metadata)
+    _plain_schemas.appendleft(table.schema)
     return table
 
 
