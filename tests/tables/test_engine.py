@@ -192,6 +192,11 @@ def test_a_query_reads_a_widening_stream_twice(on_disk, request):
     assert stream.opened == 1
 
 
+def test_a_query_warns_of_names_that_differ_only_by_case():
+    with pytest.warns(UserWarning, match="Rename.*'N'"):
+        list(source([pa.table({"n": [1], "N": [2]})]) | Query('SELECT "N" FROM input'))
+
+
 def test_a_query_may_pivot():
     assert rows_of(source([SALES]) | Query("PIVOT input ON k USING max(n)")) == [{"a": 2, "b": 4}]
 

@@ -9,6 +9,7 @@ from more_itertools import duplicates_everseen
 
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described, describe
+from etlrelay.core._errors import warn
 from etlrelay.core._extension import RunStage
 from etlrelay.core._protocols import Source
 from etlrelay.core._run import Run
@@ -78,6 +79,11 @@ class Query(Described, RunStage[TableLike, Batch]):
 
 def _register(work: Workspace, name: str, spool: Spool) -> None:
     spool.schema = spool.schema or pa.schema([("no_columns", pa.null())])  # DuckDB needs one
+    for column in duplicates_everseen(spool.schema.names, key=str.lower):
+        warn(
+            f"SQL ignores case, so in this Query {column!r} means an earlier column of {name}. "
+            f"Put Rename({{{column!r}: ...}}) before it."
+        )
     for field in spool.schema:
         if "decimal256" in str(field.type) or "halffloat" in str(field.type):
             raise TypeError(
