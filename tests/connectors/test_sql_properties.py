@@ -114,7 +114,7 @@ def is_same(written, read):
     if {type(written), type(read)} == {date, datetime}:
         return as_datetime(written) == as_datetime(read)
     if {type(written), type(read)} == {float, Decimal}:
-        return Decimal(str(written)) == Decimal(str(read))
+        return written == read or Decimal(str(written)) == Decimal(str(read))
     return written == read or (written != written and read != read)
 
 

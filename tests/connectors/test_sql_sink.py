@@ -43,6 +43,15 @@ def test_postgres_rounds_nothing(postgres, kind, value, shown):
         SqlSink(postgres, "t").write([{"a": value}])
 
 
+def test_sqlite_keeps_a_large_decimal_or_refuses_it(sqlite):
+    execute(sqlite, "CREATE TABLE t (a NUMERIC)")
+    large = {"a": Decimal(10**17 + 100)}
+    with pytest.raises(ValueError, match="column 'a'"):
+        SqlSink(sqlite, "t").write([large, {"a": Decimal("0.5")}])
+    SqlSink(sqlite, "t").write([large])
+    assert table(sqlite) == [large]
+
+
 def test_an_integer_goes_into_a_float_column(url):
     execute(url, "CREATE TABLE t (a DOUBLE PRECISION)")
     SqlSink(url, "t").write([{"a": 5}])

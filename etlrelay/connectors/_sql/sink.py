@@ -12,8 +12,7 @@ from etlrelay.connectors._sql.transaction import SharedTransaction, recover
 from etlrelay.core._contracts import Traits, Transaction
 from etlrelay.core._extension import RecoverableSink
 from etlrelay.core._run import Run
-from etlrelay.tables._steps.columns import require_names
-from etlrelay.tables._values.types import require_columns
+from etlrelay.tables._values.types import require_columns, require_names
 from etlrelay.tables._values.widening import TableItem, widening
 
 _MODES = ("append", "replace", "upsert")

@@ -26,6 +26,7 @@ from etlrelay.connectors._sql.query import QUOTED_NAME, STRING, Syntax
 from etlrelay.connectors._sql.tables import Child, Destination, Group
 from etlrelay.connectors._sql.values import (
     moments_as_text,
+    refuse,
     refuse_as_numbers,
     to_json,
     to_stored,
@@ -190,9 +191,7 @@ class Sqlite(Dialect):
         elif isinstance(target, sa.Float):
             array = to_stored(array, name, pa.float64())
         elif isinstance(target, sa.Numeric) and not is_text(array.type):
-            array = to_stored(
-                array, name, pa.int64() if is_.is_integer(array.type) else pa.float64()
-            )
+            array = _for_numeric(array, name)
         array = _stored(array, name)
         if is_text(array.type) and isinstance(target, _MAY_CONVERT):
             matches = [pc.match_substring_regex(array, p) for p in (_NUMERIC, _PLAIN_NUMBER)]
@@ -272,6 +271,17 @@ def _arrow_type(declared: str) -> pa.DataType | None:
         scale = int(digits[2] or 0)
         return decimal_type(max(int(digits[1]) - scale, 0), scale)
     return next((kind for names, kind in _BY_NAME.items() if re.search(names, declared)), None)
+
+
+def _for_numeric(array: pa.Array, name: str) -> pa.Array:
+    """A NUMERIC column makes an integer of a whole float, with digits that it never printed."""
+    if is_.is_floating(array.type):
+        return to_stored(array, name, pa.float64())
+    if is_.is_integer(array.type) or try_cast(array, pa.int64()) is not None:
+        return to_stored(array, name, pa.int64())
+    floats = to_stored(array, name, pa.float64())
+    refuse(array, pc.greater(pc.abs(floats), 2.0**53), name, "would be rounded")
+    return floats
 
 
 def _stored(array: pa.Array, name: str) -> pa.Array:
