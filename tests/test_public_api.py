@@ -7,12 +7,13 @@ import pytest
 
 import etlrelay
 import etlrelay.core
+import etlrelay.ext
 import etlrelay.graph
 import etlrelay.testing
 from tests.helpers import ROOT, run_python
 
-NEED_AN_EXTRA = ["IcebergSink", "IcebergSource", "SqlSink", "SqlSource", "load_pipeline"]
-ROLES = {"read", "process", "stream", "write", "then", "open"}
+NEED_AN_EXTRA = ["ExcelReader", "ExcelWriter", "IcebergSink", "IcebergSource", "SqlSink", "SqlSource", "load_pipeline"]
+NOT_BUILT_BY_USERS = {"Expr", "GraphPipeline", "Reading", "Run", "TestRunResult"}
 # A Batch has these only to raise an error.
 ROW_IDIOMS = {"get", "items", "keys", "values", "pop", "update", "setdefault", "copy"}
 
@@ -21,43 +22,51 @@ class Bare(str):
     __repr__ = str.__str__
 
 
+def as_written(default):
+    if isinstance(default, etlrelay.ext.Wanted):
+        return Bare("Wanted()")
+    return Bare(default.__name__) if default in (Exception, tuple) else default
+
+
 def signature(function):
     parameters = [
-        each.replace(
-            annotation=each.empty,
-            default=Bare("Exception") if each.default is Exception else each.default,
-        )
+        each.replace(annotation=each.empty, default=as_written(each.default))
         for each in inspect.signature(function).parameters.values()
         if each.name != "self"
     ]
     return str(inspect.Signature(parameters))
 
 
-def entries(name, value):
+def members_of(kind):
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("etlrelay")]
+    return {key: each for base in reversed(ours) for key, each in vars(base).items()}
+
+
+def entries(name, value, public):
+    """A member is listed under the first public class that has it."""
     if not inspect.isclass(value):
         yield name + signature(value)
         return
-    is_role = name.startswith("Base") or getattr(value, "_is_protocol", False)
-    ours = [base for base in value.__mro__ if base.__module__.startswith("etlrelay")]
-    built_by_users = not is_role and name not in ("GraphPipeline", "TestRunResult")
-    has_init = built_by_users and any("__init__" in vars(base) for base in ours)
+    members = members_of(value)
+    is_protocol = getattr(value, "_is_protocol", False)
+    has_init = "__init__" in members and not is_protocol and name not in NOT_BUILT_BY_USERS
     yield name + (signature(value.__init__) if has_init else "")
-    members = {key: each for base in reversed(ours) for key, each in vars(base).items()}
+    inherited = {key for base in value.__mro__[1:] if base in public for key in members_of(base)}
     for key, member in members.items():
-        hidden = (
-            key.startswith(("_", "model_")) or key in ROW_IDIOMS or (key in ROLES and not is_role)
-        )
-        if isinstance(member, property) and not hidden:
+        if key.startswith(("_", "model_")) or key in inherited:
+            continue
+        if isinstance(member, property):
             yield f"{name}.{key}"
-        elif not hidden and callable(getattr(value, key)):
+        elif callable(getattr(value, key)) and not (name == "Batch" and key in ROW_IDIOMS):
             yield f"{name}.{key}{signature(getattr(value, key))}"
 
 
 def public_api():
     found = [(name, getattr(etlrelay, name)) for name in [*etlrelay.__all__, *NEED_AN_EXTRA]]
-    for module in (etlrelay.graph, etlrelay.testing):
+    for module in (etlrelay.ext, etlrelay.graph, etlrelay.testing):
         found += [(name, getattr(module, name)) for name in module.__all__]
-    return {entry for name, value in found for entry in entries(name, value)}
+    public = [value for _, value in found]
+    return [entry for name, value in found for entry in entries(name, value, public)]
 
 
 def test_the_reference_lists_exactly_the_public_names_and_signatures():
@@ -85,6 +94,8 @@ def test_importing_is_light():
         ("pyiceberg", "from etlrelay import IcebergSink", "iceberg"),
         ("yaml", "from etlrelay import load_pipeline", "clickhouse"),
         ("chdb", "list(ClickHouseSource('SELECT 1'))", "clickhouse"),
+        ("duckdb", "list(source([]) | Sort('a'))", "duckdb"),
+        ("python_calamine", "FileSink('a.xlsx')", "excel"),
         ("tqdm", "Progress()", "progress"),
     ],
 )
