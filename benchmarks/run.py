@@ -89,6 +89,8 @@ JOBS = {
     ),
     "threads": against_streamable("Pipe, 4 threads", "streams.threads"),
     "async": against_streamable("Pipe, 64 coroutines", "streams.async"),
+    "async-for": against_streamable("async for over a Pipe", "streams.async_for"),
+    "astream": against_streamable("astream", "streams.astream"),
     "per-file": Job(
         "run_per_file, 8 files",
         {"2 processes": "files.per_file_two_processes", "1 process": "files.per_file_one_process"},
