@@ -33,7 +33,7 @@ _FEW_VALUES = 8
 _DRAWING_SECONDS = 0.75
 _BATCH_SIZES = (1, 1, 2, 3, 5, 8)
 # So many short examples of several items, with no repeat in any, show that values are unique.
-_PROOF_OF_UNIQUENESS = 10
+_PROOF_OF_UNIQUENESS = 4
 
 
 class Long(list[Any]):

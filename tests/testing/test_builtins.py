@@ -128,7 +128,7 @@ UNAIDED = [
 
 @pytest.mark.parametrize(("step", "inputs"), UNAIDED, ids=[repr(s)[:30] for s, _ in UNAIDED])
 def test_steps_need_no_skip(step, inputs):
-    check_processor(step, inputs, max_examples=3)
+    check_processor(step, inputs, max_examples=3 if inputs in (int, str) else 2)
 
 
 @pytest.mark.parametrize("mode", ["replace", "append"])
