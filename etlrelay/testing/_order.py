@@ -27,15 +27,6 @@ class Change(Enum):
     NOTHING = auto()
     REPLACED = auto()
     MOVED = auto()
-    CHUNK_GREW = auto()
-    MOVED_IN_A_CHUNK = auto()
-
-
-# Results may seem to move by chance. They do not count if the step is also seen to do one of these.
-_EXCUSES = {
-    Change.MOVED: {Change.REPLACED, Change.CHUNK_GREW},
-    Change.MOVED_IN_A_CHUNK: {Change.REPLACED},
-}
 
 
 def _change(early: Sequence[Any], later: Sequence[Any]) -> Change:
@@ -45,8 +36,7 @@ def _change(early: Sequence[Any], later: Sequence[Any]) -> Change:
         return Change.NOTHING
     are_chunks = len(rest) == 1 and new and all(isinstance(x[0], tuple) for x in (rest, new))
     if are_chunks and len(rest[0]) < len(new[0]) and not surplus(rest[0], new[0]):
-        is_start = shared_start(rest[0], new[0]) == len(rest[0])
-        return Change.CHUNK_GREW if is_start else Change.MOVED_IN_A_CHUNK
+        return _change(rest[0], new[0])  # the last chunk has grown
     return Change.REPLACED if surplus(rest, new) else Change.MOVED
 
 
@@ -83,9 +73,11 @@ def only_moves_results(subject: Subject, output_of: Callable[[Items], Output]) -
 def keeps_order(subject: Subject, items: Items) -> None:
     for start, whole in _growths(subject, items):
         early, output = subject.output(start), subject.output(whole)
-        if (excuses := _EXCUSES.get(_change(early.rows, output.rows))) is None:
+        if _change(early.rows, output.rows) is not Change.MOVED:
             continue
-        if not excuses & subject.once("changes", partial(_changes, subject, subject.output)):
+        # The results of a step that replaces some may seem to move, by chance.
+        changes = subject.once("changes", partial(_changes, subject, subject.output))
+        if Change.REPLACED not in changes:
             raise Broken(
                 "more input changed the start of the output",
                 _CAUSE,

@@ -9,7 +9,6 @@ from more_itertools import consume
 
 from etlrelay.concurrency._side import snapshot
 from etlrelay.core._functions import as_source
-from etlrelay.core._inspect import is_threaded
 from etlrelay.core._operator import BaseSource
 from etlrelay.core._protocols import Source
 from etlrelay.testing._compare import Items, rows_in, same
@@ -44,8 +43,7 @@ def check_source(source: Source[Any], *, skip: Iterable[str] = ()) -> None:
         raise AssertionError(
             f"{label_of(lifted)} gave no items, so no law was tested. Give it some."
         )
-    # A source that reads on threads of its own gives items as they arrive.
-    in_order = "keeps_order" not in left_out and not is_threaded(lifted.__plan__()[:1])
+    in_order = "keeps_order" not in left_out
     laws = {
         "cleans_up": partial(_cleans_up, lifted, len(first)),
         "reads_twice": partial(_reads_twice, lifted, first, in_order),
