@@ -232,3 +232,20 @@ def test_all_reads_back_the_same_unless_the_writer_says_otherwise(types, data):
     if all("where Excel would round" in str(each.message) for each in caught):
         file.seek(0)
         assert FileSource(file, ExcelReader(types=types)).to_batch() == batch
+
+
+@pytest.mark.parametrize("value", [date(1850, 6, 1), datetime(1899, 12, 29, 18)])
+def test_a_date_before_1900_does_not_become_a_time_of_day(value):
+    rows = [["born", "early"], [value, timedelta(hours=-6)]]
+    with pytest.raises(ValueError, match="cell A2 holds a date before 1900") as caught:
+        read(rows)
+    options = advised(str(caught.value), "null_values")
+    assert read(rows, **options) == [{"born": None, "early": timedelta(hours=-6)}]
+
+
+def test_spaces_are_null_except_among_text():
+    found = read([["n", "day", "text"], [1, "  ", " "], [" ", date(2024, 1, 2), "x"]])
+    assert found == [
+        {"n": 1, "day": None, "text": " "},
+        {"n": None, "day": date(2024, 1, 2), "text": "x"},
+    ]

@@ -44,6 +44,9 @@ def texts_of(cells: Sequence[Any]) -> pa.Array:
 def of_one_type(cells: Sequence[Any]) -> pa.Array | None:
     """The cells as they are, or None if they are of several sorts."""
     kinds = set(map(type, cells)) - {NoneType}
+    if str in kinds and len(kinds) > 1:  # as in CSV, spaces are null where they are not text
+        cells = [None if type(cell) is str and not cell.strip(" ") else cell for cell in cells]
+        kinds = set(map(type, cells)) - {NoneType}
     if kinds and kinds <= {int, float}:
         kind = int if all(cell is None or _is_whole(cell) for cell in cells) else float
         return to_array([None if cell is None else kind(cell) for cell in cells])

@@ -11,7 +11,7 @@ from etlrelay.core._errors import require_count, warn
 from etlrelay.formats._contract import Reading, TableReader
 from etlrelay.formats._excel import cells
 from etlrelay.formats._excel.layout import Grid, grid_of
-from etlrelay.formats._excel.survey import UNCALCULATED
+from etlrelay.formats._excel.survey import NEGATIVE, UNCALCULATED
 from etlrelay.formats._excel.workbook import ErrorCell, read_sheet
 from etlrelay.formats._text.declared import Declared, TypesOption
 from etlrelay.formats._text.fixes import is_marker
@@ -135,8 +135,11 @@ class ExcelReader(TableReader):
             return (
                 f"cell {place} holds {UNCALCULATED}. Save the workbook from a spreadsheet program."
             )
+        what = f"the error {cell.shown}"
+        if cell.shown == NEGATIVE:
+            what = f"a date before 1900 or a negative time, which Excel shows as {NEGATIVE}"
         return (
-            f"cell {place} holds the error {cell.shown}. Mend it, set such rows aside with "
+            f"cell {place} holds {what}. Mend it, set such rows aside with "
             f"rejects=, or read it as null with {self._with_nulls({name: [cell.shown]})}."
         )
 

@@ -16,8 +16,10 @@ from etlrelay.core._errors import needs_extra
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
 UNCALCULATED = "a formula that has never been calculated"
+# How Excel shows a negative number as a date or a time. calamine gives it as a time of day.
+NEGATIVE = "#####"
 
-# By row and column, from 0, what an error cell shows.
+# By row and column, from 0, what an error cell shows, and `NEGATIVE` for what may be such a number.
 Errors = dict[tuple[int, int], str]
 
 
@@ -106,6 +108,8 @@ class Xlsx:
                     value = cell.findtext("{*}v")
                     if kind == "e" or not value:
                         survey.errors[number - 1, column - 1] = value or UNCALCULATED
+                if kind in (None, "n") and (cell[-1].text or "")[:1] == "-" and cell.get("s"):
+                    survey.errors.setdefault((number - 1, column - 1), NEGATIVE)
             if last:
                 survey.reach(number, last, characters)
         return survey.errors
@@ -139,9 +143,11 @@ def xls_errors(data: bytes, sheet: str) -> Errors:
         import xlrd
     book = xlrd.open_workbook(None, io.StringIO(), file_contents=data, on_demand=True)
     cells = book.sheet_by_name(sheet)
-    return {
-        (row, column): xlrd.error_text_from_code.get(cells.cell_value(row, column), "#VALUE!")
-        for row in range(cells.nrows)
-        for column, kind in enumerate(cells.row_types(row))
-        if kind == xlrd.XL_CELL_ERROR
-    }
+    found = {}
+    for row in range(cells.nrows):
+        for column, cell in enumerate(cells.row(row)):
+            if cell.ctype == xlrd.XL_CELL_ERROR:
+                found[row, column] = xlrd.error_text_from_code.get(cell.value, "#VALUE!")
+            elif cell.ctype == xlrd.XL_CELL_DATE and cell.value < 0:
+                found[row, column] = NEGATIVE
+    return found

@@ -3,6 +3,7 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import time
 from functools import partial
 from typing import Any, BinaryIO
 from zipfile import ZipFile
@@ -102,5 +103,6 @@ def _with_errors(rows: list[list[Any]], errors: survey.Errors) -> list[list[Any]
     for row in rows:
         row += [""] * (width - len(row))
     for (row_number, column), shown in errors.items():
-        rows[row_number][column] = ErrorCell(shown)
+        if shown != survey.NEGATIVE or isinstance(rows[row_number][column], time):
+            rows[row_number][column] = ErrorCell(shown)
     return rows
