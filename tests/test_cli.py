@@ -15,7 +15,7 @@ from etlrelay.cli import main
 from tests.helpers import rows_of, run_python
 
 COMMAND = [sys.executable, "-m", "etlrelay"]
-FLAG = r"""--[a-z-]+(?:[ =](?!--)(?:'[^']*'(?:"'"'[^']*')*|\S+?(?=[.,;]?(?:\s|$))))?"""
+FLAG = r"""--[a-z-]+(?:[ =](?!--)(?:'[^']*'(?:"'"'[^']*')*|\S*[^\s.,;]))?"""
 
 
 @pytest.fixture
@@ -38,6 +38,13 @@ def test_head_shows_as_many_rows_as_asked_and_no_escape_code(run):
     status, out, err = run("head a.jsonl -n 12")
     assert (status, err, "\x1b" in out) == (0, "", False)
     assert [line[0] for line in table_in(out)] == ["n", "int64", *map(str, range(12))]
+
+
+def test_head_can_follow_the_advice_to_set_rows_aside(run, tmp_path):
+    (tmp_path / "a.csv").write_text("a,b\n1,2\nragged\n3,4\n")
+    assert "--rejects" in run("head a.csv")[2]
+    assert table_in(run("head a.csv --rejects bad.jsonl")[1])[2:] == [["1", "2"], ["3", "4"]]
+    assert [row["position"] for row in rows_of(FileSource("bad.jsonl"))] == [3]
 
 
 def test_schema_covers_every_batch_of_a_folder(run):
@@ -64,6 +71,7 @@ def test_convert_takes_globs_flags_and_rejects_and_ends_with_the_summary(run, tm
     ]
     counts = [line for line in table_in(err) if line[0]]
     assert counts[:3] == [["read", "1"], ["written", "1"], ["rejected", "1"]]
+    assert ["", "to FileSink('a.parquet')", "1"] in table_in(err)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +83,7 @@ def test_convert_takes_globs_flags_and_rejects_and_ends_with_the_summary(run, tm
         ("a.csv", "it's;b\n1,5;x\n2,25;y\n", [{"it's": 1.5, "b": "x"}, {"it's": 2.25, "b": "y"}]),
         ("a.csv", 'a b\n"$1,234.50"\n', [{"a b": 1234.5}]),
         ("a.csv", 'a,b\n1,"x \\"y\\""\n', [{"a": 1, "b": 'x "y"'}]),
+        ("a.csv", "n;t\n1.000;a\n25.000;b\n", [{"n": 1000, "t": "a"}, {"n": 25000, "t": "b"}]),
         ("a.csv", "n\n1\n-\n3\n", [{"n": 1}, {"n": None}, {"n": 3}]),
         ("a.csv", "d\n1/21/77\n", [{"d": date(1977, 1, 21)}]),
         ("a.csv", "t\n2024-01-01T12:00+02:00\n", [{"t": datetime(2024, 1, 1, 10, tzinfo=UTC)}]),
@@ -109,12 +118,16 @@ def test_advice_is_spelt_as_flags_that_work(run, tmp_path, name, data, rows):
         ("head a.csv --types a=integer", "not a column type"),
         ("head a.csv --skip-rows x", "--skip-rows takes a whole number"),
         ("schema a.csv --types 'b=decimal(5,2)'", "no column 'b'"),
+        ("head a.csv -n -1", "-n must be a whole number"),
         ("convert a.csv a.unknown", "--to csv"),
+        ("convert a.csv out/", "--to csv.\n"),
+        ("head a.txt", "--format csv.\n"),
         ("checkpoint .", "not a folder that holds a checkpoint"),
     ],
 )
 def test_an_error_is_one_message(run, tmp_path, line, message):
-    (tmp_path / "a.csv").write_text("a\n1\n")
+    for name in ("a.csv", "a.txt"):
+        (tmp_path / name).write_text("a\n1\n")
     status, out, err = run(line)
     assert (status, out, err.count("\n")) == (1, "", 1)
     assert message in err
@@ -122,7 +135,10 @@ def test_an_error_is_one_message(run, tmp_path, line, message):
 
 @pytest.mark.parametrize(
     ("flags", "out"),
-    [("--format tsv", b"a\tb,c\n1\t2\n"), ("--format tsv --to jsonl", b'{"a":1,"b,c":2}\n')],
+    [
+        ("--format tsv", b"a\tb,c\n1\t2\n"),
+        ("--format TSV --trim --to .jsonl", b'{"a":1,"b,c":2}\n'),
+    ],
 )
 def test_pipes(flags, out):
     command = [*COMMAND, "convert", "-", "-", *flags.split()]

@@ -5,7 +5,7 @@ import sys
 import warnings
 from collections.abc import Callable
 
-from etlrelay.cli._flags import add_reader_flags, as_flags
+from etlrelay.cli._flags import add_reader_flags, as_flags, format_name
 
 _INPUT = "a file, a folder, a glob in quotes, or - for standard input"
 
@@ -20,7 +20,9 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
         add_reader_flags(command)
     head.add_argument("-n", type=int, default=10, help="how many rows (default: 10)")
     convert.add_argument("output", metavar="OUT", help="a file, or - for standard output")
-    convert.add_argument("--to", metavar="FORMAT", help="the format of OUT, if not its suffix's")
+    convert.add_argument(
+        "--to", type=format_name, metavar="FORMAT", help="the format of OUT, if not its suffix's"
+    )
 
 
 def _act(arguments: argparse.Namespace) -> None:

@@ -100,13 +100,17 @@ def _count(text: str) -> int:
     return int(text)
 
 
+def format_name(text: str) -> str:
+    return text.lower().removeprefix(".")
+
+
 def flag_for(option: str) -> str:
     return "--" + option.replace("_", "-")
 
 
 def add_reader_flags(command: argparse.ArgumentParser) -> None:
     group = command.add_argument_group("how to read (flags with COLUMN= can be repeated)")
-    group.add_argument("--format", help="such as csv or jsonl; needed for -")
+    group.add_argument("--format", type=format_name, help="such as csv or jsonl; needed for -")
     for option, flag in FLAGS.items():
         group.add_argument(flag_for(option), action="append", metavar=flag.metavar, help=flag.help)
     for option, summary in SWITCHES.items():
@@ -126,6 +130,14 @@ _LIST = rf"\[(?:{_TEXT}|[^]'\"])*\]|\((?:{_TEXT}|[^)'\"])*\)"
 _VALUE = rf"{_TEXT}|{_LIST}|\{{(?:{_TEXT}|[^}}'\"])*\}}|\w+"
 _OPTION = rf"\b({'|'.join([*FLAGS, *SWITCHES, 'path_column', 'rejects'])})=({_VALUE})?"
 _READERS = {"Csv": "csv", "Jsonl": "jsonl", "Json": "json", "Excel": "xlsx", "Parquet": "parquet"}
+_PHRASES = {
+    r"a writer, such as CsvWriter\(\)": "--to, such as --to csv",
+    r" (?:to|on) (?:the|its) reader": "",
+    r"declare it as str": "pass --types COLUMN=str",
+    r"declare the type of any column": "pass --types COLUMN=TYPE for any column",
+    # What only Python can do.
+    r" For [\w ]+, (?:use|pass) (?:FolderSink|LinesReader|LinesWriter)\b[^.]*\.": "",
+}
 
 
 def as_flags(message: str) -> str:
@@ -138,8 +150,8 @@ def as_flags(message: str) -> str:
     message = re.sub(
         rf"\b({'|'.join(_READERS)})Reader\(\)", lambda m: f"--format {_READERS[m[1]]}", message
     )
-    message = message.replace("a writer, such as CsvWriter()", "--to, such as --to csv")
-    message = re.sub(r" (?:to|on) (?:the|its) reader", "", message)
+    for python, shell in _PHRASES.items():
+        message = re.sub(python, shell, message)
     # A value that the message quotes from the file is matched first, and so left alone.
     pattern = rf"(?<!\w)(?:{_TEXT})|{_OPTION}(, (?=\w+=(?:{_VALUE})))?"
     return re.sub(pattern, _respelt, message)
@@ -154,8 +166,14 @@ def _respelt(match: re.Match[str]) -> str:
         flag = flag if value != "False" else "--no" + flag[1:]
     elif value is not None and "..." not in re.sub(_TEXT, "", value):
         words = _words(option, ast.parse(value, mode="eval").body)
-    spelt = (f"{flag}{'=' if word[:1] == '-' else ' '}{shlex.quote(word)}" for word in words)
+    spelt = (f"{flag}{'=' if word[:1] == '-' else ' '}{_quoted(word)}" for word in words)
     return (" ".join(spelt) or flag) + (" " if comma else "")
+
+
+def _quoted(word: str) -> str:
+    """Also where the end of `word` could be taken for the sentence's own comma or full stop."""
+    quoted = shlex.quote(word)
+    return f"'{word}'" if quoted.endswith((".", ",", ":")) else quoted
 
 
 def _words(option: str, node: ast.expr) -> list[str]:

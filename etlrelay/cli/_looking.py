@@ -16,9 +16,11 @@ import pyarrow.compute as pc
 from etlrelay.cli._flags import flag_for, reader_options
 from etlrelay.concurrency._rejects import Rejects
 from etlrelay.connectors._files import FileSink, FileSource
+from etlrelay.core._errors import require_count
 from etlrelay.core._functions import stage
 from etlrelay.core._summary import Summary
 from etlrelay.formats._registry import Method, format_for, known_suffixes
+from etlrelay.tables._steps.across import TakeRows
 from etlrelay.tables._values.batch import Batch, _cell
 from etlrelay.tables._values.cast import cast
 from etlrelay.tables._values.types import plain
@@ -28,11 +30,11 @@ _REDRAW_SECONDS = 0.1
 
 
 def _format(name: str, method: Method) -> Any:
-    if (found := format_for("." + name.lower().removeprefix("."), method)) is None:
+    if (found := format_for(f".{name}", method)) is None:
         known = ", ".join(suffix[1:] for suffix in known_suffixes(method))
         raise ValueError(f"there is no format {name!r}. The formats are: {known}")
     # With no file name to go by, a tab must be asked for.
-    return type(found)(delimiter="\t") if name.lower().removeprefix(".") == "tsv" else found
+    return type(found)(delimiter="\t") if name == "tsv" else found
 
 
 def _source(arguments: argparse.Namespace, format_name: str | None) -> FileSource[Batch]:
@@ -81,9 +83,9 @@ def _width(text: str) -> int:
 
 
 def head(arguments: argparse.Namespace) -> None:
-    if arguments.rejects is not None:
-        raise ValueError("head writes nothing, so use --rejects with schema or convert")
-    table = _source(arguments, arguments.format).head(arguments.n).table
+    # Not `.head()`, which would leave the file of --rejects unwritten.
+    first = TakeRows(require_count("-n", arguments.n, 0))
+    table = (_source(arguments, arguments.format) | first).to_batch().table
     body = zip(*(map(_cell, column) for column in table.columns), strict=True)
     _print_table([table.column_names, list(map(str, table.schema.types)), *body])
 
@@ -122,8 +124,8 @@ def convert(arguments: argparse.Namespace) -> None:
         raise ValueError(
             "standard output has no suffix to go by: pass --format, as in --format csv"
         )
-    writer = output_format and _format(output_format, "write")
-    sink = FileSink(sys.stdout.buffer if to_pipe else arguments.output, writer)
+    writers = [_format(output_format, "write")] if output_format else []
+    sink = FileSink(sys.stdout.buffer if to_pipe else arguments.output, *writers)
     source: Any = _source(arguments, input_format)
     if sys.stderr.isatty() and not (to_pipe and sys.stdout.isatty()):
         source |= stage(_show_progress)
