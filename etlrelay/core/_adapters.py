@@ -92,7 +92,7 @@ class FunctionSink(Adapter):
 
 
 class Given(Adapter):
-    """The iterable that was handed to `stream` or `write`."""
+    """The iterable that was handed to `stream` or `write`, and maybe the node that takes it."""
 
     def read(self) -> Any:
         return self.target
@@ -101,7 +101,7 @@ class Given(Adapter):
         return items
 
     def __repr__(self) -> str:
-        return "the input"
+        return f"the input of {self.args[0].label}" if self.args else "the input"
 
 
 class IterableSource(Adapter, InRun):

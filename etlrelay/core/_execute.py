@@ -118,7 +118,7 @@ class Execution(Run):
     def stream(self, step: Any, items: Iterable[Any]) -> Iterator[Any]:
         plan = lift_step(step, as_written=True)
         if not isinstance(items, Stream) or items.extension is not None:
-            return self._within(lift_input(items) + plan, EVERYTHING)
+            return self._within(lift_input(items, plan[0]) + plan, EVERYTHING)
         # Linked to the chain itself, so that a thread which takes it over is the one to close it.
         items.extension = self._link((_PASS_ON, *plan), items)
         self._open_sides(plan)
@@ -142,7 +142,8 @@ class Execution(Run):
 
     def write(self, sink: Any, items: Iterable[Any]) -> None:
         try:
-            self._drain(lift_input(items) + lift_sink(sink), is_main=False)
+            plan = lift_sink(sink)
+            self._drain(lift_input(items, plan[0]) + plan, is_main=False)
         except BaseException as error:
             self._scope.fail(error)  # even if the caller catches it, half a write must not commit
             raise

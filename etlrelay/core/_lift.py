@@ -107,9 +107,11 @@ def lift_step(value: object, *, as_written: bool = False) -> Plan:
     return plan
 
 
-def lift_input(items: object) -> Plan:
+def lift_input(items: object, *taker: Node) -> Plan:
     """The items that a step or a sink was handed. If they are a source, it joins the run."""
-    return lift_source(items) if isinstance(items, Operand) else (Node(Role.SOURCE, Given(items)),)
+    if isinstance(items, Operand):
+        return lift_source(items)
+    return (Node(Role.SOURCE, Given(items, *taker)),)
 
 
 def is_function(value: object) -> bool:

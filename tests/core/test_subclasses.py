@@ -90,6 +90,19 @@ def test_writing_by_hand_commits_before_it_returns(redacting):
     assert stored() == [{"name": "Ann"}]
 
 
+def test_an_error_in_what_an_override_passes_on_names_the_class(tmp_path):
+    class Halving(Take):
+        def stream(self, items):
+            return super().stream(item / 2 for item in items)
+
+    for name, rest in [
+        ("RedactingFile", RedactingFile(tmp_path / "a.csv")),
+        ("Halving", Halving(1) | Collect()),
+    ]:
+        with pytest.raises(TypeError, match=f"etlrelay: in the input of {name}"):
+            (source(["text"]) | rest).run()
+
+
 def test_an_override_that_swallows_a_failure_commits_nothing(tmp_path):
     class Careless(FileSink):
         def write(self, items):
