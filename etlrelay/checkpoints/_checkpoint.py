@@ -11,12 +11,14 @@ from etlrelay.core._commit import Commit
 from etlrelay.core._describe import Described, describe, without_secrets
 from etlrelay.core._errors import require_amount, require_count
 from etlrelay.core._execute import Execution
+from etlrelay.core._inspect import main_nodes
 from etlrelay.core._lift import lift, lift_input
 from etlrelay.core._operator import BaseSink, BaseStage, T, U, chain_of
 from etlrelay.core._pipeline import Segmenter
 from etlrelay.core._plan import Plan, Role, optimise
 from etlrelay.core._protocols import Sink, Stage
 from etlrelay.core._scope import Scope
+from etlrelay.core._wanted import Wanted
 
 
 class Checkpoint(Described, Segmenter):
@@ -62,13 +64,14 @@ class Checkpoint(Described, Segmenter):
     def _drain(self, run: Execution, plan: Plan) -> None:
         source, *rest = plan
         require_segmentable(plan)
+        wanted = _wanted_by(plan)
         if self._path is None:
             ledger = Ledger()
-            feed = Feed.plain(run, ledger, source, optimise(plan))
+            feed = Feed.plain(run, ledger, source, wanted)
         else:
             part = resumable(source)
             ledger = SavedLedger(self._path, part.origin(), plan, run)
-            feed = Feed.resuming(run, ledger, part, source.label, optimise(plan))
+            feed = Feed.resuming(run, ledger, part, source.label, wanted)
         self._feeds.append(feed)
         try:
             if self._stopping:
@@ -88,6 +91,12 @@ class Checkpoint(Described, Segmenter):
             commit.afterwards.append(ledger.settle)
             run._drain(lift_input(segment) + rest)
         whole._scope.check()
+
+
+def _wanted_by(plan: Plan) -> Wanted:
+    """A step that starts afresh wants rows again, and would notice if segments ended elsewhere."""
+    wanted = replace(optimise(plan), rows=None)
+    return wanted.every_row() if any(node.per_segment for node in main_nodes(plan)) else wanted
 
 
 @overload

@@ -1,6 +1,7 @@
 """Cutting a source's items into segments."""
 
 import math
+import threading
 import time
 from collections.abc import Iterator
 from copy import deepcopy
@@ -87,17 +88,21 @@ class Segment(Iterator[Any]):
         self._room, self._seconds = rows, seconds
         self._deadline: float | None = None
         self._is_over = False
+        self._turn = threading.Lock()  # a thread that reads ahead may still be here at the finish
 
     def __next__(self) -> Any:
         self._run._scope.check()
-        if (item := self._take(self._run._scope)) is END:
+        with self._turn:
+            item = self._take(self._run._scope)
+        if item is END:
             raise StopIteration
         return item
 
     def finish(self) -> None:
         """Pass over what a step such as `PerSegment(Take(3))` did not want."""
-        while self._take(self._whole) is not END:
-            pass
+        with self._turn:
+            while self._take(self._whole) is not END:
+                pass
 
     def _take(self, scope: Scope) -> Any:
         feed, deadline = self._feed, self._deadline or math.inf

@@ -55,7 +55,7 @@ class SavedLedger(Ledger):
     """Holds the checkpoint's folder for a run, and first finishes the last run's commit."""
 
     def __init__(self, path: str, origin: Any, plan: Plan, run: Run) -> None:
-        self._folder = folder = Path(path).absolute()
+        self._folder = folder = Path(path).resolve()
         recoverable = (node for node in sinks_of(plan) if isinstance(node.part, RecoverableSink))
         self._sinks = list(unique_everseen(recoverable, key=lambda node: id(node.part)))
         origin = as_json(origin, "a source's origin")
@@ -77,7 +77,7 @@ class SavedLedger(Ledger):
         for entry in state.pending:
             sink = self._sink_of(entry)
             with blaming(sink.label, "while finishing the last run's commit"):
-                sink.part.recover(entry["handle"])
+                sink.part.recover(_moved(entry["handle"], entry.get("folder"), str(folder)))
         self.settle()
 
     def folder(self) -> Path:
@@ -89,12 +89,11 @@ class SavedLedger(Ledger):
         return any(sink.part is known.part for known in self._sinks)
 
     def decide(self, prepared: list[Enlisted]) -> None:
-        pending = [
-            {**self._identity(each.node), "handle": as_json(each.handle, "what prepare() returns")}
-            for each in prepared
-        ]
+        pending = list(map(self._entry_of, prepared))
         position = as_json(self.position(), "a source's position")
         _sync_tree(self._folder / PREPARED_FOLDER)
+        for each in prepared:
+            each.may_abort = False  # even a save that raises may have reached the disk
         changes = {"segments": self.number, "rows": self.rows, "position": position}
         self._save(replace(self._state, **changes, pending=pending))
 
@@ -109,12 +108,18 @@ class SavedLedger(Ledger):
         self._state = replace(state, saved_at=_now())
         save(self._folder, self._state)
 
-    def _identity(self, sink: Node) -> dict[str, Any]:
-        """How a later run finds `sink`. Its label is not saved, in case that holds a secret."""
-        kind = _kind_of(sink)
+    def _entry_of(self, prepared: Enlisted) -> dict[str, Any]:
+        """How a later run finds the sink and its rows. Not by its label, which may be secret."""
+        sink, kind = prepared.node, _kind_of(prepared.node)
         alike = [id(known.part) for known in self._sinks if _kind_of(known) == kind]
-        number = alike.index(id(sink.part))
-        return {"sink": kind, "number": number, "of": len(alike), "mark": _mark_of(sink)}
+        return {
+            "sink": kind,
+            "number": alike.index(id(sink.part)),
+            "of": len(alike),
+            "mark": _mark_of(sink),
+            "folder": str(self._folder),
+            "handle": as_json(prepared.handle, f"what prepare() returns for {sink.label}"),
+        }
 
     def _sink_of(self, entry: dict[str, Any]) -> Node:
         alike = [sink for sink in self._sinks if _kind_of(sink) == entry["sink"]]
@@ -127,6 +132,17 @@ class SavedLedger(Ledger):
             f"the checkpoint {self._folder} has rows to commit to a {entry['sink']} that this "
             "pipeline lacks. Run it once with the sinks that it had when it was cut short."
         )
+
+
+def _moved(value: Any, old: str | None, new: str) -> Any:
+    """A handle, with its paths following the checkpoint from the folder `old` to `new`."""
+    if isinstance(value, dict):
+        return {key: _moved(each, old, new) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_moved(each, old, new) for each in value]
+    if old and isinstance(value, str) and value.startswith(os.path.join(old, PREPARED_FOLDER, "")):
+        return new + value.removeprefix(old)
+    return value
 
 
 def _kind_of(sink: Node) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from etlrelay.checkpoints._listed import Listed
 from etlrelay.core._adapters import IterableSource
 from etlrelay.core._contracts import still_holds
-from etlrelay.core._extension import ResumableSource
+from etlrelay.core._extension import RecoverableSink, ResumableSource
 from etlrelay.core._inspect import Side, inner_plans
 from etlrelay.core._plan import Node, Plan, Role
 
@@ -60,8 +60,12 @@ def _require_stateless(node: Node) -> None:
             "a second pipeline, with no checkpoint."
         )
     if node.role is Role.SINK and not node.uses_hook:
+        once = (
+            "What it passes to super().write() is still written exactly once."
+            if isinstance(node.part, RecoverableSink)
+            else "For each item exactly once, make it an etlrelay.ext.RecoverableSink."
+        )
         raise ValueError(
             f"a checkpoint calls the write() of {node.label} once for each segment, and after a "
-            f"crash it may repeat one. If that is meant, write PerSegment({node.label}); for "
-            "each item exactly once, make it an etlrelay.ext.RecoverableSink."
+            f"crash it may repeat one. If that is meant, write PerSegment({node.label}). {once}"
         )

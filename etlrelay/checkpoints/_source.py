@@ -11,7 +11,7 @@ from etlrelay.checkpoints._state import as_json
 from etlrelay.core._contracts import InRun
 from etlrelay.core._describe import describe
 from etlrelay.core._execute import Execution
-from etlrelay.core._extension import ResumableSource
+from etlrelay.core._extension import ResumableSource, resumed
 from etlrelay.core._run import Run
 from etlrelay.core._scope import Scope, spawn
 from etlrelay.core._stream import Stream, close_iterator
@@ -65,7 +65,7 @@ class Resumed(InRun):
         return self._label
 
     def read_in(self, run: SourceRun, wanted: Wanted) -> Iterator[Any]:
-        pairs: Iterable[Any] = iter(self._source.resume_in(run, self._position, wanted))
+        pairs: Iterable[Any] = resumed(self._source, run, self._position, wanted)
         try:
             for pair in pairs:
                 if not isinstance(pair, tuple) or len(pair) != 2 or pair[1] is None:

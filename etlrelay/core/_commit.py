@@ -49,7 +49,7 @@ class Segment(Protocol):
     def can_recover(self, sink: Node) -> bool: ...
 
     def decide(self, prepared: list[Enlisted]) -> None:
-        """Record for good that `prepared` are to be committed."""
+        """Record for good that `prepared` are to be committed, and clear their `may_abort`."""
 
 
 class Commit:
@@ -79,7 +79,7 @@ class Commit:
         if segment is not None:
             yield from (each.commit for each in ordered if not segment.can_recover(each.node))
             ordered = [each for each in ordered if segment.can_recover(each.node)]
-            yield partial(_decide, segment, ordered)
+            yield partial(segment.decide, ordered)
         yield from (each.commit for each in ordered)
         yield from self.afterwards
 
@@ -87,9 +87,3 @@ class Commit:
         """The actions of every ending, which undo what was not committed."""
         yield from self.settlings
         yield from (each.abort for each in reversed(self.enlisted) if each.may_abort)
-
-
-def _decide(segment: Segment, prepared: list[Enlisted]) -> None:
-    for each in prepared:
-        each.may_abort = False  # even a save that raises may have reached the disk
-    segment.decide(prepared)

@@ -6,10 +6,20 @@ Each supplies its protocol's plain method. Called by hand, that is a run of its 
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-from etlrelay.core._contracts import InRun, Transaction, host_of, overrides, supplied
+from etlrelay.core._contracts import (
+    Hosted,
+    InRun,
+    Transaction,
+    call_hosted,
+    host_of,
+    overrides,
+    still_holds,
+    supplied,
+)
 from etlrelay.core._execute import Execution
 from etlrelay.core._kinds import rows_in
 from etlrelay.core._operator import (
@@ -62,7 +72,8 @@ class ResumableSource(RunSource[Out]):
 
         A position is a JSON value. None stands for the start.
         """
-        with Execution() as run:
+        host: Run | None = host_of(self)
+        with Execution() if host is None else nullcontext(host) as run:
             for item, after in self.resume_in(run, position, EVERYTHING):
                 yield item, after(rows_in(item)) if callable(after) else after
 
@@ -85,6 +96,15 @@ class ResumableSource(RunSource[Out]):
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterable[Out]:
         return _items_of(iter(self.resume_in(run, None, wanted)))
+
+
+def resumed(
+    source: ResumableSource[Out], run: Run, position: Any, wanted: Wanted
+) -> Iterator[tuple[Out, Any]]:
+    """The pairs of `resume_in`, unless a subclass has since defined `read_from`."""
+    if still_holds(source, "resume_in", ["read_from"]):
+        return iter(source.resume_in(run, position, wanted))
+    return Hosted(source, run, iter(call_hosted(source, run, source.read_from, position)))
 
 
 def _items_of(pairs: Iterator[tuple[Out, Any]]) -> Iterator[Out]:

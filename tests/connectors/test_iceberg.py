@@ -1,3 +1,4 @@
+import shutil
 from datetime import UTC, datetime
 
 import pyarrow as pa
@@ -5,7 +6,7 @@ import pytest
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import DayTransform
 
-from etlrelay import Batch, IcebergSink, IcebergSource, Tee, sink, source
+from etlrelay import Batch, Checkpoint, IcebergSink, IcebergSource, Tee, sink, source
 from etlrelay.testing import check_sink, check_source
 from tests.helpers import Boom, Tracked, rows_of
 
@@ -41,6 +42,17 @@ def test_a_value_that_the_table_would_change_is_refused(catalog):
         with pytest.raises(ValueError, match="column 'n'"):
             (source(table) | IcebergSink(catalog, "db.t")).run()
     assert rows_of(IcebergSource(catalog, "db.t")) == [{"n": 1}]
+
+
+def test_an_old_copy_of_a_checkpoint_doubles_no_row(catalog, tmp_path):
+    job = source(rows := [{"n": 1}]) | IcebergSink(catalog, "db.t")
+    job.run(checkpoint=Checkpoint(tmp_path / "state"))
+    shutil.copytree(tmp_path / "state", tmp_path / "old")
+    rows.append({"n": 2})
+    job.run(checkpoint=Checkpoint(tmp_path / "state"))
+    with pytest.raises(ValueError, match="old copy"):
+        job.run(checkpoint=Checkpoint(tmp_path / "old"))
+    assert rows_of(IcebergSource(catalog, "db.t")) == rows
 
 
 def test_a_partitioned_table_and_an_empty_one(catalog):

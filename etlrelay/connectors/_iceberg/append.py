@@ -1,7 +1,7 @@
 """Appending rows to a table in a catalog: as one snapshot, and under a checkpoint only once."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 from uuid import uuid4
 
@@ -43,8 +43,13 @@ class Append:
         if not spool.schema:
             return None
         self._transaction = transaction = _begin(self._catalog, self._table, spool.schema)
-        self._unpublished = _append(transaction, lambda: spool)
         segment, folder = self._run.segment, self._run.segment_folder()
+        if segment is not None and _has_token(transaction.table_metadata.properties, segment):
+            raise ValueError(
+                f"the table has segment {segment} already, so this checkpoint is an old copy. "
+                "Use the current one, or delete its folder to start over."
+            )
+        self._unpublished = _append(transaction, lambda: spool)
         if segment is None or folder is None or not self._unpublished:
             return None
         copy = str(folder / f"{uuid4().hex}.arrows")
@@ -66,13 +71,12 @@ class Append:
 
 
 def recover(catalog: Catalog, table: Name, handle: dict[str, Any]) -> None:
-    checkpoint, _, number = handle["segment"].rpartition("-")
     properties = catalog.load_table(table).properties if catalog.table_exists(table) else {}
-    if int(properties.get(_TOKEN.format(checkpoint), 0)) >= int(number):
+    if _has_token(properties, handle["segment"]):
         return
     if not os.path.exists(copy := handle["rows"]):
         raise FileNotFoundError(
-            f"the prepared rows of segment {number} are missing. Restore {copy}, or empty the "
+            f"the rows that the checkpoint prepared are missing. Restore {copy}, or empty the "
             "table and delete the checkpoint to start over."
         )
 
@@ -85,6 +89,11 @@ def recover(catalog: Catalog, table: Name, handle: dict[str, Any]) -> None:
     _append(transaction, tables)
     _set_token(transaction, handle["segment"])
     transaction.commit_transaction()
+
+
+def _has_token(properties: Mapping[str, str], segment: str) -> bool:
+    checkpoint, _, number = segment.rpartition("-")
+    return int(properties.get(_TOKEN.format(checkpoint), 0)) >= int(number)
 
 
 def _set_token(transaction: Transaction, segment: str) -> None:
