@@ -12,6 +12,7 @@ from pathlib import Path
 import openpyxl
 import pyarrow as pa
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -244,8 +245,14 @@ def test_a_date_before_1900_does_not_become_a_time_of_day(value):
 
 
 def test_spaces_are_null_except_among_text():
-    found = read([["n", "day", "text"], [1, "  ", " "], [" ", date(2024, 1, 2), "x"]])
-    assert found == [
+    options = {"default_date_format": "yyyy-mm-dd"}
+    with xlsxwriter.Workbook(file := io.BytesIO(), options) as book:  # openpyxl loses the spaces
+        sheet = book.add_worksheet()
+        for row, cells in enumerate(
+            [["n", "day", "text"], [1, "  ", " "], [" ", date(2024, 1, 2), "x"]]
+        ):
+            sheet.write_row(row, 0, cells)
+    assert read_bytes(file.getvalue(), ExcelReader()) == [
         {"n": 1, "day": None, "text": " "},
         {"n": None, "day": date(2024, 1, 2), "text": "x"},
     ]
