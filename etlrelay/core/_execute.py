@@ -171,7 +171,7 @@ class Opened(Generic[Out]):
             raise explained from None
 
     async def __aenter__(self) -> AsyncIterator[Out]:
-        from etlrelay.core._aio import AsyncItems
+        from etlrelay.core._handover import AsyncItems
 
         run = Execution()
         self._items = AsyncItems(run._scope, partial(run._open, self._plan))

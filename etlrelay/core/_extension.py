@@ -22,15 +22,8 @@ from etlrelay.core._contracts import (
 )
 from etlrelay.core._execute import Execution
 from etlrelay.core._kinds import rows_in
-from etlrelay.core._operator import (
-    BaseProcessor,
-    BaseSink,
-    BaseSource,
-    BaseStage,
-    Passthrough,
-    chain_of,
-)
-from etlrelay.core._plan import Node, Plan, Role
+from etlrelay.core._operator import BaseProcessor, BaseSink, BaseSource, BaseStage, chain_of
+from etlrelay.core._plan import Node, Role
 from etlrelay.core._protocols import In, Out
 from etlrelay.core._run import Run
 from etlrelay.core._stream import close_iterator
@@ -122,9 +115,6 @@ class RunProcessor(InRun, BaseProcessor[In, Out]):
     def bind(self, run: Run, /) -> Callable[[In], Out]:
         """The function to call on each item of `run`."""
 
-    def __plan__(self) -> Plan:
-        return (Node(Role.STAGE, self),) if overrides(self, "stream") else super().__plan__()
-
     @supplied
     def process(self, item: In, /) -> Out:
         run: Run | None = host_of(self)
@@ -135,7 +125,7 @@ class RunProcessor(InRun, BaseProcessor[In, Out]):
 
     @supplied
     def stream(self, items: Iterable[In], /) -> Iterator[Out]:
-        return _streamed(self, chain_of(super().__plan__()), items)
+        return _streamed(self, chain_of((Node(Role.PROCESSOR, self),)), items)
 
 
 class RunStage(InRun, BaseStage[In, Out]):
@@ -176,7 +166,3 @@ class RecoverableSink(TransactionalSink[In]):
     @abstractmethod
     def recover(self, handle: Any, /) -> None:
         """Commit what `handle` stands for, unless that is done already."""
-
-
-class PassthroughStage(RunStage[Any, Any], Passthrough):
-    """A `RunStage` whose output is of the type of its input."""

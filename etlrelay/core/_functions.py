@@ -131,7 +131,7 @@ def stage(function: Any, /, *args: Any, **kwargs: Any) -> BaseStep[Any, Any]:
 
 class _AsyncFunctionSink(FunctionSink):
     def write(self, items: Any) -> None:
-        from etlrelay.core._aio import write_on_loop
+        from etlrelay.core._handover import write_on_loop
 
         write_on_loop(self.target, items)
 

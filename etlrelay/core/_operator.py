@@ -23,7 +23,7 @@ from toolz import compose_left, dissoc
 
 from etlrelay.core._astream import astream
 from etlrelay.core._chain import Chain
-from etlrelay.core._contracts import InRun
+from etlrelay.core._contracts import Declaring, InRun, overrides, supplied
 from etlrelay.core._describe import describe
 from etlrelay.core._execute import Execution, Opened
 from etlrelay.core._kinds import require_stream
@@ -198,13 +198,16 @@ class BaseProcessor(BaseStep[In, Out]):
         """Turn one item into one item."""
 
     def __plan__(self) -> Plan:
-        return (node_of(Role.PROCESSOR, self),)
+        # A built-in's `stream` can be overridden. A plain processor's is only called by hand.
+        is_stage = isinstance(self, Declaring) and overrides(self, "stream")
+        return (node_of(Role.STAGE if is_stage else Role.PROCESSOR, self),)
 
     def __call__(self, item: In, /) -> Out:
         return self.process(item)
 
+    @supplied
     def stream(self, items: Iterable[In], /) -> Iterator[Out]:
-        return iter(SourceChain(lift_input(items) + BaseProcessor.__plan__(self)))
+        return iter(SourceChain((*lift_input(items), node_of(Role.PROCESSOR, self))))
 
 
 class BaseStage(BaseStep[In, Out]):
@@ -240,10 +243,6 @@ class BaseStage(BaseStep[In, Out]):
 
 class Shaped(BaseStage[In, Out], Generic[In, Out, Shape]):
     """A stage through which type checkers follow the item type, as its `Shape` tells them."""
-
-
-class Passthrough(Shaped[object, object, Same]):
-    """A `Shaped` stage that takes items of any type, and passes on items of that type."""
 
 
 class BaseSink(Operand, Generic[In]):

@@ -168,6 +168,18 @@ def test_a_stages_override_is_called_once(parent, argument):
     assert (src.closed, our_threads()) == (1, [])
 
 
+@pytest.mark.parametrize(
+    ("parent", "argument"), [(Select, "name"), (Drop, "secret"), (Where, col("name") == "Ann")]
+)
+def test_a_table_steps_override_of_stream_is_called(parent, argument):
+    class Twice(parent):
+        def stream(self, items):
+            for batch in super().stream(items):
+                yield from (batch, batch)
+
+    assert rows_of(source([PEOPLE]) | Twice(argument) | Select("name")) == [{"name": "Ann"}] * 2
+
+
 def test_a_tees_override_stays_inside_the_commit():
     class Wrapped(Tee):
         def stream(self, items):
