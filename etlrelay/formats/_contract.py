@@ -1,7 +1,7 @@
 """The protocols of a file format, and the base classes by which a format opts in to more."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, Generic, Protocol, Self, runtime_checkable
 
@@ -35,6 +35,7 @@ class Writer(Protocol):
 
 # Takes a bad record, its error, its line and `after`.
 SetAside = Callable[[Any, Exception, int, int], None]
+DeclaredTypes = Mapping[str, pa.DataType] | type[str]
 
 
 @dataclass
@@ -81,6 +82,13 @@ class TableReader(Described, ABC):
     @abstractmethod
     def read_tables(self, stream: BinaryIO, reading: Reading, /) -> Iterator[pa.Table]:
         """The rows in `stream`, as Arrow tables whose schema may only widen."""
+
+    def declared_types(self) -> DeclaredTypes:
+        """The types that columns have in any file, by name; or `str`, if they are all text.
+
+        Partition keys take them. A file may be skipped if they cover what `Reading.choose` gives.
+        """
+        return {}
 
     @supplied
     def read(self, stream: BinaryIO, /) -> Iterator[Batch]:

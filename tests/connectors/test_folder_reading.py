@@ -22,6 +22,7 @@ from etlrelay import (
     col,
     source,
 )
+from etlrelay.ext import TableReader
 from etlrelay.tables._values.widening import gather
 from tests.helpers import rows_of
 
@@ -146,6 +147,35 @@ def test_json_is_skipped_where_all_that_is_wanted_is_declared():
     put({"t/k=1/a.jsonl": "bad", "t/k=2/a.jsonl": '{"n": 2}'})
     read = FileSource("t", JsonlReader(types={"n": int})) | Where(col("k") == 2)
     assert rows_of(read | Select("n", "k")) == [{"n": 2, "k": 2}]
+
+
+class Numbers(TableReader):
+    def declared_types(self):
+        return {"n": pa.int64(), "k": pa.string()}
+
+    def read_tables(self, stream, reading):
+        [name] = reading.choose(["n"])
+        yield pa.table({name: list(map(int, stream))})
+
+
+def test_a_reader_of_ones_own_types_the_keys_and_is_skipped():
+    put({"t/k=1/a.nums": "bad", "t/k=2/a.nums": "7"})
+    assert rows_of(FileSource("t", Numbers()) | Where(col("k") == "2")) == [{"n": 7, "k": "2"}]
+
+
+@pytest.mark.parametrize("chooses", [True, False])
+def test_a_reader_that_may_add_columns_is_not_skipped(chooses):
+    class Marked(Numbers):
+        def read_tables(self, stream, reading):
+            if chooses:
+                reading.choose(["n"])
+            yield pa.table({"n": [1], stream.read().decode(): [True]})
+
+    if not chooses:
+        Marked.declared_types = Numbers.declared_types
+    put({"t/k=1/a.nums": "x", "t/k=2/a.nums": "y"})
+    [row] = rows_of(FileSource("t", Marked()) | Where(col("k") == "2"))
+    assert row == {"n": 1, "x": None, "k": "2", "y": True}
 
 
 def test_skipping_never_changes_the_result():

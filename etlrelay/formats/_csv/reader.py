@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from etlrelay.concurrency._rejects import Rejects, require_rejects
 from etlrelay.core._errors import require_count, warn
-from etlrelay.formats._contract import Reading, TableReader
+from etlrelay.formats._contract import DeclaredTypes, Reading, TableReader
 from etlrelay.formats._csv.advice import on_missing_header, on_second_header
 from etlrelay.formats._csv.header import Dialect, Header, HeaderReader
 from etlrelay.formats._csv.parse import BlockParser, Cells, Parsed
@@ -89,6 +89,9 @@ class CsvReader(TableReader):
         )
         self._encoding = require_encoding(encoding)
         self.rejects = require_rejects(rejects)
+
+    def declared_types(self) -> DeclaredTypes:
+        return str if self._declared.all_text else self._declared.types
 
     def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
         top, line, has_warned = None, 1, False

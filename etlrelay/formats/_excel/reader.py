@@ -8,7 +8,7 @@ import pyarrow as pa
 from etlrelay.concurrency._rejects import Rejects, require_rejects
 from etlrelay.core._describe import describe
 from etlrelay.core._errors import require_count, warn
-from etlrelay.formats._contract import Reading, TableReader
+from etlrelay.formats._contract import DeclaredTypes, Reading, TableReader
 from etlrelay.formats._excel import cells
 from etlrelay.formats._excel.layout import Grid, grid_of
 from etlrelay.formats._excel.survey import NEGATIVE, UNCALCULATED
@@ -58,6 +58,9 @@ class ExcelReader(TableReader):
         self._declared = Declared(types)
         self._options = ValueOptions.checked(self._declared, False, null_values=null_values)
         self.rejects = require_rejects(rejects)
+
+    def declared_types(self) -> DeclaredTypes:
+        return str if self._declared.all_text else self._declared.types
 
     def read_tables(self, stream: BinaryIO, reading: Reading, /) -> Iterator[pa.Table]:
         sheet = read_sheet(stream, self._sheet, reading)

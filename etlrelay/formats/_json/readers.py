@@ -14,7 +14,7 @@ from more_itertools import constrained_batches, peekable
 
 from etlrelay.concurrency._rejects import Rejects, require_rejects
 from etlrelay.core._errors import warn
-from etlrelay.formats._contract import Reading, TableReader
+from etlrelay.formats._contract import DeclaredTypes, Reading, TableReader
 from etlrelay.formats._json.direct import Types, guess_types, read_directly
 from etlrelay.formats._json.document import (
     arrays_ahead,
@@ -61,6 +61,9 @@ class _JsonReader(TableReader):
     def _tables_in(
         self, cutter: Cutter, decoder: ExactDecoder, reading: Reading
     ) -> Generator[pa.Table, None, None]: ...
+
+    def declared_types(self) -> DeclaredTypes:
+        return str if self._declared.all_text else self._declared.types
 
     def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
         try:
