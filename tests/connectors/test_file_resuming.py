@@ -189,3 +189,16 @@ def test_what_cannot_be_opened_again_or_added_to_is_refused():
         (source | FileSink(io.BytesIO(), CsvWriter())).run(checkpoint=Checkpoint(None, rows=1))
     (source | FolderSink("out", mode="append")).run(checkpoint=Checkpoint(None, rows=1))
     assert rows_of(FileSource("out")) == [{"n": 1}]
+
+
+def test_an_old_copy_of_a_checkpoint_appends_nothing_twice():
+    job = FileSource("in") | FolderSink("out", mode="append")
+    for n in (1, 2):
+        put(f"in/{n}.csv", n)
+        job.run(checkpoint=Checkpoint("state"))
+        shutil.copytree("state", f"after {n}")
+    put("in/3.csv", 3)
+    with pytest.raises(ValueError, match="old copy"):
+        job.run(checkpoint=Checkpoint("after 1"))
+    job.run(checkpoint=Checkpoint("after 2"))
+    assert rows_of(FileSource("out")) == [{"n": 1}, {"n": 2}, {"n": 3}]

@@ -1,6 +1,7 @@
 """What a folder holds already: the files that a run replaces, and those that it must fit."""
 
 import posixpath
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
@@ -13,6 +14,18 @@ from etlrelay.connectors._hive import keys_in, parsed, schema_in_footer, spelled
 from etlrelay.formats._registry import known_suffixes
 from etlrelay.storage._folders import Folder, is_hidden
 from etlrelay.storage._streams import split_name
+
+
+def require_new(folder: Folder, segment: str) -> None:
+    """Refuse a checkpoint's `segment` if the folder has the files of that one, or of a later."""
+    checkpoint, _, number = segment.rpartition("-")
+    number_in = re.compile(rf"part-\w+-{re.escape(checkpoint)}-(\d+)-[^/]*$").search
+    for found in filter(None, map(number_in, folder.files())):
+        if int(found[1]) >= int(number):
+            raise ValueError(
+                f"{folder.name} has {found.string} already, so this checkpoint is an old copy. "
+                "Use the current one, or delete its folder to start over."
+            )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from more_itertools import duplicates_everseen, peekable
 
 from etlrelay.connectors._files.paths import PathLike, place_for, stem_in, target_of
 from etlrelay.connectors._files.sink import In, T
-from etlrelay.connectors._folders.contents import Contents
+from etlrelay.connectors._folders.contents import Contents, require_new
 from etlrelay.connectors._folders.partitions import Partitions, without
 from etlrelay.connectors._hive import FOOTER_KEY, schema_to_text
 from etlrelay.core._contracts import Traits, Transaction
@@ -109,6 +109,9 @@ class FolderSink(Described, RecoverableSink[In]):
         # Once for all the sinks that append to it, or one would discard another's drafts.
         tidy = partial(mend, folder, run.segment, alone=self._mode == "replace")
         run.resource((mend, target), tidy, per_commit=True)
+        is_kept = self._mode == "append" and run.segment_folder() is not None
+        if is_kept:  # only the run's first segment looks, since the numbers rise
+            run.resource((require_new, target), partial(require_new, folder, run.segment or ""))
         change = Change(folder, run.segment)
         run.cleanup(change.close)
         return _FolderTransaction(
@@ -117,7 +120,7 @@ class FolderSink(Described, RecoverableSink[In]):
             self._writer,
             self._mode,
             run.resource((_Beside, target, id(self)), _Beside),
-            is_kept=self._mode == "append" and run.segment_folder() is not None,
+            is_kept=is_kept,
         )
 
     def recover(self, handle: Any, /) -> None:
