@@ -28,9 +28,9 @@ from etlrelay.concurrency._work import Work, Workers
 from etlrelay.concurrency._workers import ThreadWorkers
 from etlrelay.core._arguments import require_function
 from etlrelay.core._chain import Chain
-from etlrelay.core._contracts import Declaring, Traits
+from etlrelay.core._contracts import Declaring, InRun, Traits
 from etlrelay.core._describe import Described, describe
-from etlrelay.core._errors import blame, require_amount, require_count
+from etlrelay.core._errors import blame, require_amount, require_count, warn
 from etlrelay.core._extension import RunStage
 from etlrelay.core._inspect import sides_of
 from etlrelay.core._kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
@@ -135,6 +135,11 @@ class Pipe(Described, RunStage[T, U]):
         )
         self._rate = rate if isinstance(rate, RateLimit | None) else require_amount("rate", rate)
         self._rejects = require_rejects(rejects)
+        if rejects is not None and (label := _with_own_rejects(op)):
+            warn(
+                f"Pipe({label}, rejects=...) sets a whole batch aside for one bad row. "
+                f"To set single rows aside, pass rejects= to {label.partition('(')[0]}."
+            )
 
     def traits(self) -> Traits:
         is_step = isinstance(self._op, BaseProcessor | Chain) and self._kind is Kind.FUNCTION
@@ -214,6 +219,15 @@ def _row_plan_of(op: Any) -> Plan:
     others = [node for node in plan if not is_rowwise(node)]
     fits = len(others) < len(plan) and all(node.role is Role.PROCESSOR for node in others)
     return plan if fits else ()
+
+
+def _with_own_rejects(op: Any) -> str | None:
+    """The first step in `op` that could set single rows aside itself."""
+    for node in op.__plan__() if isinstance(op, BaseProcessor) else ():
+        options = inspect.signature(type(node.part).__init__).parameters
+        if isinstance(node.part, InRun) and "rejects" in options:
+            return node.label
+    return None
 
 
 def _has_side_sinks(op: Any) -> bool:

@@ -1,6 +1,6 @@
 """Several sources as one."""
 
-from collections.abc import AsyncIterable, Callable, Iterable, Iterator
+from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
 from copy import copy
 from functools import partial
 from queue import SimpleQueue
@@ -17,8 +17,14 @@ from etlrelay.core._run import Run
 from etlrelay.core._wanted import Wanted
 
 
+def _starts_with_source(items: Sequence[object]) -> bool:
+    return bool(items) and isinstance(items[0], BaseSource)
+
+
 class _Merge(Described, RunSource[Out]):
     def __init__(self, *sources: Source[Out] | Iterable[Out] | AsyncIterable[Out]) -> None:
+        if any(isinstance(each, list | tuple) and _starts_with_source(each) for each in sources):
+            raise TypeError(f"for a list of sources, write {type(self).__name__}(*sources)")
         self._sources: tuple[BaseSource[Out], ...] = tuple(source(each) for each in sources)
 
 

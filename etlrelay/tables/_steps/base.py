@@ -71,7 +71,7 @@ class _OnColumns(Described, Declaring):
                 raise TypeError(f"{written}: {error}. Write {cls._usage}.") from None
         return super().__new__(cls, *args, **kwargs)
 
-    def _changed(self, item: TableLike, change: Callable[[pa.Table], pa.Table]) -> Batch:
+    def _changed_batch(self, item: TableLike, change: Callable[[pa.Table], pa.Table]) -> Batch:
         batch = with_columns(item, self._uses)
         kind = UnknownRows if isinstance(batch, UnknownRows) else Batch
         return kind(change(batch.table))
@@ -81,10 +81,10 @@ class TableStep(_OnColumns, BaseProcessor[TableLike, Batch]):
     """A step that no single row can fail."""
 
     @abstractmethod
-    def _apply(self, table: pa.Table) -> pa.Table: ...
+    def _apply_to_table(self, table: pa.Table) -> pa.Table: ...
 
     def process(self, item: TableLike, /) -> Batch:
-        return self._changed(item, self._apply)
+        return self._changed_batch(item, self._apply_to_table)
 
 
 class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
@@ -94,14 +94,16 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
         self._rejects = require_rejects(rejects)
 
     @abstractmethod
-    def _apply(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table: ...
+    def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table: ...
 
     def traits(self) -> Traits:
         return Traits(inner=[self._rejects])
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         if (rejects := self._rejects) is None:
-            return lambda item: self._changed(item, lambda table: self._apply(table, None))
+            return lambda item: self._changed_batch(
+                item, lambda table: self._apply_to_table(table, None)
+            )
         step = describe(self).replace(f", rejects={describe(rejects)}", "")
         rows_seen, lock = 0, threading.Lock()
 
@@ -114,9 +116,9 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
                 row = row_at(table, index)
                 rejects.send(run, row, error, step=step, position=offset + index, rules=rules)
 
-            return self._apply(table, set_aside)
+            return self._apply_to_table(table, set_aside)
 
-        return lambda item: self._changed(item, sift)
+        return lambda item: self._changed_batch(item, sift)
 
 
 class Sieve:

@@ -49,9 +49,9 @@ class Check(RejectingStep):
     def needs(self, later: Wanted, /) -> Wanted:
         return later.every_row(also=self._uses) if self._rejects is None else EVERYTHING
 
-    def _apply(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
         if set_aside is None:
-            self._require(table)
+            self._require_columns_in(table)
             return table
         broken: defaultdict[int, dict[str, str]] = defaultdict(dict)
         for name, rule in self._rules.items():
@@ -76,7 +76,7 @@ class Check(RejectingStep):
             untrue = [others[index] for index in untrue]
         return failed | dict.fromkeys(untrue, "")
 
-    def _require(self, table: pa.Table) -> None:
+    def _require_columns_in(self, table: pa.Table) -> None:
         untrue = {name: _untrue(rule.of(table)) for name, rule in self._rules.items()}
         firsts = {name: indices[0].as_py() for name, indices in untrue.items() if len(indices)}
         if not firsts:

@@ -49,7 +49,7 @@ class Where(RejectingStep):
             return wanted
         return replace(wanted, conditions=self._conditions + later.conditions)
 
-    def _apply(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
         table, mask = Sieve(len(table), set_aside).compute(self._test, table)
         return table.filter(mask)
 
@@ -77,7 +77,7 @@ class _Assigning(RejectingStep):
             return Wanted(columns)
         return passing_on(later, columns, but=self._values)
 
-    def _apply(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
         sieve = Sieve(len(table), set_aside, turns=len(self._values))
         for name, value in self._values.items():
             table, column = sieve.compute(value, table)
@@ -144,7 +144,7 @@ class Select(TableStep):
         kept = frozenset(self._uses)
         return passing_on(later, kept, but={each.column for each in later.conditions} - kept)
 
-    def _apply(self, table: pa.Table) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table) -> pa.Table:
         return table.select(self._uses)
 
 
@@ -165,7 +165,7 @@ class Drop(TableStep):
         columns = later.columns.union(self._uses) if later.columns else None
         return passing_on(later, columns, but=self._uses)
 
-    def _apply(self, table: pa.Table) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table) -> pa.Table:
         if len(table) and table.num_columns == len(self._uses):
             raise ValueError(f"{self!r} would leave no column to hold the rows")
         return table.drop_columns(list(self._uses))
@@ -212,5 +212,5 @@ class Rename(TableStep):
             )
         return new
 
-    def _apply(self, table: pa.Table) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table) -> pa.Table:
         return table.rename_columns([self._new_name(name) for name in table.column_names])

@@ -55,7 +55,7 @@ class Flatten(TableStep):
         for key, child in zip(column.type.names, column.flatten(), strict=True):
             yield from self._leaves(name + self._separator + key, child)
 
-    def _apply(self, table: pa.Table) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table) -> pa.Table:
         leaves: list[tuple[str, Any]] = []
         for name, column in zip(table.column_names, table.columns, strict=True):
             if is_.is_struct(column.type) and (name in self._uses or not self._uses):
@@ -92,7 +92,7 @@ class Explode(TableStep):
     def needs(self, later: Wanted, /) -> Wanted:
         return passing_on(later, later.every_row(also=self._uses).columns, but=self._uses)
 
-    def _apply(self, table: pa.Table) -> pa.Table:
+    def _apply_to_table(self, table: pa.Table) -> pa.Table:
         [name] = self._uses
         lists = whole(table[name])
         lists = as_entries(lists) if is_.is_map(lists.type) else lists

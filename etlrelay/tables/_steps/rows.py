@@ -1,6 +1,6 @@
 """Working on rows as dicts."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import repeat
@@ -28,13 +28,13 @@ from etlrelay.core._plan import Role
 from etlrelay.core._run import Run
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables._values.convert import table_of, to_column, to_python, to_table
-from etlrelay.tables._values.detach import cannot_change, detached
+from etlrelay.tables._values.detach import cannot_change
 from etlrelay.tables._values.dicts import to_columns, to_dicts
 from etlrelay.tables._values.types import SchemaLike, optional_schema
 from etlrelay.tables._values.widening import RowLike, as_row
 
 Row = dict[str, Any]
-RowFunction = Callable[[Row], Mapping[str, Any] | Iterator[Mapping[str, Any]]]
+RowFunction = Callable[[Row], RowLike | Iterator[RowLike]]
 RowsStep = BaseProcessor[TableLike, Batch]
 RowsStage = BaseStage[TableLike, Batch]
 # A stretch of a column: Python values, or the input's own array if the function left it alone.
@@ -65,7 +65,7 @@ class _RowFunction(Adapter, InRun, Rowwise):
 
     def _results(self, row: Row) -> list[Any]:
         result = self.target(row)
-        return list(map(detached, result if self._yields else [result]))
+        return list(map(as_row, result if self._yields else [result]))
 
     def row_function(self) -> Callable[[Row], list[Any]]:
         return _Rows(self.target, None, None)._results  # without the rejects, which stay here
@@ -153,11 +153,11 @@ class _Rows(_RowFunction):
         function, unseen = self.target, iter(rows)
         try:
             if self._yields:
-                return [detached(result) for row in unseen for result in function(row)]
+                return [as_row(result) for row in unseen for result in function(row)]
             return [
                 row
                 if (result := function(row)) is row and cannot_change(row.values())
-                else detached(result)
+                else as_row(result)
                 for row in unseen
             ]
         except Exception as error:
