@@ -113,7 +113,8 @@ def test_a_row_that_keeps_failing_is_named_or_its_batch_is_rejected():
         list(given | Pipe(rows(add_pid), retries=1, backoff=no_wait))
     [note] = caught.value.__notes__
     assert note.endswith("at item 1 (from 0), on the row {'n': -5}")
-    assert len(list(given | Pipe(rows(add_pid), rate=1e6, rejects=Rejects(bad)))) == 1
+    with pytest.warns(UserWarning, match="whole batch"):
+        assert len(list(given | Pipe(rows(add_pid), rate=1e6, rejects=Rejects(bad)))) == 1
     assert [(record["position"], len(record["item"])) for record in bad.items] == [(1, 3)]
 
 

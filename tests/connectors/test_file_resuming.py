@@ -139,8 +139,17 @@ def test_a_condition_shifts_no_count_and_a_skipped_folder_is_not_taken_for_read(
         table = pa.table({"n": range(k * 10, k * 10 + 6)})
         pa.parquet.write_table(table, f"in/k={k}/a.parquet", row_group_size=2)
     late = FileSource("in") | Where((col("k") == 2) & (col("n") >= 22))
-    assert numbers(late, segments=2) == [22, 23]
-    assert numbers(FileSource("in")) == [24, 25, *range(10, 16)]
+
+    def crash_at_24(batch):
+        if 24 in batch.column("n").to_pylist():
+            raise Boom
+        return batch
+
+    out, checkpoint = FolderSink("out", mode="append"), Checkpoint("state", rows=2)
+    with pytest.raises(Boom):
+        (late | crash_at_24 | out).run(checkpoint=checkpoint)
+    (FileSource("in") | out).run(checkpoint=checkpoint)
+    assert [row["n"] for row in rows_of(FileSource("out"))] == [22, 23, 24, 25, *range(10, 16)]
 
 
 def test_items_that_are_not_tables_resume_from_every_position():
