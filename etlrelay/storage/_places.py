@@ -20,6 +20,7 @@ has_wildcard = re.compile(r"[*?\[]").search
 # A draft has the first free number, so that the next run finds it without listing the folder.
 _NUMBERS_SWEPT = 8
 _LARGEST_CHECKSUMMED = 64 << 20
+_SENT_AT_ONCE = 8 << 20
 
 
 class Draft:
@@ -173,6 +174,22 @@ class _DeviceDraft(Draft):
             self.stream.close()
 
 
+class _EagerFile(io.FileIO):
+    """Sends its bytes on to the disk as they come, which leaves the final sync little to do."""
+
+    _unsent = 0
+
+    def write(self, data: Any, /) -> int:
+        size = super().write(data)
+        self._unsent += size
+        if self._unsent >= _SENT_AT_ONCE:
+            start, self._unsent = max(self.tell() - self._unsent, 0), 0
+            # Linux starts to write these pages, without waiting, and drops only the clean ones.
+            with suppress(AttributeError, OSError):  # not every system has this
+                os.posix_fadvise(self.fileno(), start, 0, os.POSIX_FADV_DONTNEED)
+        return size
+
+
 class _LocalDraft(_DeviceDraft):
     """A hidden file beside the target, and a lock file that shows its run to be alive."""
 
@@ -184,7 +201,7 @@ class _LocalDraft(_DeviceDraft):
         try:
             self._path.unlink(missing_ok=True)
             opener = partial(os.open, mode=0o666 if mode is None else mode)
-            super().__init__(open(self._path, "x+b", opener=opener))  # noqa: SIM115
+            super().__init__(io.BufferedRandom(_EagerFile(self._path, "x+", opener=opener)))
             if mode is not None:
                 self._path.chmod(mode)
         except BaseException:

@@ -119,3 +119,15 @@ def test_a_full_device_commits_nothing(tmp_path, as_object, full_is_side):
         with pytest.raises(OSError, match="No space left"):
             (source([{"n": 1}]) | Tee(sinks[full_is_side]) | sinks[not full_is_side]).run()
     assert (side.read_text(), list(tmp_path.iterdir())) == ("old", [side])
+
+
+@pytest.mark.parametrize("can_advise", [True, False])
+def test_a_large_draft_goes_to_the_disk_as_it_grows(tmp_path, monkeypatch, can_advise):
+    starts, part = [], bytes(range(256)) * 4096
+    monkeypatch.setattr(os, "posix_fadvise", lambda _, start, *__: starts.append(start), False)
+    if not can_advise:
+        monkeypatch.delattr(os, "posix_fadvise")
+    with LocalPath(str(tmp_path / "a")).replacing() as stream:
+        stream.writelines([part] * 17)
+    assert starts == ([0, 8 << 20] if can_advise else [])
+    assert (tmp_path / "a").read_bytes() == part * 17
