@@ -74,6 +74,9 @@ def test_the_two_parsers_agree(seed, types, block):
     [
         *(f'{{"a":{number}}}' for number in NUMBERS),
         *(f'{{"l":[0.5, {number}]}}' for number in NUMBERS),
+        '{"a":9999999999999.9999}',
+        '{"a":12345678901234567891E-15}',
+        '{"a":12345678901234567891e-15}',
         '{"o":\n{}} {"a":1}',
         '{"o":\n{}} {\n"a":1}',
         '{"a":1} {"a":1}\n\n',
@@ -89,6 +92,26 @@ def test_a_late_oddity_is_seen(late):
             quick = outcome(data, None)
             with patch(f"{READERS}.read_directly", return_value=None):
                 assert quick == outcome(data, None)
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(st.randoms(use_true_random=True))
+def test_the_quick_look_at_numbers_misses_no_long_one(chance):
+    def digits(most):
+        return "".join(chance.choices("0123456789", k=chance.randint(1, most)))
+
+    def number():
+        if chance.random() < 0.15:
+            return chance.choice([*NUMBERS, "0e999", "1E-999", "0e" + "9" * 20])
+        fraction = chance.choice(["", f".{digits(3)}", f".{digits(18)}"])
+        exponent = chance.choice(["", "", "", "e2", "e-12", "E-12", "e+001"])
+        return f"{chance.choice(['', '-'])}{int(digits(20))}{fraction}{exponent}"
+
+    data = f'{{"a":0.5}}\n{{"a":{number()}}}\n'.encode()
+    with patch(f"{READERS}.BLOCK_BYTES", 10):
+        quick = outcome(data, None)
+        with patch(f"{READERS}.read_directly", return_value=None):
+            assert quick == outcome(data, None)
 
 
 @pytest.mark.parametrize("odd", ['\ufeff{"a":1}', '{"a":\n1}', '{"a":1}{"a":1}\n', '{"a":1}'])

@@ -40,8 +40,9 @@ _EXACT_INTEGERS = 2**53
 _SHARED_LINE = r'\}[ \t]*\{[ \t]*["}\r\n]'
 _BYTE_ORDER_MARK = r"\xef\xbb\xbf\s*(?:\{|$)"  # which Arrow would pass over
 _NUMBER = r"[:,\[]\s*"
+_END = r"[\s,\]}]"
 _LONG = rf"{_NUMBER}-?[0-9.]{{{FLOAT_DIGITS + 1}}}"
-_EXTREME = rf"{_NUMBER}(?:-?[0-9.]+[eE][-+]?[0-9]{{3}}|-0[\s,\]}}])"
+_EXTREME = rf"{_NUMBER}(?:-?[0-9.]+[eE][-+]?[0-9]{{3}}|-0{_END})"
 _FRACTION = r"^-?[0-9]+(\.[0-9]+|(\.[0-9]+)?[eE][-+]?[0-9]+)$"
 _TOKEN_ENDS = bytes.maketrans(b":,\n\r", b"    ")
 _NOT_IN_TOKENS = bytes(set(range(256)) - set(b':,\n\r"0123456789.eE+-'))
@@ -143,7 +144,11 @@ def _has_a_record_a_line(block: bytes, text: pa.Array, lines: int, records: int)
 
 def _has_exact_numbers(block: bytes, text: pa.Array, table: pa.Table) -> bool:
     floats = [a for column in table.columns for a in leaves(column) if is_.is_floating(a.type)]
-    if not floats or not _found(text, f"{_LONG}|{_EXTREME}"):
+    if not floats:
+        return True
+    maxima = (pc.max(pc.abs(array)).as_py() for array in floats)
+    largest = max((each for each in maxima if each and each == each), default=0)  # not NaN
+    if _are_plainly_short(text, floats, largest) or not _found(text, f"{_LONG}|{_EXTREME}"):
         return True
     # Tokens from inside strings may be among these, but every number is, and whole.
     kept = strings([block.translate(_TOKEN_ENDS, _NOT_IN_TOKENS).decode()])
@@ -156,5 +161,19 @@ def _has_exact_numbers(block: bytes, text: pa.Array, table: pa.Table) -> bool:
     if is_fraction.true_count and to_floats(tokens.filter(is_fraction)) is None:
         return False
     has_integers = _found(tokens.filter(pc.invert(is_fraction)), r"^-?[0-9]{16,}$")
-    largest = max(pc.max(pc.abs(array)).as_py() or 0 for array in floats)
     return not has_integers or largest < _EXACT_INTEGERS
+
+
+def _are_plainly_short(text: pa.Array, floats: list[pa.Array], largest: float) -> bool:
+    """True only if no float is long or extreme.
+
+    Each search here starts with a fixed byte, which makes it many times quicker than `_LONG`.
+    Without a negative exponent, no number has more digits before its point than `largest` has.
+    """
+    if not largest < 10 ** (FLOAT_DIGITS - 1):
+        return False
+    places = FLOAT_DIGITS - len(str(int(largest)))
+    signs = [rf"\.[0-9]{{{places}}}", f"e-[0-9]+{_END}", f"E-[0-9]+{_END}"]
+    if any(pc.min(pc.abs(array)).as_py() == 0 for array in floats):
+        signs.append(f"-0{_END}")
+    return not any(_found(text, sign) for sign in signs)
