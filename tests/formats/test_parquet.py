@@ -1,5 +1,5 @@
 import io
-from datetime import UTC, date, datetime
+from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from unittest.mock import patch
 
@@ -9,6 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow.types import is_integer, is_temporal
 
 from etlrelay import Batch, FileSource, ParquetReader, ParquetWriter, Where, col
 from etlrelay.core._wanted import Condition, Wanted
@@ -159,6 +160,42 @@ def test_a_skipped_group_leaves_its_batches_empty():
         10_000,
     ]
     assert len(list(ParquetReader().read(io.BytesIO(data)))) == 4
+
+
+@settings(max_examples=300, deadline=None, derandomize=True)
+@given(
+    st.sampled_from([k for k in VALUES if is_integer(k) or is_temporal(k)]),
+    st.randoms(use_true_random=True),
+)
+def test_stopping_inside_a_group_changes_no_batch(kind, chance):
+    def constant():
+        value = chance.choice(VALUES[kind])
+        is_nudged = isinstance(value, datetime) and chance.random() < 0.5
+        return value + timedelta(microseconds=chance.choice([-1, 1])) if is_nudged else value
+
+    def kept(wanted):
+        tables = ParquetReader().read_tables(io.BytesIO(data), Reading("f", wanted))
+        return [filtered(table.filter(table["first"]), condition) for table in tables]
+
+    values = pa.array(chance.choices([None, *VALUES[kind]], k=8), kind)
+    data = parquet(
+        pa.table({"a": values, "first": [True] * 7 + [False]}),
+        row_group_size=7,
+        use_deprecated_int96_timestamps=chance.random() < 0.2,
+    )
+    condition = Condition("a", chance.choice(["==", "!=", "<", "<=", ">", ">="]), constant())
+    with (
+        patch("etlrelay.formats._columnar.readers.BATCH_ROWS", 3),
+        patch("etlrelay.formats._columnar.parquet_file.BATCH_ROWS", 3),
+    ):
+        assert kept(Wanted(conditions=(condition, Condition("first", "==", True)))) == kept(
+            Wanted()
+        )
+
+
+def test_sorted_data_is_read_only_up_to_its_last_match():
+    data = parquet(pa.table({"n": range(100), "s": ["x"] * 100}), row_group_size=50)
+    assert len(read(data, wanted=Wanted(conditions=(Condition("n", "<=", 9),)))) == 10
 
 
 def test_the_schema_alone_needs_only_the_footer():

@@ -47,12 +47,17 @@ class ParquetFile:
             fields = [other.field(f.name) if f.name in self._coarse else f for f in fields]
             self.schema = pa.schema(fields, whole.metadata)
 
-    def batches(self, group: int) -> Iterator[pa.RecordBatch]:
-        batches = _batches(self._file, group, self.schema.names)
+    def column(self, group: int, name: str) -> pa.ChunkedArray:
+        file = self._in_microseconds if name in self._coarse else self._file
+        parts = [batch[name] for batch in _batches(file, group, [name])]
+        return pa.chunked_array(parts, self.schema.field(name).type)
+
+    def batches(self, group: int, size: int) -> Iterator[pa.RecordBatch]:
+        batches = _batches(self._file, group, self.schema.names, size)
         if not self._coarse:
             yield from batches
             return
-        others = _batches(self._in_microseconds, group, self._coarse)
+        others = _batches(self._in_microseconds, group, self._coarse, size)
         for batch, other in zip(batches, others, strict=True):
             columns = [(other if n in self._coarse else batch)[n] for n in self.schema.names]
             yield pa.RecordBatch.from_arrays(columns, schema=self.schema)
@@ -78,11 +83,15 @@ class ParquetFile:
         return [name for name in names if name in far | (usual - precise)]
 
 
-def _batches(file: pq.ParquetFile, group: int, names: list[str]) -> Iterator[pa.RecordBatch]:
+def _batches(
+    file: pq.ParquetFile, group: int, names: list[str], size: int = BATCH_ROWS
+) -> Iterator[pa.RecordBatch]:
     every = file.schema_arrow.names
     # To Arrow, a dot in a name is a path into a struct.
     columns = None if names == every or any("." in name for name in every) else names
-    for batch in file.iter_batches(BATCH_ROWS, [group], columns):
+    # Each thread takes fresh memory, which costs more than a little reading does.
+    threads = size == BATCH_ROWS and len(names) > 1
+    for batch in file.iter_batches(size, [group], columns, use_threads=threads):
         yield batch if batch.schema.names == names else batch.select(names)
 
 

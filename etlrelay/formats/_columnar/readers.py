@@ -2,13 +2,15 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
 from typing import BinaryIO
 
 import pyarrow as pa
 
 from etlrelay.core._wanted import Condition
 from etlrelay.formats._columnar.parquet_file import BATCH_ROWS, ParquetFile
-from etlrelay.formats._columnar.statistics import each_group_may_match
+from etlrelay.formats._columnar.statistics import each_group_may_match, rows_needed
 from etlrelay.formats._contract import Reading, TableReader
 from etlrelay.storage._streams import seekable
 from etlrelay.tables._values.batch import Batch
@@ -65,12 +67,22 @@ class ParquetReader(_ColumnarReader):
 
 def _parts_of(file: ParquetFile, conditions: Sequence[Condition]) -> Iterator[Part]:
     start, nothing = 0, _no_rows(file.schema)
-    for group, may_match in enumerate(each_group_may_match(file.metadata, file.schema, conditions)):
-        end = start + file.metadata.row_group(group).num_rows
-        if may_match:
-            yield from _numbered(file.batches(group), start)
-        else:  # the empty batches that a `Where` would leave, since later steps may count them
-            yield from ((nothing, each) for each in range(start, end, BATCH_ROWS))
+    verdicts = each_group_may_match(file.metadata, file.schema, conditions)
+    for group, (may_match, next_may) in enumerate(pairwise([*verdicts, True])):
+        rows = file.metadata.row_group(group).num_rows
+        needed, end = rows if may_match else 0, start + rows
+        if may_match and not next_may:  # in sorted data, the matches end inside this group
+            needed = rows_needed(rows, partial(file.column, group), file.schema, conditions)
+        places = iter(range(start, end, BATCH_ROWS))
+        if needed:
+            size = BATCH_ROWS if needed == rows else min(needed, BATCH_ROWS)
+            for batch, at in _numbered(file.batches(group, size), start):
+                yield batch, at
+                next(places, None)
+                if at + len(batch) >= start + needed:
+                    break
+        # The empty batches that a `Where` would leave, since later steps may count them.
+        yield from ((nothing, at) for at in places)
         start = end
 
 

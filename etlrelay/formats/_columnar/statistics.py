@@ -4,20 +4,31 @@ Wherever there is doubt, including doubt that the comparison is allowed, a group
 """
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import types as is_
 
 from etlrelay.core._wanted import Condition
+from etlrelay.tables._values.constants import integer
 from etlrelay.tables._values.types import is_text, plain
 
 _EPOCH = datetime(1970, 1, 1)
 _NANOSECONDS = {"milliseconds": 10**6, "microseconds": 10**3, "nanoseconds": 1}
+_TICKS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}  # in nanoseconds
+# None is strict, since a time is rounded down to the unit of its column.
+_LOOSELY = {
+    "<": pc.less_equal,
+    "<=": pc.less_equal,
+    "==": pc.equal,
+    ">=": pc.greater_equal,
+    ">": pc.greater_equal,
+}
 _INT64 = 2**63
 _EXACT_IN_A_FLOAT = 2**53
 _DECIMAL_DIGITS = 38
@@ -36,6 +47,26 @@ def each_group_may_match(
     ]
     for group in map(metadata.row_group, range(metadata.num_row_groups)):
         yield all(_may_match(group.column(index), *test) for index, *test in tests)
+
+
+def rows_needed(
+    rows: int,
+    read: Callable[[str], pa.ChunkedArray],
+    schema: pa.Schema,
+    conditions: Sequence[Condition],
+) -> int:
+    """How many of a group's first `rows` hold all its matches, going by integers and times."""
+    for each in conditions:
+        if each.column not in schema.names or each.operator not in _LOOSELY:
+            continue
+        kind = schema.field(each.column).type
+        is_whole = is_.is_signed_integer(kind) or is_.is_date32(kind) or is_.is_timestamp(kind)
+        if rows and is_whole and (value := _comparable(each.value, kind)) is not None:
+            limit = integer(value // _TICKS[kind.unit] if is_.is_timestamp(kind) else value)
+            numbers = read(each.column)[:rows].cast(f"int{kind.bit_width}")
+            matches = pc.indices_nonzero(_LOOSELY[each.operator](numbers, limit))
+            rows = matches[-1].as_py() + 1 if len(matches) else 0
+    return rows
 
 
 def _may_match(chunk: pq.ColumnChunkMetaData, kind: pa.DataType, condition: Condition) -> bool:
