@@ -15,7 +15,7 @@ import etlrelay
 from etlrelay import Batch, CsvWriter
 from etlrelay.formats._csv.syntax import NEEDS_QUOTES
 from etlrelay.formats._csv.writer import needs_quotes
-from etlrelay.formats._text.render import TEXT
+from etlrelay.formats._text.render import TEXT, concat, wrapped
 from etlrelay.tables._values.widening import gather
 
 FORMATS = ["Csv", "Jsonl", "Json", "Parquet", "Arrow"]
@@ -187,3 +187,9 @@ def test_quoting_follows_the_readers_rule(cells, delimiter):
     rule = re.compile(f"{NEEDS_QUOTES}|{delimiter}".replace("$", r"\Z"))
     found = needs_quotes(pa.array(["x,", *cells], TEXT)[1:], delimiter)
     assert found.to_pylist() == [None if c is None else bool(rule.search(c)) for c in cells]
+
+
+@given(st.lists(st.none() | texts), texts, texts)
+def test_wrapping_is_concatenation(cells, before, after):
+    array = pa.array(["x", *cells], TEXT)[1:]
+    assert wrapped(array, before, after) == concat(before, array, after)

@@ -25,10 +25,10 @@ from etlrelay.formats._text.render import (
     as_text,
     changed_where,
     characters,
-    concat,
     readable_records,
     rendered,
     translated,
+    wrapped,
 )
 from etlrelay.storage._streams import Borrowed
 from etlrelay.tables._values.batch import Batch
@@ -142,9 +142,8 @@ class CsvWriter(TableWriter):
         if may_have_null_rows and not _mark_null_rows(cells, table.schema):
             changed[:] = table.column_names[:1]
         nulls_as_nothing = pc.JoinOptions("replace", "")
-        join = pc.binary_join_element_wise
-        cells[-1] = join(cells[-1], text("\n"), text(""), options=nulls_as_nothing)
-        return readable_records(join(*cells, text(self._delimiter), options=nulls_as_nothing))
+        lines = pc.binary_join_element_wise(*cells, text(self._delimiter), options=nulls_as_nothing)
+        return readable_records(wrapped(lines, "", "\n"))
 
     def _cells(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         cells, kind = as_text(column), plain(column.type)
@@ -180,7 +179,8 @@ def _has_quotes(cells: pa.Array) -> bool:
 
 
 def _quoted(cells: pa.Array) -> pa.Array:
-    return concat('"', pc.replace_substring(cells, '"', '""') if _has_quotes(cells) else cells, '"')
+    escaped = pc.replace_substring(cells, '"', '""') if _has_quotes(cells) else cells
+    return wrapped(escaped, '"', '"')
 
 
 def _within(header: list[str], table: pa.Table) -> pa.Table:

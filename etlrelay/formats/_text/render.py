@@ -23,6 +23,7 @@ Piece: TypeAlias = "str | pa.Array"
 TEXT = pa.large_string()
 _NO_TEXT = pa.nulls(1, TEXT)[0]
 _SPACE_TO_T = bytes.maketrans(b" ", b"T")
+_PAST_THE_END = 1 << 62
 _ROWS_AT_ONCE = 16_384
 _WORTH_A_THREAD = 4096
 _JSON_ESCAPES = {
@@ -38,6 +39,13 @@ def concat(*parts: Any) -> pa.Array:
         neighbours = list(run)
         merged += [text("".join(neighbours))] if is_constant else neighbours
     return pc.binary_join_element_wise(*merged, text(""))
+
+
+def wrapped(array: pa.Array, before: str, after: str) -> pa.Array:
+    """`concat(before, array, after)`, in a third of the time."""
+    if before:
+        array = pc.binary_replace_slice(array, 0, 0, before)
+    return pc.binary_replace_slice(array, _PAST_THE_END, _PAST_THE_END, after)
 
 
 def characters(array: pa.Array) -> pa.Buffer:
@@ -74,7 +82,7 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
         return changed_where(array.cast(TEXT), pc.equal(pc.floor(numbers), numbers), _with_point)
     if is_.is_timestamp(kind):
         iso = _iso(array.view(pa.timestamp(kind.unit)))
-        return concat(iso, "Z") if kind.tz else iso
+        return wrapped(iso, "", "Z") if kind.tz else iso
     if is_bytes(kind):
         encode = base64.b64encode
         return pa.array([value and encode(value) for value in array.to_pylist()], TEXT)
@@ -83,7 +91,7 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 def _with_point(digits: pa.Array) -> pa.Array:
     looks_whole = pc.ascii_is_decimal(pc.ascii_ltrim(digits, "-"))
-    return changed_where(digits, looks_whole, lambda whole: concat(whole, ".0"))
+    return changed_where(digits, looks_whole, lambda whole: wrapped(whole, "", ".0"))
 
 
 def _iso(moments: pa.Array) -> pa.Array:
