@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from etlrelay import CsvReader, FileSource, Select
 from etlrelay.ext import Reading
 from etlrelay.formats._csv.syntax import Syntax
+from etlrelay.formats._text.blocks import count_lines
 from etlrelay.tables._values.equality import comparable
 from tests.formats.test_csv_reader import column, read, sizes
 from tests.helpers import rows_of, run_python
@@ -186,11 +187,16 @@ def test_escaped_text_comes_back(texts, quoting, block):
 
 
 @settings(max_examples=400)
-@given(st.text('a,""\n\r', max_size=24), st.integers(0, 6))
-def test_a_blocks_tail_gives_the_same_end_as_all_of_it(text, tail):
-    syntax, data = Syntax(",", '"'), text.encode()
+@given(st.text('a ,""\n\r', max_size=24), st.integers(0, 6), st.booleans())
+def test_a_blocks_tail_gives_the_same_end_as_all_of_it(text, tail, trim):
+    syntax, data = Syntax(",", '"', trim=trim), text.encode()
     with patch("etlrelay.formats._csv.syntax._TAIL_BYTES", tail):
         assert syntax.record_end(data) == syntax._last_end(data)
+
+
+@given(st.text("aé\r\n", max_size=8).map(str.encode))
+def test_a_line_ends_with_a_return_or_a_feed_or_both(data):
+    assert count_lines(data) == len((data + b"last").splitlines()) - 1
 
 
 FIELDS = {

@@ -14,7 +14,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etlrelay.formats._csv.syntax import Syntax, found_in
+from etlrelay.formats._csv.syntax import Syntax
+from etlrelay.formats._text.blocks import found_in
 from etlrelay.formats._text.columns import Column
 from etlrelay.formats._text.floats import to_floats
 from etlrelay.formats._text.notation import BOOLEANS, NULL_MARKERS

@@ -27,8 +27,7 @@ from etlrelay.formats._text.columns import Column
 from etlrelay.formats._text.declared import Declared, TypesOption
 from etlrelay.formats._text.names import filled
 from etlrelay.formats._text.options import Mark, Texts, ValueOptions
-from etlrelay.tables._steps.columns import require_names
-from etlrelay.tables._values.types import UnknownColumn, require_columns
+from etlrelay.tables._values.types import UnknownColumn, require_columns, require_names
 
 BLOCK_BYTES = 3 << 19  # larger blocks are no faster, and several are in memory at once
 SAMPLE_ROWS = 10_000

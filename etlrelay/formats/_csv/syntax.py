@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from etlrelay.formats._text.blocks import Malformed, line_end, one_value
+from etlrelay.formats._text.blocks import Malformed, found_in, line_end, one_value
 from etlrelay.storage._streams import split_name
 
 DELIMITERS = ",;\t|"
@@ -32,11 +32,6 @@ def require_mark(name: str, mark: object) -> str:
     if not isinstance(mark, str) or len(mark) != 1 or not mark.isascii() or mark in "\r\n\0":
         raise ValueError(f"{name} must be one ASCII character, such as ';' or '\\t', not {mark!r}")
     return mark
-
-
-def found_in(data: bytes, pattern: str) -> bool:
-    """A search by Arrow's regex engine, which takes linear time and releases the GIL."""
-    return bool(pc.match_substring_regex(one_value(data), pattern)[0].as_py())
 
 
 def _literal(mark: str) -> str:
@@ -133,10 +128,19 @@ class Syntax:
         # do after a few quoted fields, the bytes before that line need no scanning.
         start = data.rfind(b"\n", 0, max(last_quote - _TAIL_BYTES, 0)) + 1
         tail = data[start : data.find(b"\n", last_quote) + 1 or len(data)]
-        end = self._last_end(tail)
-        if start and end + 1 != self._last_end(self.quote.encode() + tail):
+        end = self._tail_end(tail)
+        if start and end + 1 != self._tail_end(self.quote.encode() + tail):
             return self._last_end(data)
         return line_end(data) if end == len(tail) else start + end
+
+    @cached_property
+    def _whole_records(self) -> re.Pattern[bytes]:
+        return re.compile(rf"(?:{self._record(strict=False)}[\r\n])*+".encode())
+
+    def _tail_end(self, tail: bytes) -> int:
+        """`_last_end` for a few lines, which Python scans before Arrow would have compiled."""
+        match = self._whole_records.match(tail.removesuffix(b"\r"))
+        return match.end() if match else 0
 
     def _last_end(self, data: bytes) -> int:
         data = data.removesuffix(b"\r")  # it may be half of a CRLF

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import peekable
 
-from etlrelay.tables._values.constants import integer, integers
+from etlrelay.tables._values.constants import integers
 
 T = TypeVar("T")
 U = TypeVar("U")
@@ -146,14 +146,16 @@ def one_value(data: bytes | pa.Buffer) -> pa.Array:
     return pa.Array.from_buffers(pa.large_binary(), 1, [None, ends, pa.py_buffer(data)])
 
 
+def found_in(data: bytes, pattern: str) -> bool:
+    """A search by Arrow's regex engine, which takes linear time and releases the GIL."""
+    return bool(pc.match_substring_regex(one_value(data), pattern)[0].as_py())
+
+
 def count_lines(data: bytes) -> int:
-    octets = pa.Array.from_buffers(pa.uint8(), len(data), [None, pa.py_buffer(data)])
-    feeds = pc.equal(octets, integer(ord("\n")).cast(pa.uint8()))
-    lines: int = feeds.true_count
-    if b"\r" in data:
-        returns = pc.equal(octets, integer(ord("\r")).cast(pa.uint8()))
-        lines += returns.true_count - pc.and_(returns[:-1], feeds[1:]).true_count
-    return lines
+    feeds = len(data) - len(data.replace(b"\n", b""))  # which leaps to each, unlike `count`
+    if b"\r" not in data or not found_in(data, r"\r(?:[^\n]|$)"):
+        return feeds
+    return feeds + data.count(b"\r") - data.count(b"\r\n")
 
 
 def require_utf8(data: bytes) -> None:
