@@ -1,4 +1,5 @@
 import re
+import math
 from decimal import Decimal
 
 import numpy as np
@@ -88,3 +89,9 @@ def test_rename_takes_a_function_of_the_name():
         Rename(lambda name: name.strip().lower())(batch)
     with pytest.raises(TypeError, match="gave None for the column ' A'"):
         Rename({"a": "b"}.get)(batch)
+
+
+def test_a_built_in_may_take_the_columns_x_and_y():
+    point = Batch.from_rows([{"x": 4.0, "y": 0.0}])
+    derived = Derive(root=math.sqrt, angle=math.atan2)(point)
+    assert derived.rows() == [{"x": 4, "y": 0, "root": 2, "angle": 0}]

@@ -150,7 +150,9 @@ def _columns_named_by(function: Any) -> tuple[str, ...]:
     except ValueError:  # a built-in that publishes none
         raise _takes_a_value(function) from None
     required = [p for p in parameters if p.default is p.empty]
-    if function in _CONVERTERS or (required and _is_built_in(function)):
+    # Such as math.atan2(y, x), whose parameters may well be columns.
+    takes_coordinates = {p.name for p in required} <= {"x", "y"}
+    if function in _CONVERTERS or (not takes_coordinates and _is_built_in(function)):
         raise _takes_a_value(function)
     by_position = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in required)
     if kind_of(function) is not Kind.FUNCTION or isinstance(function, Operand) or not by_position:
