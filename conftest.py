@@ -2,7 +2,11 @@ import threading
 
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
+# Hypothesis also draws on the constants of whichever of our modules are loaded so far, which would
+# make a test's examples depend on the tests that its process ran before.
+providers._get_local_constants = providers.Constants
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )

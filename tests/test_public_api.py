@@ -12,7 +12,15 @@ import etlrelay.graph
 import etlrelay.testing
 from tests.helpers import ROOT, run_python
 
-NEED_AN_EXTRA = ["ExcelReader", "ExcelWriter", "IcebergSink", "IcebergSource", "SqlSink", "SqlSource", "load_pipeline"]
+NEED_AN_EXTRA = [
+    "ExcelReader",
+    "ExcelWriter",
+    "IcebergSink",
+    "IcebergSource",
+    "SqlSink",
+    "SqlSource",
+    "load_pipeline",
+]
 NOT_BUILT_BY_USERS = {"Expr", "GraphPipeline", "Reading", "Run", "TestRunResult"}
 # A Batch has these only to raise an error.
 ROW_IDIOMS = {"get", "items", "keys", "values", "pop", "update", "setdefault", "copy"}

@@ -11,7 +11,7 @@ from etlrelay.checkpoints._state import as_json
 from etlrelay.concurrency._side import snapshot
 from etlrelay.core._describe import describe
 from etlrelay.core._execute import Execution
-from etlrelay.core._extension import ResumableSource
+from etlrelay.core._extension import ResumableSource, resumed
 from etlrelay.core._kinds import rows_in as count_rows
 from etlrelay.core._operator import BaseSource
 from etlrelay.core._stream import close_iterator
@@ -55,7 +55,7 @@ def _read(source: ResumableSource[Any], position: Any, most: int | None = None) 
     read = _Read([], {})
     try:
         with Execution() as run:
-            pairs = iter(source.resume_in(run, snapshot(position), EVERYTHING))
+            pairs = resumed(source, run, snapshot(position), EVERYTHING)
             try:
                 for pair in pairs:
                     _note(read, pair)

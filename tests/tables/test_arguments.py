@@ -1,5 +1,5 @@
-import re
 import math
+import re
 from decimal import Decimal
 
 import numpy as np
@@ -34,7 +34,7 @@ a = col("a")
         (lambda: Derive(x=int), "col('name').cast(int)"),
         (lambda: Derive(x=float), "col('name').cast(float)"),
         (lambda: Derive(x=Decimal), "lambda name: Decimal(name)"),
-        (lambda: Derive(x=np.sqrt), "lambda name: sqrt(name)"),
+        (lambda: Derive(x=np.hypot), "lambda name: hypot(name)"),
         (lambda: Derive(x=pc.utf8_upper), ".apply(pyarrow.compute.utf8_upper)"),
         (lambda: Derive(x=a.strip), "col('a').strip()"),
         (lambda: Derive(x=pa.int8()), "Cast({'x': ...})"),

@@ -53,6 +53,9 @@ class Database:
             path = "" if in_memory else url2pathname(urlsplit(path).path)
         return path if self.is_sqlite and path not in ("", ":memory:") else None
 
+    def has_pool(self, kind: type[sa.Pool]) -> bool:
+        return self._engine is not None and isinstance(self._engine.pool, kind)
+
     def require_file(self) -> None:
         """Before reading, because SQLite would make an empty database at a mistyped path."""
         if self._file and not os.path.exists(self._file):

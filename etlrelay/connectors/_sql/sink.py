@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any, Literal
 
 import pyarrow as pa
+import sqlalchemy as sa
 
 from etlrelay.connectors._sql.database import Database, UrlOrEngine
 from etlrelay.connectors._sql.tables import Destination
@@ -76,7 +77,9 @@ class SqlSink(RecoverableSink[TableItem]):
 
     def traits(self) -> Traits:
         replaces = self.__target() if self.__table.mode == "replace" else None
-        return Traits(replaces=replaces, any_thread=True)
+        # With only one connection, a reader sees what the writer has yet to commit.
+        laws = ["hidden_until_commit"] if self.__database.has_pool(sa.StaticPool) else []
+        return Traits(replaces=replaces, any_thread=True, exempt_from=laws)
 
     def begin(self, run: Run, /) -> Transaction[TableItem]:
         database, table = self.__database, self.__table

@@ -2,7 +2,7 @@
 
 import pickle
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from datetime import timedelta
 from decimal import Decimal
@@ -67,9 +67,8 @@ class SqlSource(ResumableSource[Batch]):
         if isinstance(query, sa.ClauseElement):
             compiled = query.compile(dialect=self.__database.url.get_dialect()())
             query, parameters = str(compiled), {**(compiled.params or {}), **parameters}
-        digest = sha256(
-            dumps(sorted(parameters.items())).encode()
-        ).hexdigest()  # they may be secret
+        # As a digest, since they may be secret.
+        digest = sha256(dumps(sorted(parameters.items())).encode()).hexdigest()
         return {"query": query, "parameters": digest[:16], "cursor": cursor}
 
     def __require_cursor(self) -> str:
@@ -80,10 +79,11 @@ class SqlSource(ResumableSource[Batch]):
             )
         return self.__cursor
 
-    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
-        if self.__cursor is not None:
-            yield from super().read_in(run, wanted)
-            return
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterable[Batch]:
+        self.__database.require_file()  # now, before a sink starts
+        return self.__batches(run) if self.__cursor is None else super().read_in(run, wanted)
+
+    def __batches(self, run: Run) -> Iterator[Batch]:
         with self.__result(run, None) as result:
             decoding = Decoding(result.fields, self.__declared)
             yield from (Batch(decoding.table(chunk)) for chunk in result.chunks)
@@ -100,6 +100,12 @@ class SqlSource(ResumableSource[Batch]):
     @contextmanager
     def __result(self, run: Run, start: Position | None) -> Iterator[Result]:
         self.__database.require_file()
+        if run.segment is not None and self.__database.has_pool(sa.SingletonThreadPool):
+            raise ValueError(
+                "a checkpoint reads on a thread of its own, to which this engine would give an "
+                "empty database. Use a SQLite file, or create the engine with poolclass=StaticPool "
+                "and connect_args={'check_same_thread': False}."
+            )
         with ExitStack() as files, ExitStack() as reading:
             dialect = reading.enter_context(closing(self.__database.connect()))
             result = reading.enter_context(dialect.read(*self.__statement(dialect, start)))
