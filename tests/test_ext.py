@@ -12,6 +12,7 @@ from etlrelay import (
     Collect,
     FileSink,
     FileSource,
+    FolderSink,
     Pipe,
     Prefetch,
     Rejects,
@@ -104,6 +105,19 @@ def test_no_file_is_published_before_the_others_have_committed(tmp_path, file_is
     with pytest.raises(Boom):
         (source([{"a": 1}]) | Tee(side) | main).run()
     assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(("kind", "name"), [(FileSink, "a.csv"), (FolderSink, "lake")])
+def test_a_file_that_began_first_is_still_published_last(tmp_path, kind, name):
+    class FileThenDatabase(RunStage):
+        def stream_in(self, run, items):
+            run.write(kind(tmp_path / name), items)
+            run.write(Logged("database", [], fails_in="commit"), [])
+            return ()
+
+    with pytest.raises(Boom):
+        list(source([{"a": 1}]) | FileThenDatabase())
+    assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
 def test_a_sql_sink_commits_before_a_file_is_published(tmp_path):

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from contextlib import suppress
 from queue import SimpleQueue
 
 import pytest
@@ -96,9 +97,8 @@ def test_a_thread_that_is_still_reading_ahead_does_not_disturb_the_next_segment(
 
     def read_one_ahead(items):
         def pull():
-            with pytest.raises(GeneratorExit):  # noqa: PT012 - or the item comes first
+            with suppress(GeneratorExit):
                 next(items)
-                raise GeneratorExit
 
         answers.put(None)
         yield next(items)
@@ -110,6 +110,8 @@ def test_a_thread_that_is_still_reading_ahead_does_not_disturb_the_next_segment(
     job = source(numbers) | PerSegment(stage(read_one_ahead)) | (out := Segments())
     answers.put(None)
     job.run(checkpoint=Checkpoint(None, rows=2))
+    for thread in threads:
+        thread.join()
     assert out.kept == [[number] for number in range(0, 40, 2)]
 
 
