@@ -296,6 +296,13 @@ def test_a_summary_counts_rows_by_sink_and_rule_even_on_failure():
     assert (summary.read, summary.written, summary.rejected, summary.error) == (5, 5, 0, error)
 
 
+def test_a_summary_counts_the_reject_that_passed_the_limit():
+    job = source(["x", "y", "z"]) | step(int, rejects=Rejects(Collect(), limit=1)) | Collect()
+    with pytest.raises(RuntimeError, match="more than 1 items"):
+        job.run(summary=(summary := Summary()))
+    assert (summary.read, summary.rejected, summary.rules) == (2, 2, {"int": 2})
+
+
 def test_a_summary_keeps_names_as_text():
     named = step(lambda item: 1 / item, rejects=Rejects(Collect()))
     (source([0]) | named | Collect()).run(summary=(summary := Summary()))

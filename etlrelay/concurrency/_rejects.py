@@ -65,12 +65,12 @@ class Rejects(Described, Side):
             raise error
         message = f"{type(error).__name__}: {error}"
         record = Record(step=step, position=position, error=message, item=item)
+        if (summary := run._scope.root.summary) is not None:
+            summary._count_rejected(item, rules or [step])
         if self._limit is not None:
             run.resource(self, _Tally).add(record, error, self._limit)
         for watcher in run._reject_watchers:
             watcher()
-        if (summary := run._scope.root.summary) is not None:
-            summary._count_rejected(item, rules or [step])
         self._side.send(run, record)
 
     def _open(self, run: Run) -> object:
@@ -104,8 +104,8 @@ class _Tally:
             if self._count > limit:
                 raise RuntimeError(
                     f"more than {limit} items were rejected, the last by {record['step']} at "
-                    f"position {record['position']}: {error}. Mend the input, or raise "
-                    f"Rejects(limit=). The first were:{''.join(self._first)}"
+                    f"position {record['position']}: {str(error).removesuffix('.')}. Mend the "
+                    f"input, or raise Rejects(limit=). The first were:{''.join(self._first)}"
                 ) from error
 
 
