@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import replace
+from functools import partial
 from typing import Any, overload
 
 from etlrelay.checkpoints._feed import Feed
@@ -84,19 +85,20 @@ class Checkpoint(Described, Segmenter):
             self._stopping = False
 
     def _commit_segment(self, whole: Execution, ledger: Ledger, feed: Feed, rest: Plan) -> None:
-        commit = Commit(ledger)
+        commit, may_skip = Commit(ledger), any(node.per_segment for node in main_nodes(rest))
         with Execution(Scope(whole._scope, commit)) as run:
             segment = feed.segment(run, self._rows, self._seconds)
-            commit.flushes.append(segment.finish)
+            commit.flushes.append(partial(segment.finish, rest[-1], may_skip=may_skip))
             commit.afterwards.append(ledger.settle)
             run._drain(lift_input(segment) + rest)
         whole._scope.check()
 
 
 def _wanted_by(plan: Plan) -> Wanted:
-    """A step that starts afresh wants rows again, and would notice if segments ended elsewhere."""
+    """A stage that starts afresh wants rows again, and would notice if segments ended elsewhere."""
     wanted = replace(optimise(plan), rows=None)
-    return wanted.every_row() if any(node.per_segment for node in main_nodes(plan)) else wanted
+    restarts = any(node.per_segment and node.role is Role.STAGE for node in main_nodes(plan))
+    return wanted.every_row() if restarts else wanted
 
 
 @overload

@@ -98,11 +98,16 @@ class Segment(Iterator[Any]):
             raise StopIteration
         return item
 
-    def finish(self) -> None:
+    def finish(self, sink: Node, *, may_skip: bool) -> None:
         """Pass over what a step such as `PerSegment(Take(3))` did not want."""
         with self._turn:
             while self._take(self._whole) is not END:
-                pass
+                if not may_skip:
+                    raise RuntimeError(
+                        f"{sink.label}, or a stage before it, stopped taking items within a "
+                        "segment, so the checkpoint would pass over the rest. Take them all; or, "
+                        "if that is meant, put the part that stops in PerSegment(...)."
+                    )
 
     def _take(self, scope: Scope) -> Any:
         feed, deadline = self._feed, self._deadline or math.inf

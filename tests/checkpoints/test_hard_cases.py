@@ -3,6 +3,7 @@
 import shutil
 import threading
 from contextlib import suppress
+from itertools import islice
 from queue import SimpleQueue
 
 import pytest
@@ -85,6 +86,21 @@ def test_what_one_segment_wants_does_not_limit_the_source(steps, kept):
 
     (Obliging() | steps | ToRows() | (out := Segments())).run(checkpoint=Checkpoint(None, rows=3))
     assert out.kept == [[{"n": n}] for n in kept]
+
+
+def test_a_sink_that_stops_early_loses_no_row_unless_that_is_meant(tmp_path):
+    class FirstOnly(Segments):
+        def begin(self, run):
+            transaction = super().begin(run)
+            write = transaction.write
+            transaction.write = lambda items: write(islice(items, 1))
+            return transaction
+
+    out, checkpoint = FirstOnly(), Checkpoint(tmp_path, rows=2)
+    with pytest.raises(RuntimeError, match=r"FirstOnly\(\).* stopped taking items"):
+        (Pages(4) | out).run(checkpoint=checkpoint)
+    (Pages(4) | PerSegment(out)).run(checkpoint=checkpoint)
+    assert out.kept == [[0], [2]]
 
 
 def test_a_thread_that_is_still_reading_ahead_does_not_disturb_the_next_segment():
