@@ -333,3 +333,24 @@ def test_a_file_is_no_folder_and_a_template_is_no_partitioning(tmp_path):
         FolderSink(tmp_path / "a").write(ROWS)
     with pytest.warns(UserWarning, match=r"FolderSink\(folder, partition_by=\['month'\]\)"):
         FileSink("out/month={month}/x.csv")
+
+
+@pytest.mark.parametrize("inner", [FileSink, FolderSink])
+@pytest.mark.parametrize("in_store", [False, True])
+def test_an_output_inside_the_folder_that_is_replaced_is_refused(tmp_path, inner, in_store):
+    store = {"filesystem": fsspec.filesystem("memory")} if in_store else {}
+    outer, inside = (
+        FolderSink(f"{tmp_path}/t/", **store),
+        inner(tmp_path / "t/k/a.parquet", **store),
+    )
+    for side, main in [(outer, inside), (inside, outer)]:
+        with pytest.raises(ValueError, match="one of them replaces"):
+            (source(ROWS) | Tee(side) | main).run()
+    (source(ROWS) | Tee(inner(tmp_path / "t/_k/a.parquet", **store)) | outer).run()
+    assert read(tmp_path / "t", **store) == read(tmp_path / "t/_k/a.parquet", **store) == ROWS
+
+
+def test_the_lock_file_of_an_open_workbook_is_passed_over(tmp_path):
+    FileSink(tmp_path / "a.xlsx").write(ROWS)
+    (tmp_path / "~$a.xlsx").write_bytes(b"\x03Ann")
+    assert read(tmp_path) == read(tmp_path / "*.xlsx") == ROWS

@@ -21,6 +21,8 @@ from etlrelay.storage._folders import Folder, as_folder, is_hidden, split_glob
 from etlrelay.storage._places import Place, has_wildcard
 from etlrelay.storage._streams import split_name
 
+# Excel keeps such a file beside a workbook while that is open.
+_is_excel_lock = re.compile(r"(^|/)~\$[^/]*\.xls[xm]?$", re.IGNORECASE).search
 _split_path = re.compile(r"[/\\]" if os.sep == "\\" else "/").split
 
 
@@ -52,6 +54,7 @@ def listing_of(
             found = [("", place)]
         else:
             found = _matching(place, data_only=bool(partitions))
+        found = [(inner, each) for inner, each in found if not _is_excel_lock(inner)]
         if not (found or is_folder or missing_ok):
             reason = "No file matches" if has_wildcard(place.name) else os.strerror(errno.ENOENT)
             raise FileNotFoundError(errno.ENOENT, reason, place.name)

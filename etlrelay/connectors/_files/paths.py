@@ -1,11 +1,13 @@
 """What the path that a user gives stands for: its format, its place, and its `{stem}`."""
 
 import os
+from pathlib import PurePath
 from typing import Any
 
 from etlrelay.core._describe import without_secrets
 from etlrelay.core._run import Run
 from etlrelay.formats._registry import Method, format_for, known_suffixes
+from etlrelay.storage._folders import is_hidden
 from etlrelay.storage._places import Place
 from etlrelay.storage._stores import locate
 from etlrelay.storage._streams import require_known_compression, split_name
@@ -42,6 +44,20 @@ def stem_in(run: Run, sink: object, path: str) -> str | None:
 
 def place_for(path: str, filesystem: Any, stem: str | None) -> Place:
     return locate(path if stem is None else path.replace("{stem}", stem), filesystem)
+
+
+def claim_within(run: Run, place: Place, *, replaces_all: bool = False) -> None:
+    """Refuse an output inside a folder that the same run replaces, and so would delete."""
+    if not isinstance(place.identity, str):  # an open file
+        return
+    path = PurePath(place.identity)
+    if replaces_all:
+        run.claim((claim_within, path), f"in {path}, which one of them replaces")
+    for inner in (path, *path.parents[:-1]):
+        if is_hidden(inner.name):
+            return
+        name = f"in {inner.parent}, which one of them replaces"
+        run.claim((claim_within, inner.parent), name, alone=False)
 
 
 def target_of(path: str, filesystem: Any) -> object:

@@ -8,7 +8,14 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
 import pyarrow as pa
 
-from etlrelay.connectors._files.paths import PathLike, by_suffix, place_for, stem_in, target_of
+from etlrelay.connectors._files.paths import (
+    PathLike,
+    by_suffix,
+    claim_within,
+    place_for,
+    stem_in,
+    target_of,
+)
 from etlrelay.core._contracts import Traits, Transaction
 from etlrelay.core._describe import Described, describe, without_secrets
 from etlrelay.core._errors import warn
@@ -94,6 +101,7 @@ class FileSink(Described, TransactionalSink[In]):
             )
         place = self._file or self._place(stem_in(run, self, self._path))
         run.claim((FileSink, place.identity), place.name)
+        claim_within(run, place)
         return _FileTransaction(place.draft(), self._writer, place.codec)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, overload
 import pyarrow as pa
 from more_itertools import duplicates_everseen, peekable
 
-from etlrelay.connectors._files.paths import PathLike, place_for, stem_in, target_of
+from etlrelay.connectors._files.paths import PathLike, claim_within, place_for, stem_in, target_of
 from etlrelay.connectors._files.sink import In, T
 from etlrelay.connectors._folders.contents import Contents, require_new
 from etlrelay.connectors._folders.partitions import Partitions, without
@@ -106,6 +106,7 @@ class FolderSink(Described, RecoverableSink[In]):
             raise NotADirectoryError(f"{place.name} is a file. Give a folder, or use FileSink.")
         target = (FolderSink, folder.place("").identity)
         run.claim(target, folder.name, alone=self._mode != "append")
+        claim_within(run, folder.place(""), replaces_all=self._mode != "append")
         # Once for all the sinks that append to it, or one would discard another's drafts.
         tidy = partial(mend, folder, run.segment, alone=self._mode == "replace")
         run.resource((mend, target), tidy, per_commit=True)
