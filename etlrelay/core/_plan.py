@@ -60,8 +60,10 @@ class Node:
 
     def needs(self, later: Wanted) -> Wanted:
         if isinstance(self.part, Declaring) and self._holds("needs"):
-            return self.part.needs(later)
-        return EVERYTHING
+            wanted = self.part.needs(later)
+        else:  # nothing is known of it, and a stage may count its items
+            wanted = Wanted(counted=self.role is Role.STAGE)
+        return replace(wanted, counted=True) if later.counted else wanted
 
     def _holds(self, promise: str) -> bool:
         return still_holds(self.part, promise, (self.role.method, self.role.hook))

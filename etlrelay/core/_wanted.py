@@ -1,7 +1,7 @@
 """What later steps want of a source, so that it can read less."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
 
 
@@ -19,12 +19,14 @@ class Wanted:
     """Hints that a source may ignore, since every step still does its work.
 
     It may leave out the columns that are not in `columns` and the rows that fail one of
-    `conditions`, and may stop after `rows` rows. None stands for all.
+    `conditions`, and may stop after `rows` rows. None stands for all. If a later step counts
+    the items, `counted` is true, and a batch whose rows are all left out must still come, empty.
     """
 
     columns: frozenset[str] | None = None
     conditions: tuple[Condition, ...] = ()
     rows: int | None = None
+    counted: bool = field(default=False, kw_only=True, repr=False, compare=False)
 
     def every_row(self, also: Iterable[str] = ()) -> "Wanted":
         """Every row, of these columns and of those in `also`.
