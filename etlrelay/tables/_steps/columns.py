@@ -14,11 +14,16 @@ from etlrelay.core._operator import BaseSink
 from etlrelay.core._wanted import EVERYTHING, Wanted
 from etlrelay.tables._expr.conditions import conditions_of
 from etlrelay.tables._expr.tree import Expr
-from etlrelay.tables._steps.base import RejectingStep, SetAside, Sieve, TableStep, passing_on, put
-from etlrelay.tables._steps.base import with_columns as with_columns
+from etlrelay.tables._steps.base import (
+    RejectingStep,
+    SetAside,
+    Sieve,
+    TableStep,
+    passing_on,
+    put,
+)
 from etlrelay.tables._steps.computations import Casting, Computation, condition_for, value_for
-from etlrelay.tables._values.types import SchemaLike, to_schema
-from etlrelay.tables._values.types import require_names as require_names
+from etlrelay.tables._values.types import SchemaLike, require_names, to_schema
 
 
 class Where(RejectingStep):
