@@ -40,6 +40,7 @@ from etlrelay.core._plan import Node, Plan, Role
 from etlrelay.core._protocols import In, Out, Processor
 from etlrelay.core._run import Run
 from etlrelay.core._stream import Stream
+from etlrelay.core._wanted import Wanted
 
 # Items in flight for each worker: enough that threads rarely wait for one another.
 _WINDOW_PER_WORKER = 4
@@ -150,6 +151,9 @@ class Pipe(Described, RunStage[T, U]):
             threaded=True,
             exempt_from=["keeps_order"] if reorders else [],
         )
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return Wanted(counted=self._rejects is not None)  # a reject tells its item's position
 
     def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[U]:
         work = self._work_in(run)

@@ -18,7 +18,7 @@ from etlrelay.core._operator import BaseSource, Same, Shape, T, U
 from etlrelay.core._protocols import In, Item, Out
 from etlrelay.core._run import Run
 from etlrelay.core._typed import AnyItem, Typed, Whatever
-from etlrelay.core._wanted import Wanted
+from etlrelay.core._wanted import EVERYTHING, Wanted
 from etlrelay.stages._keys import key_function
 
 if TYPE_CHECKING:
@@ -54,6 +54,9 @@ class Filter(Described, ItemStage[In, Out], Typed[In, Out, Shape]):
 
     def traits(self) -> Traits:
         return Traits(stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return EVERYTHING  # and, unlike most stages, it counts no batches
 
     def feeder(self, run: Run, /) -> Feeder:
         predicate = self._predicate
@@ -105,7 +108,7 @@ class Take(Described, ItemStage[Any, Any], AnyItem):
         self._n = require_count("n", n, 0)
 
     def needs(self, later: Wanted, /) -> Wanted:
-        return later.every_row()
+        return Wanted(later.columns, counted=True)
 
     def feeder(self, run: Run, /) -> Feeder:
         numbers, last = count(1), self._n
@@ -129,7 +132,7 @@ class Skip(Described, ItemStage[Any, Any], AnyItem):
         self._n = require_count("n", n, 0)
 
     def needs(self, later: Wanted, /) -> Wanted:
-        return later.every_row()
+        return Wanted(later.columns, counted=True)
 
     def feeder(self, run: Run, /) -> Feeder:
         positions, first = count(), self._n

@@ -8,9 +8,11 @@ from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described
 from etlrelay.core._extension import RunStage
 from etlrelay.core._operator import Same
+from etlrelay.core._plan import optimise
 from etlrelay.core._protocols import In, Item, Out, Sink
 from etlrelay.core._run import Run
 from etlrelay.core._typed import Typed
+from etlrelay.core._wanted import Wanted
 
 
 class Tee(Described, RunStage[In, Out], Typed[In, Out, Same]):
@@ -31,6 +33,9 @@ class Tee(Described, RunStage[In, Out], Typed[In, Out, Same]):
 
     def traits(self) -> Traits:
         return Traits(inner=self._sides, stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return Wanted(counted=any(optimise(side._plan).counted for side in self._sides))
 
     def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[Any]:
         for item in items:

@@ -10,17 +10,24 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import (
+    Buffer,
     Collect,
     CsvReader,
     FileSink,
     FileSource,
+    Filter,
     FolderSink,
     JsonlReader,
+    Pipe,
     Rejects,
     Select,
+    Skip,
+    Take,
+    Tee,
     Where,
     col,
     source,
+    stage,
 )
 from etlrelay.ext import TableReader
 from etlrelay.tables._values.widening import gather
@@ -126,6 +133,7 @@ def test_a_skipped_parquet_file_gives_only_its_footer():
     for test in (col("k") > 1, col("k").isin([2]), col("file") == "t/k=2/a.parquet"):
         [row] = rows_of(FileSource("t", path_column="file") | Where(test))
         assert repr(row) == repr({"n": 2.0, "extra": None, "k": 2, "file": "t/k=2/a.parquet"})
+    assert len(rows_of(FileSource("t") | Where(col("k") > 1) | Skip(1))) == 1
 
 
 def test_text_is_skipped_only_where_types_declares_its_columns():
@@ -146,7 +154,8 @@ def test_text_is_skipped_only_where_types_declares_its_columns():
 def test_json_is_skipped_where_all_that_is_wanted_is_declared():
     put({"t/k=1/a.jsonl": "bad", "t/k=2/a.jsonl": '{"n": 2}'})
     read = FileSource("t", JsonlReader(types={"n": int})) | Where(col("k") == 2)
-    assert rows_of(read | Select("n", "k")) == [{"n": 2, "k": 2}]
+    for later in (Filter(bool), Pipe(Select("n", "k")), Tee(Collect())):
+        assert rows_of(read | Select("n", "k") | later) == [{"n": 2, "k": 2}]
 
 
 class Numbers(TableReader):
@@ -176,6 +185,22 @@ def test_a_reader_that_may_add_columns_is_not_skipped(chooses):
     put({"t/k=1/a.nums": "x", "t/k=2/a.nums": "y"})
     [row] = rows_of(FileSource("t", Marked()) | Where(col("k") == "2"))
     assert row == {"n": 1, "x": None, "k": "2", "y": True}
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "parquet.gz", "arrow", "csv"])
+@pytest.mark.parametrize("later", [Take(3), Take(5), Skip(3), Buffer(2), stage(enumerate)], ids=str)
+def test_steps_that_count_batches_get_those_of_skipped_files(suffix, later):
+    for k, size in enumerate([140_000, 0, 1, 1, 2]):
+        FileSink(f"t/k={k}/a.{suffix}").write([pa.table({"n": pa.arange(0, size)})])
+    read = FileSource("t", CsvReader(types={"n": int}) if suffix == "csv" else None)
+    steps = Where(col("k") > 2) | (lambda batch: batch.rows()) | later
+    assert list(read | steps) == list(read | stage(iter) | steps)
+
+
+def test_a_side_branch_may_count_batches_too():
+    FolderSink("t", partition_by="k").write({"k": k, "n": k} for k in range(3))
+    list(FileSource("t") | Where(col("k") == 2) | Tee(Skip(2) | (side := Collect())))
+    assert rows_of(source(side.items)) == [{"k": 2, "n": 2}]
 
 
 def test_skipping_never_changes_the_result():

@@ -1,14 +1,17 @@
-"""Learning the columns of a file without reading its rows."""
+"""Learning the columns of a file, and its number of batches, without reading its rows."""
 
+import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
 import pyarrow as pa
 
+from etlrelay.connectors._files.listing import File
 from etlrelay.core._contracts import still_holds
 from etlrelay.formats._contract import Reading, TableReader
 from etlrelay.formats._registry import format_for
+from etlrelay.storage._streams import decompressed, seekable
 
 Contents = Callable[[Reading], Generator[pa.Table, None, None]]
 
@@ -45,6 +48,21 @@ def outline(reader: object, reading: Reading, contents: Contents) -> pa.Table | 
     if names is None or any(kind is None for kind in types.values()):
         return None
     return pa.schema(types).empty_table()
+
+
+def batch_count(file: File) -> int | None:
+    """How many batches the file gives, or None if only its rows can show that."""
+    if not _reads(file.reader, ".parquet"):
+        return None
+    from pyarrow.parquet import read_metadata
+
+    from etlrelay.formats._columnar.parquet_file import BATCH_ROWS
+
+    place = file.place
+    with place.open() as raw, seekable(decompressed(raw, place.codec, place.name)) as stream:
+        footer = read_metadata(stream)
+    sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+    return max(1, sum(math.ceil(size / BATCH_ROWS) for size in sizes))
 
 
 def _reads(reader: object, *suffixes: str) -> bool:

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
 import pyarrow as pa
@@ -11,6 +12,7 @@ from etlrelay.connectors._files.listing import Listing, listing_of
 from etlrelay.connectors._files.paths import PathLike
 from etlrelay.connectors._files.resuming import Resuming, cannot_resume, schema_at
 from etlrelay.connectors._files.scan import Scan
+from etlrelay.connectors._files.schemas import batch_count
 from etlrelay.connectors._files.sink import FileSink
 from etlrelay.core._contracts import Traits
 from etlrelay.core._describe import Described, describe
@@ -122,8 +124,12 @@ class FileSource(Described, ResumableSource[Out]):
         for file in listing.files:
             before = scan.known
             if (empty := scan.skipped(file)) is not None:
-                yield from () if scan.known.equals(before) else [Batch(empty)]
-                continue
+                # A step that counts batches must get the empty ones that a `Where` would leave.
+                count = batch_count(file) if wanted.counted else int(not scan.known.equals(before))
+                if count is not None:
+                    yield from repeat(Batch(empty), count)
+                    continue
+                scan.known = before
             set_aside = sender_of_rejects(run, file.reader, file.place.name)
             with closing(scan.items(file, set_aside)) as items:
                 yield from items if isinstance(file.reader, ItemReader) else map(Batch, items)

@@ -26,6 +26,7 @@ from etlrelay.core._lift import is_function
 from etlrelay.core._operator import BaseProcessor, BaseStage
 from etlrelay.core._plan import Role
 from etlrelay.core._run import Run
+from etlrelay.core._wanted import EVERYTHING, Wanted
 from etlrelay.tables._values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables._values.convert import table_of, to_column, to_python, to_table
 from etlrelay.tables._values.detach import cannot_change
@@ -171,6 +172,9 @@ class _RejectingRows(_RowFunction):
     def traits(self) -> Traits:
         return Traits(inner=[self.rejects], stateless=True)
 
+    def needs(self, later: Wanted, /) -> Wanted:
+        return EVERYTHING  # and, unlike most stages, it counts no batches
+
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
         offset = 0
 
@@ -228,6 +232,9 @@ class ToRows(Described, ItemStage[TableLike, Row]):
 
     def traits(self) -> Traits:
         return Traits(stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return EVERYTHING  # and, unlike most stages, it counts no batches
 
     def feeder(self, run: Run, /) -> Feeder:
         return Feeder(lambda item: as_batch(item).rows())
