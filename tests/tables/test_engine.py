@@ -336,6 +336,19 @@ def test_memory_holds_no_more_than_its_share_of_wide_rows(monkeypatch):
     assert max(used) < 3_000_000
 
 
+def test_keys_that_wait_in_memory_are_held_once(monkeypatch):
+    table = pa.table({name: pa.arange(0, 100_000) for name in "abcd"})
+    before, used, query = pa.total_allocated_bytes(), [], workspace.Workspace.query
+
+    def measured(*args, **options):
+        used.append(pa.total_allocated_bytes() - before)
+        return query(*args, **options)
+
+    monkeypatch.setattr(workspace.Workspace, "query", measured)
+    list(Sort(*"abcd").stream([table]))
+    assert used[0] < 1.5 * table.nbytes
+
+
 @each_step
 def test_a_step_declares_the_laws_that_it_breaks(step):
     assert {"lazy", "keeps_order"} == set(step.traits().exempt_from)

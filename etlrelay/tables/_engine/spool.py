@@ -68,9 +68,10 @@ class Spool:
         self._writing: tuple[pa.Schema, Any] | None = None
         self._open_writer, self._open_readers = ExitStack(), ExitStack()
 
-    def fill(self, tables: Iterable[pa.Table]) -> Self:
+    def fill(self, tables: Iterable[pa.Table], *, copy: bool = True) -> Self:
+        """Columns need no `copy` if they are new, or held by another spool."""
         for block in self._room.blocks(filter(len, map(self._admit, tables))):
-            self.append(block)
+            self.append(block, copy=copy)
         return self
 
     def _admit(self, table: pa.Table) -> pa.Table:
@@ -79,7 +80,7 @@ class Spool:
         self.schema = widen_schema(self.schema, table.schema, fix) if self.schema else table.schema
         return conform(table, stored(table.schema))
 
-    def append(self, block: pa.Table) -> None:
+    def append(self, block: pa.Table, *, copy: bool = True) -> None:
         """Keep `block` in its own types. The caller sees to `schema`."""
         size = block.nbytes
         if not self.on_disk and self._room.used + size > self._room.size:
@@ -90,7 +91,7 @@ class Spool:
         if self.on_disk:
             self._write(block)
         else:
-            self._held.append(_copied(block))
+            self._held.append(_copied(block) if copy else block)
             self._room.used += size
         self.rows, self.nbytes = self.rows + len(block), self.nbytes + size
 

@@ -101,7 +101,7 @@ class Workspace:
                 yield pa.Table.from_arrays([rows, *values], ["row", *columns])
                 start += len(block)
 
-        self.register(name, self.spool().fill(tables()))
+        self.register(name, self.spool().fill(tables(), copy=spool.on_disk))
         return columns
 
     def stream(self, sql: str, parameters: Any = None) -> Iterator[pa.Table]:
