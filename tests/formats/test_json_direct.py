@@ -75,6 +75,7 @@ def test_the_two_parsers_agree(seed, types, block):
         *(f'{{"a":{number}}}' for number in NUMBERS),
         *(f'{{"l":[0.5, {number}]}}' for number in NUMBERS),
         '{"a":9999999999999.9999}',
+        '{"a":0e99999999999999999999}',
         '{"a":12345678901234567891E-15}',
         '{"a":12345678901234567891e-15}',
         '{"o":\n{}} {"a":1}',

@@ -173,7 +173,8 @@ def _are_plainly_short(text: pa.Array, floats: list[pa.Array], largest: float) -
     if not largest < 10 ** (FLOAT_DIGITS - 1):
         return False
     places = FLOAT_DIGITS - len(str(int(largest)))
-    signs = [rf"\.[0-9]{{{places}}}", f"e-[0-9]+{_END}", f"E-[0-9]+{_END}"]
-    if any(pc.min(pc.abs(array)).as_py() == 0 for array in floats):
-        signs.append(f"-0{_END}")
+    exponent, signs = "-", [rf"\.[0-9]{{{places}}}"]
+    if any(pc.min(pc.abs(array)).as_py() == 0 for array in floats):  # as from -0, or 0e999
+        exponent, signs = "[-+]?", [*signs, f"-0{_END}"]
+    signs += [f"{letter}{exponent}[0-9]+{_END}" for letter in "eE"]
     return not any(_found(text, sign) for sign in signs)
