@@ -15,7 +15,7 @@ import etlrelay
 from etlrelay import Batch, CsvWriter
 from etlrelay.formats._csv.syntax import NEEDS_QUOTES
 from etlrelay.formats._csv.writer import needs_quotes
-from etlrelay.formats._text.render import TEXT, concat, wrapped
+from etlrelay.formats._text.render import TEXT, as_text, concat, wrapped
 from etlrelay.tables._values.widening import gather
 
 FORMATS = ["Csv", "Jsonl", "Json", "Parquet", "Arrow"]
@@ -193,3 +193,9 @@ def test_quoting_follows_the_readers_rule(cells, delimiter):
 def test_wrapping_is_concatenation(cells, before, after):
     array = pa.array(["x", *cells], TEXT)[1:]
     assert wrapped(array, before, after) == concat(before, array, after)
+
+
+@given(st.lists(st.none() | st.dates()) | st.lists(st.none() | st.booleans()))
+def test_repeated_values_are_spelled_as_each_alone_is(values):
+    array = pa.array(values * 2)[1:]
+    assert as_text(array) == array.cast(TEXT)

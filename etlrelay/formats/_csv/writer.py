@@ -142,8 +142,9 @@ class CsvWriter(TableWriter):
         if may_have_null_rows and not _mark_null_rows(cells, table.schema):
             changed[:] = table.column_names[:1]
         nulls_as_nothing = pc.JoinOptions("replace", "")
+        cells[-1] = wrapped(pc.coalesce(cells[-1], text("")), "", "\n")
         lines = pc.binary_join_element_wise(*cells, text(self._delimiter), options=nulls_as_nothing)
-        return readable_records(wrapped(lines, "", "\n"))
+        return readable_records(lines)
 
     def _cells(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
         cells, kind = as_text(column), plain(column.type)

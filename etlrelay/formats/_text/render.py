@@ -24,7 +24,7 @@ TEXT = pa.large_string()
 _NO_TEXT = pa.nulls(1, TEXT)[0]
 _SPACE_TO_T = bytes.maketrans(b" ", b"T")
 _PAST_THE_END = 1 << 62
-_ROWS_AT_ONCE = 16_384
+_ROWS_AT_ONCE = 8192
 _WORTH_A_THREAD = 4096
 _JSON_ESCAPES = {
     character: quote(character)[1:-1] for character in '\\"' + bytes(range(32)).decode()
@@ -86,6 +86,9 @@ def as_text(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     if is_bytes(kind):
         encode = base64.b64encode
         return pa.array([value and encode(value) for value in array.to_pylist()], TEXT)
+    if is_.is_date(kind) or is_.is_boolean(kind):  # few are distinct, so each is spelled once
+        labels = array.dictionary_encode()
+        return cast(labels.dictionary, TEXT).take(labels.indices)
     return cast(array, TEXT)
 
 
