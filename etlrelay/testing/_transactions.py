@@ -72,7 +72,8 @@ class _Segment(Ledger):
         return sink.part is self._sink.part
 
     def decide(self, prepared: list[Enlisted]) -> None:
-        self.handle = prepared[0].handle
+        [enlisted] = prepared
+        self.handle, enlisted.may_abort = enlisted.handle, False
         if self.dies:
             raise _Crash
 

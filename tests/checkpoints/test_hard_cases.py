@@ -3,6 +3,7 @@
 import shutil
 import threading
 from contextlib import suppress
+from dataclasses import replace
 from itertools import islice
 from queue import SimpleQueue
 
@@ -131,12 +132,17 @@ def test_a_thread_that_is_still_reading_ahead_does_not_disturb_the_next_segment(
     assert out.kept == [[number] for number in range(0, 40, 2)]
 
 
+class CommitsLast(SqlSink):
+    def traits(self):
+        return replace(super().traits(), commits_last=True)
+
+
 @pytest.mark.parametrize("is_copy", [False, True])
 def test_a_checkpoint_that_moves_while_a_commit_is_pending_finishes_it(tmp_path, is_copy):
     url, old, new = f"sqlite:///{tmp_path}/a.db", tmp_path / "old", tmp_path / "new"
     rows = source([{"n": n} for n in range(3)])
     with pytest.raises(Boom):
-        (rows | Tee(SqlSink(url, "t")) | Staged({}, fails=True)).run(checkpoint=Checkpoint(old))
+        (rows | Tee(CommitsLast(url, "t")) | Staged({}, fails=True)).run(checkpoint=Checkpoint(old))
     assert not rows_of(SqlSource(url, "SELECT name FROM sqlite_master WHERE name = 't'"))
     shutil.copytree(old, new)
     shutil.rmtree(old / "prepared" / "1" if is_copy else old)

@@ -221,10 +221,11 @@ def test_a_damaged_record_is_an_error(tmp_path, record):
 def test_later_segments_do_not_list_the_data(tmp_path, monkeypatch):
     listed, scandir = [], os.scandir
     monkeypatch.setattr(os, "scandir", lambda path: listed.append(path) or scandir(path))
-    job = source(NEW * 5) | FolderSink(tmp_path / "out", mode="append")
-    job.run(checkpoint=Checkpoint(tmp_path / "state", rows=1))
-    assert listed.count(f"{tmp_path}/out/") == 1
-    assert rows_of(FileSource(tmp_path / "out")) == NEW * 5
+    for copies in (1, 5):
+        job = source(NEW * copies) | FolderSink(tmp_path / f"out{copies}", mode="append")
+        job.run(checkpoint=Checkpoint(tmp_path / f"state{copies}", rows=1))
+    assert listed.count(f"{tmp_path}/out5/") == listed.count(f"{tmp_path}/out1/") > 0
+    assert rows_of(FileSource(tmp_path / "out5")) == NEW * 5
 
 
 def test_files_and_the_plan_are_synced_before_anything_is_moved_or_removed(tmp_path, monkeypatch):

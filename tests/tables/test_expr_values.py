@@ -162,7 +162,8 @@ def test_cast_changes_no_value():
         datetime(2024, 10, 27, 2, 30, tzinfo=ZoneInfo("Europe/Paris"), fold=1),
     ],
 )
-def test_a_constant_is_what_arrow_would_make_of_it(value):
+def test_a_constant_is_what_arrow_would_make_of_it(value, monkeypatch):
+    monkeypatch.delenv("PYARROW_IGNORE_TIMEZONE", raising=False)  # which importing pandera sets
     assert column_of(value, a=[0]).chunk(0).equals(pa.array([value]))
 
 
