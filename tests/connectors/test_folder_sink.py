@@ -163,10 +163,12 @@ def test_each_partition_gets_one_file_with_the_last_schema(tmp_path, monkeypatch
     assert in_one == by_n(in_one)
 
 
-def test_a_large_partition_is_split_in_order(tmp_path, monkeypatch):
+@pytest.mark.parametrize("batches", [[[0], [1], [2], [3], [4]], [[0, 1, 2, 3, 4]]])
+def test_a_large_partition_is_split_in_order(tmp_path, monkeypatch, batches):
     monkeypatch.setattr(partitions, "_HELD_BYTES", 1)
+    monkeypatch.setattr(partitions, "_BATCH_BYTES", 8)
     monkeypatch.setattr(sink, "_FILE_BYTES", 16)
-    FolderSink(tmp_path).write(pa.table({"n": [n]}) for n in range(5))
+    FolderSink(tmp_path).write(pa.table({"n": numbers}) for numbers in batches)
     assert len(files_in(tmp_path)) == 3
     assert rows_of(FileSource(tmp_path)) == [{"n": n} for n in range(5)]
 

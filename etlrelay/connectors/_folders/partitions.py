@@ -16,9 +16,9 @@ from etlrelay.tables._values.cast import cast_column, conform
 from etlrelay.tables._values.constants import integer
 from etlrelay.tables._values.types import plain, require_columns
 
-_HELD_BYTES = 32 << 20
+_HELD_BYTES = 16 << 20
+_BATCH_BYTES = 2 << 20  # spilled rows come back this much at a time
 _MOST_PIECES = 256
-_LENGTH_BYTES = 8
 
 
 class Partitions:
@@ -77,18 +77,17 @@ class Partitions:
     def _spill_held(self) -> None:
         spill = self._spill = self._spill or self._open_spill()
         for path, table in self._take_held().items():
-            with pa.ipc.new_stream(buffer := pa.BufferOutputStream(), table.schema) as writer:
-                writer.write_table(table)
-            data = buffer.getvalue()
+            rows = max(1, _BATCH_BYTES * len(table) // max(table.nbytes, 1))
             self._spilled[path].append(spill.tell())
-            spill.writelines([len(data).to_bytes(_LENGTH_BYTES), data])
+            with pa.ipc.new_stream(spill, table.schema) as writer:
+                writer.write_table(table, max_chunksize=rows)
 
     def folders(self) -> list[str]:
         held = self._joined + self._pieces
         return [*self._spilled, *(_split(self._concat(held), self._keys) if held else ())]
 
     def finish(self) -> dict[str, Iterator[pa.Table]]:
-        """The rows of each folder, in the order that they came."""
+        """The rows of each folder, in the order that they came. Read one folder at a time."""
         held = self._take_held()
         schema = without(self.schema, self._keys)
         paths = sorted({*self._spilled, *held})
@@ -98,8 +97,8 @@ class Partitions:
         if self._spill is not None:
             for start in self._spilled.pop(path, ()):
                 self._spill.seek(start)
-                data = self._spill.read(int.from_bytes(self._spill.read(_LENGTH_BYTES)))
-                yield conform(pa.ipc.open_stream(data).read_all(), schema)
+                for batch in pa.ipc.open_stream(self._spill):
+                    yield conform(pa.Table.from_batches([batch]), schema)
         if last is not None:
             yield last
 
