@@ -36,8 +36,9 @@ def against_streamable(title, function, **others):
     return Job(title, libraries | others)
 
 
-def everyday(title, function, source, suffix=".parquet", ours="etlrelay"):
+def everyday(title, function, source, suffix=".parquet", ours="etlrelay", *, pyarrow=True):
     modules = {"etlrelay": ours, "Polars": "polars", "DuckDB": "duckdb"}
+    modules |= {"pyarrow": "pyarrow"} if pyarrow else {}
     contenders = {name: f"with_{module}.{function}" for name, module in modules.items()}
     return Job(title, contenders, source, "out" + suffix)
 
@@ -52,13 +53,17 @@ CONVERSIONS = {
     "csv": everyday("Mixed CSV to Parquet", "convert", orders.orders_csv),
     "jsonl": everyday("Nested JSON Lines to Parquet", "convert", orders.events_jsonl),
     "to-csv": everyday("Parquet to CSV", "convert", orders.orders_parquet, ".csv"),
-    "to-jsonl": everyday("Parquet to JSON Lines", "convert", orders.orders_parquet, ".jsonl"),
+    "to-jsonl": everyday(
+        "Parquet to JSON Lines", "convert", orders.orders_parquet, ".jsonl", pyarrow=False
+    ),
 }
 FLIGHTS = everyday("The README's job, 310 MB", "late", partial(inputs.flights, 10))
 SELECT = {"3 columns": "files.read_three", "all 19": "files.read_all"}
 JOBS = {
     **CONVERSIONS,
-    "where": everyday("Parquet, Where(id < 1000)", "first_ids", orders.orders_parquet),
+    "where": everyday(
+        "Parquet, Where(id < 1000)", "first_ids", orders.orders_parquet, pyarrow=False
+    ),
     "group": everyday("CSV, GroupBy", "group", orders.orders_csv, ours="engine"),
     "sort": everyday("Parquet, Sort", "sort", orders.orders_parquet, ours="engine"),
     "flights": FLIGHTS,
