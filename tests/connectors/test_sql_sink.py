@@ -6,6 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from etlrelay import SqlSink, SqlSource, Tee, source
+from etlrelay.formats import _spool
 from tests.databases import backend, engine_of, execute, overlapping, table, tables
 from tests.helpers import rows_of
 
@@ -41,6 +42,29 @@ def test_postgres_rounds_nothing(postgres, kind, value, shown):
     )
     with pytest.raises(ValueError, match=f"column 'a'.*{shown}"):
         SqlSink(postgres, "t").write([{"a": value}])
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+@pytest.mark.parametrize("kind", ["text", "name"])  # the server is asked whether a name fits
+def test_postgres_loads_in_many_copies(postgres, monkeypatch, kind, mode):
+    monkeypatch.setattr(_spool, "_GROUP_ROWS", 1)
+    execute(postgres, f"CREATE TABLE t (id serial PRIMARY KEY, a {kind}, host inet)")
+    load = SqlSink(postgres, "t", mode, key="id" if mode == "upsert" else None)
+    rows = [{"id": n, "a": f"a{n}", "host": "::1"} for n in (1, 2, 3)]
+
+    def with_second(**changes):
+        return (pa.Table.from_pylist([row]) for row in (rows[0], rows[1] | changes, rows[2]))
+
+    with pytest.raises(sa.exc.DBAPIError, match="row 1 ") as caught:
+        load.write(with_second(host="nowhere"))
+    assert "column 'a'" not in str(caught.value)
+    with pytest.raises(ValueError, match="NUL"):
+        load.write(with_second(a="\0"))
+    assert rows_of(SqlSource(postgres, "SELECT * FROM t")) == []
+    load.write(with_second())
+    execute(postgres, "INSERT INTO t DEFAULT VALUES")
+    stored = rows_of(SqlSource(postgres, "SELECT * FROM t ORDER BY id"))
+    assert stored == [*rows, {"id": 4, "a": None, "host": None}]
 
 
 def test_sqlite_keeps_a_large_decimal_or_refuses_it(sqlite):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -29,6 +29,14 @@ _TEXT_FORMS = (
 
 class Postgres(Dialect):
     can_upsert = sorts_nulls_last = True
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        self._open_copy = ExitStack()
+
+    def ask(self, sql: str, **parameters: Any) -> Sequence[Any]:
+        self._open_copy.close()  # the server takes no query during a COPY
+        return super().ask(sql, **parameters)
 
     @property
     def syntax(self) -> Syntax:
@@ -116,11 +124,15 @@ class Postgres(Dialect):
         self.execute(_TEXT_FORMS)
 
     def fit(self, array: pa.Array, name: str, target: Any) -> pa.Array:
-        try:
-            return Encoder(self.ask).encode(array, name, target)
-        except sa.exc.DBAPIError as error:
-            error.add_detail(f"in column {name!r}")
-            raise
+        def ask(sql: str, **parameters: Any) -> Sequence[Any]:
+            self._open_copy.close()  # its errors are not this column's
+            try:
+                return self.ask(sql, **parameters)
+            except sa.exc.DBAPIError as error:
+                error.add_detail(f"in column {name!r}")
+                raise
+
+        return Encoder(ask).encode(array, name, target)
 
     def insert(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
         self._fill(table, names, self._advancing_sequences(table, names, groups))
@@ -129,21 +141,25 @@ class Postgres(Dialect):
         if not self._has_copy or not self._about(table, catalog.IS_PLAIN)[0][0]:
             return super().insert(table, names, groups)
         sql = f"COPY {self.qualified(table)} ({self.listed(names)}) FROM STDIN" % ()
-        for start, rows in groups:
-            try:
-                with (
-                    self.driver_errors(sql),
-                    self.driver.cursor() as cursor,
-                    cursor.copy(sql) as to,
-                ):
-                    for batch in rows.to_batches(_ROWS_AT_ONCE):
-                        to.write(memoryview(copying.lines(batch)))
-            except sa.exc.DBAPIError as error:
-                context = error.orig.diag.context or ""  # type: ignore[union-attr]
-                if line := re.search(r"^COPY .*?, \w+ (\d+)", context, re.M):
-                    locate(error, start + int(line[1]) - 1)
-                raise
+        with self._open_copy:
+            for start, rows in groups:
+                self._open_copy.close()  # only now, so that these rows were encoded meanwhile
+                copy = self._open_copy.enter_context(self._copy(sql, start))
+                for batch in rows.to_batches(_ROWS_AT_ONCE):
+                    copy.write(memoryview(copying.lines(batch)))
         return None
+
+    @contextmanager
+    def _copy(self, sql: str, start: int) -> Iterator[Any]:
+        """A COPY of the rows from number `start` on."""
+        try:
+            with self.driver_errors(sql), self.driver.cursor() as cursor, cursor.copy(sql) as copy:
+                yield copy
+        except sa.exc.DBAPIError as error:
+            context = error.orig.diag.context or ""  # type: ignore[union-attr]
+            if line := re.search(r"^COPY .*?, \w+ (\d+)", context, re.M):
+                locate(error, start + int(line[1]) - 1)
+            raise
 
     def _advancing_sequences(
         self, table: Destination, names: list[str], groups: Iterable[Group]
