@@ -1,5 +1,6 @@
 """The protocols of a file format, and the base classes by which a format opts in to more."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -37,6 +38,13 @@ class Writer(Protocol):
 SetAside = Callable[[Any, Exception, int, int], None]
 DeclaredTypes = Mapping[str, pa.DataType] | type[str]
 
+READ_APART = (
+    "A reader's options apply to all of its files. If only some are laid out like this one, give "
+    "those a FileSource of their own, and join the sources with Concat."
+)
+# Advice is tried on one file. Any option but these two may misread the files before it.
+_advises_a_layout = re.compile(r" (?!types=|rejects=)(\w+=|\w+Reader\()").search
+
 
 @dataclass
 class Reading:
@@ -56,6 +64,8 @@ class Reading:
     def error(self, message: object, line: int | None = None) -> ValueError:
         """An error that names the file, and the line if it is given."""
         where = self.name if line is None else f"{self.name}, line {line}"
+        if _advises_a_layout(str(message)) and not self.supplied.issuperset(self.known.names):
+            message = f"{message} {READ_APART}"
         return ValueError(f"{where}: {message}")
 
     def reject(self, message: str, line: int, record: Any, *, after: int = 0) -> None:

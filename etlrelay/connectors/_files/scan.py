@@ -11,8 +11,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etlrelay.connectors._files.listing import File, Listing
-from etlrelay.connectors._files.schemas import declared_type, outline
+from etlrelay.connectors._files.schemas import declared_type, on_other_header, outline
 from etlrelay.connectors._hive import FOOTER_KEY, parsed, schema_in_footer
+from etlrelay.core._errors import warn
 from etlrelay.core._wanted import EVERYTHING, Wanted
 from etlrelay.formats._contract import ItemReader, Reading, SetAside, items_of, tables_of
 from etlrelay.storage._streams import decompressed
@@ -50,6 +51,7 @@ class Scan:
         every_row: bool = False,
     ) -> None:
         self.known = known
+        self._has_warned = False
         self._inferred, self._path_column = listing.key_types, path_column
         if path_column in self._inferred:
             raise ValueError(f"path_column={path_column!r} is a partition key. Choose another.")
@@ -77,8 +79,12 @@ class Scan:
         with closing(_contents(file, reading)) as contents:
             if isinstance(file.reader, ItemReader):
                 yield from contents
-            else:
-                yield from (self._widened(self._with_path(t, file), reading) for t in contents)
+                return
+            for index, table in enumerate(contents):
+                if not (index or self._has_warned) and (doubt := on_other_header(table, reading)):
+                    self._has_warned = True
+                    warn(f"{file.place.name}: {doubt}")
+                yield self._widened(self._with_path(table, file), reading)
 
     def skipped(self, file: File) -> pa.Table | None:
         """A table of no rows in place of the file's, if its path shows that none is wanted."""

@@ -1,6 +1,7 @@
-"""Learning the columns of a file, and its number of batches, without reading its rows."""
+"""A file's columns and number of batches, and how its columns fit those of earlier files."""
 
 import math
+import re
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,7 +10,7 @@ import pyarrow as pa
 
 from etlrelay.connectors._files.listing import File
 from etlrelay.core._contracts import still_holds
-from etlrelay.formats._contract import Reading, TableReader
+from etlrelay.formats._contract import READ_APART, Reading, TableReader
 from etlrelay.formats._registry import format_for
 from etlrelay.storage._streams import decompressed, seekable
 
@@ -48,6 +49,35 @@ def outline(reader: object, reading: Reading, contents: Contents) -> pa.Table | 
     if names is None or any(kind is None for kind in types.values()):
         return None
     return pa.schema(types).empty_table()
+
+
+def on_other_header(first: pa.Table, reading: Reading) -> str | None:
+    """A warning, if a file's `first` table has new columns in place of the earlier files' own."""
+    earlier = [name for name in reading.known.names if name not in reading.supplied]
+    new = set(first.column_names).difference(earlier, reading.supplied)
+    if not earlier or not new:
+        return None
+    # JSON's readers give the earlier columns too, as nulls.
+    filled = {name for name in first.column_names if first[name].null_count < max(1, len(first))}
+    lacking = {_letters(name): name for name in earlier if name not in filled}
+    for name in sorted(new):
+        if (other := lacking.get(_letters(name))) is not None:
+            return (
+                f"its column {name!r} is spelled {other!r} in an earlier file, so they are read "
+                "as two columns. To make them one, give such files a FileSource of their own "
+                "and a Rename, and join the sources with Concat."
+            )
+    if filled.isdisjoint(earlier):
+        return (
+            f"it fills none of the columns read so far, such as {earlier[0]!r}, and has "
+            f"{min(new)!r} instead. A row of data may have been taken for a header, for want of "
+            f"names= or through skip_rows=. {READ_APART}"
+        )
+    return None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.casefold())
 
 
 def batch_count(file: File) -> int | None:
