@@ -9,6 +9,11 @@ import pytest
 from tests.helpers import ROOT
 
 
+@pytest.fixture
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="session")
 def processes():
     with ProcessPoolExecutor(2, multiprocessing.get_context("spawn")) as pool:

@@ -26,8 +26,7 @@ from tests.helpers import Boom, rows_of
 
 
 @pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def input_folder(in_a_folder):
     os.mkdir("in")
 
 

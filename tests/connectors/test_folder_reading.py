@@ -33,10 +33,7 @@ from etlrelay.ext import TableReader
 from etlrelay.tables._values.widening import gather
 from tests.helpers import rows_of
 
-
-@pytest.fixture(autouse=True)
-def in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_a_folder")
 
 
 def put(files):
