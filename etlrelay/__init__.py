@@ -26,93 +26,93 @@ __version__ = "0.2.0"
 
 # Loaded on first use, so that importing the package costs little.
 _LAZY = {
-    "checkpoints._checkpoint": ("Checkpoint", "PerSegment"),
-    "concurrency._pipe": ("Pipe",),
-    "concurrency._policy": ("RateLimit",),
-    "concurrency._rejects": ("Rejects",),
-    "connectors._clickhouse.source": ("ClickHouseSource",),
-    "connectors._files": ("FileSink", "FileSource"),
-    "connectors._folders.sink": ("FolderSink",),
-    "connectors._iceberg.tables": ("IcebergSink", "IcebergSource"),
-    "connectors._per_file": ("run_per_file",),
-    "connectors._sql.sink": ("SqlSink",),
-    "connectors._sql.source": ("SqlSource",),
-    "declarative._compile": ("load_pipeline",),
-    "formats._columnar": ("ArrowReader", "ArrowWriter", "ParquetReader", "ParquetWriter"),
-    "formats._contract": ("Reader", "Writer"),
-    "formats._csv.reader": ("CsvReader",),
-    "formats._csv.writer": ("CsvWriter",),
-    "formats._excel.reader": ("ExcelReader",),
-    "formats._excel.writer": ("ExcelWriter",),
-    "formats._json.readers": ("JsonReader", "JsonlReader"),
-    "formats._json.writers": ("JsonWriter", "JsonlWriter"),
-    "formats._lines": ("LinesReader", "LinesWriter"),
-    "stages._basic": ("Distinct", "Filter", "FlatMap", "Skip", "Take", "TakeWhile"),
-    "stages._catch": ("Catch",),
-    "stages._merge": ("Concat", "Interleave"),
-    "stages._metrics": ("Metrics",),
-    "stages._tee": ("Tee",),
-    "stages._timing": ("Buffer", "Prefetch", "Sleep", "Throttle"),
-    "stages._watch": ("Debug", "Progress"),
-    "tables._engine.group": ("GroupBy",),
-    "tables._engine.join": ("Join",),
-    "tables._engine.query": ("Query",),
-    "tables._engine.sort": ("Sort",),
-    "tables._expr": ("col", "row_count", "when"),
-    "tables._route": ("Route",),
-    "tables._steps.across": ("Dedupe", "TakeRows"),
-    "tables._steps.check": ("Check",),
-    "tables._steps.columns": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
-    "tables._steps.lookup": ("Lookup",),
-    "tables._steps.nested": ("Explode", "Flatten"),
-    "tables._steps.rows": ("ToBatches", "ToRows", "rows"),
-    "tables._values.batch": ("Batch",),
+    "checkpoints.checkpoint": ("Checkpoint", "PerSegment"),
+    "stages.pipe.step": ("Pipe",),
+    "runtime.retry": ("RateLimit",),
+    "runtime.rejects": ("Rejects",),
+    "connectors.clickhouse.source": ("ClickHouseSource",),
+    "connectors.files": ("FileSink", "FileSource"),
+    "connectors.folders.sink": ("FolderSink",),
+    "connectors.iceberg.tables": ("IcebergSink", "IcebergSource"),
+    "connectors.per_file": ("run_per_file",),
+    "connectors.sql.sink": ("SqlSink",),
+    "connectors.sql.source": ("SqlSource",),
+    "declarative.compile": ("load_pipeline",),
+    "formats.columnar": ("ArrowReader", "ArrowWriter", "ParquetReader", "ParquetWriter"),
+    "formats.contract": ("Reader", "Writer"),
+    "formats.csv.reader": ("CsvReader",),
+    "formats.csv.writer": ("CsvWriter",),
+    "formats.excel.reader": ("ExcelReader",),
+    "formats.excel.writer": ("ExcelWriter",),
+    "formats.json.readers": ("JsonReader", "JsonlReader"),
+    "formats.json.writers": ("JsonWriter", "JsonlWriter"),
+    "formats.lines": ("LinesReader", "LinesWriter"),
+    "stages.basic": ("Distinct", "Filter", "FlatMap", "Skip", "Take", "TakeWhile"),
+    "stages.catch": ("Catch",),
+    "stages.merge": ("Concat", "Interleave"),
+    "stages.metrics": ("Metrics",),
+    "stages.tee": ("Tee",),
+    "stages.timing": ("Buffer", "Prefetch", "Sleep", "Throttle"),
+    "stages.watch": ("Debug", "Progress"),
+    "tables.engine.group": ("GroupBy",),
+    "tables.engine.join": ("Join",),
+    "tables.engine.query": ("Query",),
+    "tables.engine.sort": ("Sort",),
+    "tables.expr": ("col", "row_count", "when"),
+    "tables.route": ("Route",),
+    "tables.steps.across": ("Dedupe", "TakeRows"),
+    "tables.steps.check": ("Check",),
+    "tables.steps.columns": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
+    "tables.steps.lookup": ("Lookup",),
+    "tables.steps.nested": ("Explode", "Flatten"),
+    "tables.steps.rows": ("ToBatches", "ToRows", "rows"),
+    "tables.values.batch": ("Batch",),
 }
 _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
 
 if TYPE_CHECKING:
-    from etlrelay.checkpoints._checkpoint import Checkpoint, PerSegment
-    from etlrelay.concurrency._pipe import Pipe
-    from etlrelay.concurrency._policy import RateLimit
-    from etlrelay.concurrency._rejects import Rejects
-    from etlrelay.connectors._clickhouse.source import ClickHouseSource
-    from etlrelay.connectors._files import FileSink, FileSource
-    from etlrelay.connectors._folders.sink import FolderSink
-    from etlrelay.connectors._iceberg.tables import IcebergSink as IcebergSink
-    from etlrelay.connectors._iceberg.tables import IcebergSource as IcebergSource
-    from etlrelay.connectors._per_file import run_per_file
-    from etlrelay.connectors._sql.sink import SqlSink as SqlSink
-    from etlrelay.connectors._sql.source import SqlSource as SqlSource
-    from etlrelay.declarative._compile import load_pipeline as load_pipeline
-    from etlrelay.formats._columnar import ArrowReader, ArrowWriter, ParquetReader, ParquetWriter
-    from etlrelay.formats._contract import Reader, Writer
-    from etlrelay.formats._csv.reader import CsvReader
-    from etlrelay.formats._csv.writer import CsvWriter
-    from etlrelay.formats._excel.reader import ExcelReader as ExcelReader
-    from etlrelay.formats._excel.writer import ExcelWriter as ExcelWriter
-    from etlrelay.formats._json.readers import JsonlReader, JsonReader
-    from etlrelay.formats._json.writers import JsonlWriter, JsonWriter
-    from etlrelay.formats._lines import LinesReader, LinesWriter
-    from etlrelay.stages._basic import Distinct, Filter, FlatMap, Skip, Take, TakeWhile
-    from etlrelay.stages._catch import Catch
-    from etlrelay.stages._merge import Concat, Interleave
-    from etlrelay.stages._metrics import Metrics
-    from etlrelay.stages._tee import Tee
-    from etlrelay.stages._timing import Buffer, Prefetch, Sleep, Throttle
-    from etlrelay.stages._watch import Debug, Progress
-    from etlrelay.tables._engine.group import GroupBy
-    from etlrelay.tables._engine.join import Join
-    from etlrelay.tables._engine.query import Query
-    from etlrelay.tables._engine.sort import Sort
-    from etlrelay.tables._expr import col, row_count, when
-    from etlrelay.tables._route import Route
-    from etlrelay.tables._steps.across import Dedupe, TakeRows
-    from etlrelay.tables._steps.check import Check
-    from etlrelay.tables._steps.columns import Cast, Derive, Drop, Rename, Select, Where
-    from etlrelay.tables._steps.lookup import Lookup
-    from etlrelay.tables._steps.nested import Explode, Flatten
-    from etlrelay.tables._steps.rows import ToBatches, ToRows, rows
-    from etlrelay.tables._values.batch import Batch
+    from etlrelay.checkpoints.checkpoint import Checkpoint, PerSegment
+    from etlrelay.connectors.clickhouse.source import ClickHouseSource
+    from etlrelay.connectors.files import FileSink, FileSource
+    from etlrelay.connectors.folders.sink import FolderSink
+    from etlrelay.connectors.iceberg.tables import IcebergSink as IcebergSink
+    from etlrelay.connectors.iceberg.tables import IcebergSource as IcebergSource
+    from etlrelay.connectors.per_file import run_per_file
+    from etlrelay.connectors.sql.sink import SqlSink as SqlSink
+    from etlrelay.connectors.sql.source import SqlSource as SqlSource
+    from etlrelay.declarative.compile import load_pipeline as load_pipeline
+    from etlrelay.formats.columnar import ArrowReader, ArrowWriter, ParquetReader, ParquetWriter
+    from etlrelay.formats.contract import Reader, Writer
+    from etlrelay.formats.csv.reader import CsvReader
+    from etlrelay.formats.csv.writer import CsvWriter
+    from etlrelay.formats.excel.reader import ExcelReader as ExcelReader
+    from etlrelay.formats.excel.writer import ExcelWriter as ExcelWriter
+    from etlrelay.formats.json.readers import JsonlReader, JsonReader
+    from etlrelay.formats.json.writers import JsonlWriter, JsonWriter
+    from etlrelay.formats.lines import LinesReader, LinesWriter
+    from etlrelay.runtime.rejects import Rejects
+    from etlrelay.runtime.retry import RateLimit
+    from etlrelay.stages.basic import Distinct, Filter, FlatMap, Skip, Take, TakeWhile
+    from etlrelay.stages.catch import Catch
+    from etlrelay.stages.merge import Concat, Interleave
+    from etlrelay.stages.metrics import Metrics
+    from etlrelay.stages.pipe.step import Pipe
+    from etlrelay.stages.tee import Tee
+    from etlrelay.stages.timing import Buffer, Prefetch, Sleep, Throttle
+    from etlrelay.stages.watch import Debug, Progress
+    from etlrelay.tables.engine.group import GroupBy
+    from etlrelay.tables.engine.join import Join
+    from etlrelay.tables.engine.query import Query
+    from etlrelay.tables.engine.sort import Sort
+    from etlrelay.tables.expr import col, row_count, when
+    from etlrelay.tables.route import Route
+    from etlrelay.tables.steps.across import Dedupe, TakeRows
+    from etlrelay.tables.steps.check import Check
+    from etlrelay.tables.steps.columns import Cast, Derive, Drop, Rename, Select, Where
+    from etlrelay.tables.steps.lookup import Lookup
+    from etlrelay.tables.steps.nested import Explode, Flatten
+    from etlrelay.tables.steps.rows import ToBatches, ToRows, rows
+    from etlrelay.tables.values.batch import Batch
 else:
 
     def __getattr__(name):

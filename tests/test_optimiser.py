@@ -40,7 +40,7 @@ from etlrelay import (
     rows,
     stage,
 )
-from etlrelay.core._inspect import needs_of
+from etlrelay.core.inspect import needs_of
 from etlrelay.ext import Condition, RunSource, Wanted
 from tests.helpers import rows_of
 

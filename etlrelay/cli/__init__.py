@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import NoReturn
 
 from etlrelay import __version__
-from etlrelay.cli import _checkpoint, _files, _pipelines
+from etlrelay.cli import checkpoint, files, pipelines
 
 _LEVELS = ["debug", "info", "warn", "warning", "error"]
 
@@ -41,7 +41,7 @@ def _arguments(argv: Sequence[str] | None) -> argparse.Namespace:
         )
         return command
 
-    for module in (_files, _checkpoint, _pipelines):
+    for module in (files, checkpoint, pipelines):
         module.add_commands(add)
     return parser.parse_args(argv)
 

@@ -1,6 +1,6 @@
 """YAML pipelines of SQL on ClickHouse."""
 
-from etlrelay.core._errors import needs_extra
+from etlrelay.core.errors import needs_extra
 
 with needs_extra("clickhouse"):
     import pydantic  # noqa: F401

@@ -1,21 +1,21 @@
 """Pipelines that branch and join: steps that read and write named datasets."""
 
-from etlrelay.core._errors import needs_extra
+from etlrelay.core.errors import needs_extra
 
 with needs_extra("graph"):
     import pydantic  # noqa: F401
 
-from etlrelay.graph._builder import PipelineBuilder
-from etlrelay.graph._data import DataCatalog, PipelineContext
-from etlrelay.graph._errors import (
+from etlrelay.graph.builder import PipelineBuilder
+from etlrelay.graph.data import DataCatalog, PipelineContext
+from etlrelay.graph.errors import (
     DataValidationError,
     PipelineCycleError,
     PipelineError,
     PipelineValidationError,
     StepExecutionError,
 )
-from etlrelay.graph._pipeline import GraphPipeline, make_pipeline_fixture
-from etlrelay.graph._testable import TestRunResult
+from etlrelay.graph.pipeline import GraphPipeline, make_pipeline_fixture
+from etlrelay.graph.testable import TestRunResult
 
 __all__ = [
     "DataCatalog",

@@ -7,11 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import ClickHouseSource, Take
-from etlrelay.connectors._clickhouse.engines import LocalEngine
-from etlrelay.connectors._clickhouse.values import ROW_FORMAT, ROW_SETTINGS, literal, parse_rows
-from etlrelay.declarative._sql_text import join_sql
-from etlrelay.declarative._template import Value
-from etlrelay.tables._values.equality import comparable
+from etlrelay.connectors.clickhouse.engines import LocalEngine
+from etlrelay.connectors.clickhouse.values import ROW_FORMAT, ROW_SETTINGS, literal, parse_rows
+from etlrelay.declarative.sql_text import join_sql
+from etlrelay.declarative.template import Value
+from etlrelay.tables.values.equality import comparable
 from etlrelay.testing import check_source
 from tests.helpers import rows_of
 

@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from etlrelay import ClickHouseSource
-from etlrelay.connectors._clickhouse.remote import RemoteEngine
+from etlrelay.connectors.clickhouse.remote import RemoteEngine
 
 pytestmark = pytest.mark.skipif(
     "ETLRELAY_TEST_CLICKHOUSE" in os.environ, reason="a real server does not fail on request"

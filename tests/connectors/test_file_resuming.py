@@ -21,7 +21,7 @@ from etlrelay import (
     col,
     sink,
 )
-from etlrelay.formats._contract import ItemReader
+from etlrelay.formats.contract import ItemReader
 from tests.helpers import Boom, rows_of
 
 

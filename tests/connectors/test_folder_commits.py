@@ -12,7 +12,7 @@ import pytest
 
 from etlrelay import Checkpoint, FileSource, FolderSink, Tee, source
 from etlrelay.ext import Transaction, TransactionalSink
-from etlrelay.storage import _folders
+from etlrelay.storage import folders
 from tests.helpers import Boom, rows_of
 
 OLD = [{"k": "a", "n": 1}, {"k": "b", "n": 2}]
@@ -101,20 +101,20 @@ def test_a_commit_to_a_store_that_was_cut_short_is_hidden_and_then_finished(s3, 
     s3.create_dir("cut-short")
     options = {"partition_by": "k", "filesystem": s3}
     FolderSink("cut-short/t", **options).write(OLD)
-    delete = _folders.StoreFolder.delete
+    delete = folders.StoreFolder.delete
 
     def failing(self, path):
         if path.startswith("k=b"):
             raise Boom
         delete(self, path)
 
-    monkeypatch.setattr(_folders.StoreFolder, "delete", failing)
+    monkeypatch.setattr(folders.StoreFolder, "delete", failing)
     with pytest.raises(Boom):
         FolderSink("cut-short/t", **options).write(NEW)
     monkeypatch.undo()
     assert numbers("cut-short/t", filesystem=s3) == [3, 4]
     FolderSink("cut-short/t", mode="append", **options).write([])
-    left = _folders.as_folder(FolderSink("cut-short/t", **options)._place(None))
+    left = folders.as_folder(FolderSink("cut-short/t", **options)._place(None))
     assert (len(left.files()), list(left.entries(".etlrelay"))) == (2, [])
 
 
@@ -160,7 +160,7 @@ def decided(tmp_path):
         raise Boom
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("etlrelay.connectors._folders.sink._FolderTransaction.commit", failing)
+        patch.setattr("etlrelay.connectors.folders.sink._FolderTransaction.commit", failing)
         with pytest.raises(Boom):
             segments(tmp_path)()
     state = json.loads((tmp_path / "state/checkpoint.json").read_text())

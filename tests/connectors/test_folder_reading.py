@@ -30,7 +30,7 @@ from etlrelay import (
     stage,
 )
 from etlrelay.ext import TableReader
-from etlrelay.tables._values.widening import gather
+from etlrelay.tables.values.widening import gather
 from tests.helpers import rows_of
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")

@@ -27,9 +27,9 @@ from etlrelay import (
     run_per_file,
     source,
 )
-from etlrelay.connectors._folders import partitions, sink
-from etlrelay.formats._contract import ItemWriter
-from etlrelay.tables._values.widening import gather
+from etlrelay.connectors.folders import partitions, sink
+from etlrelay.formats.contract import ItemWriter
+from etlrelay.tables.values.widening import gather
 from tests.helpers import Boom, Tracked, rows_of, run_python
 
 ROWS = [{"k": "a", "n": 1}, {"k": "b", "n": 2}, {"k": "a", "n": 3}]

@@ -11,7 +11,7 @@ import pytest
 import sqlalchemy as sa
 
 from etlrelay import Checkpoint, PerSegment, SqlSink, SqlSource, Tee, sink, source
-from etlrelay.connectors._sql.transaction import SharedTransaction
+from etlrelay.connectors.sql.transaction import SharedTransaction
 from tests.databases import backend, engine_of, execute, table, tables, wait_until_blocked
 from tests.helpers import Boom
 
@@ -154,7 +154,7 @@ def new_rows(rows, state, stop_after=None):
 @pytest.mark.parametrize("lag", [None, 3])
 def test_every_row_is_loaded_once_however_runs_are_cut(url, state, lag, monkeypatch):
     for module in ("general", "postgres.copying", "mysql.reading"):
-        monkeypatch.setattr(f"etlrelay.connectors._sql.dialects.{module}.BATCH_ROWS", 3)
+        monkeypatch.setattr(f"etlrelay.connectors.sql.dialects.{module}.BATCH_ROWS", 3)
     execute(url, "CREATE TABLE t (at INT, v VARCHAR(1))")
     rows = SqlSource(url, "SELECT * FROM t ORDER BY v DESC; -- any order", cursor="at", lag=lag)
     chance, written, loaded, now = random.Random(1), [], [], 0

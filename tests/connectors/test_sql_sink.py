@@ -6,7 +6,7 @@ import pytest
 import sqlalchemy as sa
 
 from etlrelay import SqlSink, SqlSource, Tee, source
-from etlrelay.formats import _spool
+from etlrelay.formats import spool
 from tests.databases import backend, engine_of, execute, overlapping, table, tables
 from tests.helpers import rows_of
 
@@ -47,7 +47,7 @@ def test_postgres_rounds_nothing(postgres, kind, value, shown):
 @pytest.mark.parametrize("mode", ["append", "upsert"])
 @pytest.mark.parametrize("kind", ["text", "name"])  # the server is asked whether a name fits
 def test_postgres_loads_in_many_copies(postgres, monkeypatch, kind, mode):
-    monkeypatch.setattr(_spool, "_GROUP_ROWS", 1)
+    monkeypatch.setattr(spool, "_GROUP_ROWS", 1)
     execute(postgres, f"CREATE TABLE t (id serial PRIMARY KEY, a {kind}, host inet)")
     load = SqlSink(postgres, "t", mode, key="id" if mode == "upsert" else None)
     rows = [{"id": n, "a": f"a{n}", "host": "::1"} for n in (1, 2, 3)]
@@ -380,7 +380,7 @@ def test_a_dotted_name_gets_a_warning(url):
 
 
 def test_the_general_path(monkeypatch, postgres):
-    monkeypatch.setattr("etlrelay.connectors._sql.database._DIALECTS", {})
+    monkeypatch.setattr("etlrelay.connectors.sql.database._DIALECTS", {})
     rows = [{"id": 1, "price": Decimal("1.5"), "at": datetime(2024, 1, 1, tzinfo=UTC)}]
     SqlSink(postgres, "t").write(ROWS)
     SqlSink(postgres, "t", "replace").write(rows)

@@ -1,8 +1,8 @@
 import pytest
 
 from etlrelay import Pipeline, load_pipeline
-from etlrelay.declarative._file import PipelineFile
-from etlrelay.declarative._secrets import Secrets
+from etlrelay.declarative.file import PipelineFile
+from etlrelay.declarative.secrets import Secrets
 
 SOURCE = "Source: {Query: q}\n"
 BOMB = "Finalizer:\n  - &a0 [1]\n" + "".join(

@@ -10,7 +10,7 @@ import pytest
 from pyiceberg.table import StaticTable
 
 from etlrelay import ClickHouseSource, FileSink, load_pipeline
-from etlrelay.connectors._iceberg.folder import FolderTable
+from etlrelay.connectors.iceberg.folder import FolderTable
 from tests.helpers import ROOT, rows_of
 
 EXAMPLE = runpy.run_path(str(ROOT / "examples/api_to_iceberg/run.py"))

@@ -1,7 +1,7 @@
 import pytest
 
-from etlrelay.declarative._sql_text import join_sql
-from etlrelay.declarative._template import parse
+from etlrelay.declarative.sql_text import join_sql
+from etlrelay.declarative.template import parse
 
 VARS = {"A": "x", "ZERO": 0, "EMPTY": "", "NULL": None, "LEFT": {"N": 2}, "NAME": "O'Brien"}
 

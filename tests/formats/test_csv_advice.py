@@ -150,7 +150,7 @@ def test_advice_for_declared_columns_leads_to_the_clean_rows(notation):
 @pytest.mark.parametrize("marker", ["-", "None", "#N/A", "?"])
 @pytest.mark.parametrize("sample", [1, 100])
 def test_a_marker_is_erased_only_in_the_columns_that_it_spoils(marker, sample):
-    with patch("etlrelay.formats._csv.reader.SAMPLE_ROWS", sample):
+    with patch("etlrelay.formats.csv.reader.SAMPLE_ROWS", sample):
         assert follow(f"n,t\n1,{marker}\n{marker},x\n") == [
             {"n": 1, "t": marker},
             {"n": None, "t": "x"},
@@ -169,7 +169,7 @@ def test_a_marker_is_erased_only_in_the_columns_that_it_spoils(marker, sample):
     ],
 )
 def test_advice_for_a_late_misfit_changes_no_value(usual, late, values):
-    with patch("etlrelay.formats._csv.reader.SAMPLE_ROWS", 1):
+    with patch("etlrelay.formats.csv.reader.SAMPLE_ROWS", 1):
         assert follow(f"v,t\n{usual},x\n{late},y\n") == [
             {"v": value, "t": text} for value, text in zip(values, "xy", strict=True)
         ]

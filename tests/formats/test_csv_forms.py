@@ -14,9 +14,9 @@ from hypothesis import strategies as st
 
 from etlrelay import CsvReader, FileSource, Select
 from etlrelay.ext import Reading
-from etlrelay.formats._csv.syntax import Syntax
-from etlrelay.formats._text.blocks import count_lines
-from etlrelay.tables._values.equality import comparable
+from etlrelay.formats.csv.syntax import Syntax
+from etlrelay.formats.text.blocks import count_lines
+from etlrelay.tables.values.equality import comparable
 from tests.formats.test_csv_reader import column, read, sizes
 from tests.helpers import rows_of, run_python
 
@@ -190,7 +190,7 @@ def test_escaped_text_comes_back(texts, quoting, block):
 @given(st.text('a ,""\n\r', max_size=24), st.integers(0, 6), st.booleans())
 def test_a_blocks_tail_gives_the_same_end_as_all_of_it(text, tail, trim):
     syntax, data = Syntax(",", '"', trim=trim), text.encode()
-    with patch("etlrelay.formats._csv.syntax._TAIL_BYTES", tail):
+    with patch("etlrelay.formats.csv.syntax._TAIL_BYTES", tail):
         assert syntax.record_end(data) == syntax._last_end(data)
 
 
@@ -241,7 +241,7 @@ def test_typed_splitting_agrees_with_splitting_as_text(firsts, data):
                 return str(error)
 
     found = outcome()
-    with patch("etlrelay.formats._csv.direct._MOST_MISSES", 0):
+    with patch("etlrelay.formats.csv.direct._MOST_MISSES", 0):
         assert outcome() == found
 
 
@@ -258,7 +258,7 @@ def test_a_rejected_record_says_how_many_rows_of_its_table_stand_before_it():
 @pytest.mark.parametrize("row", ["1,some text\n", '1,"two\r\nlines"\r\n'])
 def test_batches_are_the_same_from_a_file_and_from_a_stream(tmp_path, row):
     (tmp_path / "a.csv").write_bytes(data := ("a,b\n" + row * 5000).encode())
-    with sizes(10_000), patch("etlrelay.formats._csv.reader.SAMPLE_BYTES", 100):
+    with sizes(10_000), patch("etlrelay.formats.csv.reader.SAMPLE_BYTES", 100):
         local = list(map(len, FileSource(tmp_path / "a.csv")))
         assert local == list(map(len, FileSource(io.BytesIO(data), CsvReader())))
     assert len(local) > 5

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import Collect, CsvReader, FileSink, FileSource, Rejects, Select, Take
-from etlrelay.tables._values.equality import comparable
+from etlrelay.tables.values.equality import comparable
 from tests.helpers import our_threads, read_bytes, rows_of, run_python
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -31,7 +31,7 @@ def column(*values, **options):
 
 
 def sizes(block, sample=10_000):
-    return patch.multiple("etlrelay.formats._csv.reader", BLOCK_BYTES=block, SAMPLE_ROWS=sample)
+    return patch.multiple("etlrelay.formats.csv.reader", BLOCK_BYTES=block, SAMPLE_ROWS=sample)
 
 
 @pytest.mark.parametrize(
@@ -284,7 +284,7 @@ def test_a_local_file_is_cut_between_records_wherever_its_next_line_ends(tmp_pat
         writer.writeheader()
         writer.writerows(expected)
     for block in range(8192, 8212):
-        with sizes(block), patch("etlrelay.formats._csv.reader.SAMPLE_BYTES", 100):
+        with sizes(block), patch("etlrelay.formats.csv.reader.SAMPLE_BYTES", 100):
             assert rows_of(FileSource(tmp_path / "a.csv")) == expected
 
 
@@ -307,7 +307,7 @@ def test_values_depend_on_neither_the_blocks_nor_the_shortcuts(texts, block):
                 return None
 
     small, large = outcome(block), outcome(1 << 20)
-    with patch("etlrelay.formats._text.columns.shortcut", return_value=None):
+    with patch("etlrelay.formats.text.columns.shortcut", return_value=None):
         assert outcome(1 << 20) == large
     assert small == large or None in (small, large)
 
@@ -333,7 +333,7 @@ def test_arrows_own_integer_parser_is_used_only_where_it_agrees(records, end):
                 return str(error)
 
     found = outcome()
-    with patch("etlrelay.formats._csv.direct._MOST_MISSES", 0):
+    with patch("etlrelay.formats.csv.direct._MOST_MISSES", 0):
         assert outcome() == found
 
 

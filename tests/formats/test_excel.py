@@ -132,7 +132,7 @@ def test_what_is_too_large_damaged_or_no_workbook(monkeypatch):
     ]:
         with pytest.raises(ValueError, match=message):
             read_bytes(data, ExcelReader())
-    monkeypatch.setattr("etlrelay.formats._excel.survey.MAX_UNPACKED_BYTES", 1 << 20)
+    monkeypatch.setattr("etlrelay.formats.excel.survey.MAX_UNPACKED_BYTES", 1 << 20)
     with zipfile.ZipFile(bomb := io.BytesIO(workbook(TABLE)), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("xl/more.xml", bytes(1 << 21))
     with pytest.raises(ValueError, match="unpacked, it is larger than the limit"):

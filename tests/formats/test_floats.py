@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from etlrelay.formats._text.floats import is_float, to_floats
+from etlrelay.formats.text.floats import is_float, to_floats
 
 
 @pytest.mark.parametrize(

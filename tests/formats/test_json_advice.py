@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import JsonlReader, JsonReader
-from etlrelay.formats._contract import Reading
+from etlrelay.formats.contract import Reading
 from tests.helpers import read_bytes
 
 READERS = {"JsonReader": JsonReader, "JsonlReader": JsonlReader}
@@ -94,8 +94,8 @@ def test_ever_new_keys_are_refused_until_they_are_text(shape, padding):
 def test_new_keys_are_counted_across_blocks():
     rows = [{"m": {f"k{n}_{i}": 1 for i in range(26)}} for n in range(4)]
     with (
-        patch("etlrelay.formats._json.readers.BLOCK_BYTES", 1),
-        patch("etlrelay.formats._json.records.MAX_KEYS", 100),
+        patch("etlrelay.formats.json.readers.BLOCK_BYTES", 1),
+        patch("etlrelay.formats.json.records.MAX_KEYS", 100),
     ):
         assert [json.loads(row["m"]) for row in followed(lines(rows), JsonlReader)] == [
             row["m"] for row in rows
@@ -111,8 +111,8 @@ def test_ever_new_columns_are_refused_but_many_usual_keys_are_not():
 
 def test_an_object_too_long_for_a_row_names_its_array():
     with (
-        patch("etlrelay.formats._json.readers.BLOCK_BYTES", 50),
-        patch("etlrelay.formats._json.scanner.MAX_RECORD_BYTES", 200),
+        patch("etlrelay.formats.json.readers.BLOCK_BYTES", 50),
+        patch("etlrelay.formats.json.scanner.MAX_RECORD_BYTES", 200),
     ):
         assert followed(json.dumps({"n": 1, "data": ROWS * 100}), JsonReader) == ROWS * 100
 
@@ -173,7 +173,7 @@ values = st.recursive(
 @given(values, values, st.sampled_from([None, 1]), st.integers(1, 20))
 def test_a_path_is_found_wherever_blocks_end(before, after, indent, block):
     data = json.dumps({"x": before, "r": {"y": after, "data": ROWS}, "z": after}, indent=indent)
-    with patch("etlrelay.formats._json.readers.BLOCK_BYTES", block):
+    with patch("etlrelay.formats.json.readers.BLOCK_BYTES", block):
         assert read_bytes(data, JsonReader(at=("r", "data"))) == ROWS
 
 
@@ -194,7 +194,7 @@ def test_any_records_read_after_one_piece_of_advice(records):
 
 def test_records_under_a_key_are_streamed():
     stream = io.BytesIO(json.dumps({"data": ROWS * 5000}).encode())
-    with patch("etlrelay.formats._json.readers.BLOCK_BYTES", 1000):
+    with patch("etlrelay.formats.json.readers.BLOCK_BYTES", 1000):
         next(JsonReader(at="data").read(stream))
     assert stream.tell() < 10_000
 

@@ -12,10 +12,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import JsonlReader
-from etlrelay.formats._contract import Reading
+from etlrelay.formats.contract import Reading
 from tests.helpers import read_bytes
 
-READERS = "etlrelay.formats._json.readers"
+READERS = "etlrelay.formats.json.readers"
 NUMBERS = """0 -0 -0.0 1 2.5 1e3 1E-7 1e-999 1e999 5e-324 3e-324 1e+100 0.10000000000000001 01
     1. .5 +1
     999999999999999.99 0.50000000000000000000 0.1234567890123456700000 -72.886806000000007 NaN
@@ -119,7 +119,7 @@ def test_the_quick_look_at_numbers_misses_no_long_one(chance):
 def test_it_does_not_matter_where_arrow_cuts_a_block(odd):
     for before in range(12, 20):
         data = ('{"a":1}\n' * before + odd + '\n{"a":1}' * 30).encode()
-        with patch("etlrelay.formats._json.direct._PART_BYTES", 1):
+        with patch("etlrelay.formats.json.direct._PART_BYTES", 1):
             quick = outcome(data, None)
         with patch(f"{READERS}.read_directly", return_value=None):
             assert quick == outcome(data, None)

@@ -16,7 +16,7 @@ def read(data, **options):
 
 
 def blocks_of(size):
-    return patch("etlrelay.formats._json.readers.BLOCK_BYTES", size)
+    return patch("etlrelay.formats.json.readers.BLOCK_BYTES", size)
 
 
 @pytest.mark.parametrize("block", [1, 1 << 20])

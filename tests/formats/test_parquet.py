@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from pyarrow.types import is_integer, is_temporal
 
 from etlrelay import Batch, FileSource, ParquetReader, ParquetWriter, Where, col
-from etlrelay.core._wanted import Condition, Wanted
-from etlrelay.formats._contract import Reading
+from etlrelay.core.wanted import Condition, Wanted
+from etlrelay.formats.contract import Reading
 from tests.helpers import Boom, our_threads, rows_of
 
 FAR = [datetime(9999, 12, 31, 23, 59, 59, 999999), None, datetime(1, 1, 1)]
@@ -185,8 +185,8 @@ def test_stopping_inside_a_group_changes_no_batch(kind, chance):
     )
     condition = Condition("a", chance.choice(["==", "!=", "<", "<=", ">", ">="]), constant())
     with (
-        patch("etlrelay.formats._columnar.readers.BATCH_ROWS", 3),
-        patch("etlrelay.formats._columnar.parquet_file.BATCH_ROWS", 3),
+        patch("etlrelay.formats.columnar.readers.BATCH_ROWS", 3),
+        patch("etlrelay.formats.columnar.parquet_file.BATCH_ROWS", 3),
     ):
         assert kept(Wanted(conditions=(condition, Condition("first", "==", True)))) == kept(
             Wanted()
@@ -212,7 +212,7 @@ def test_a_failure_leaves_no_footer_and_no_thread():
         yield from [Batch(pa.table({"n": range(10)}))] * 3
         raise Boom
 
-    with patch("etlrelay.formats._spool._GROUP_ROWS", 10), pytest.raises(Boom):
+    with patch("etlrelay.formats.spool._GROUP_ROWS", 10), pytest.raises(Boom):
         ParquetWriter().write(batches(), out := io.BytesIO())
     assert out.getvalue().count(b"PAR1") == 1
     assert not our_threads()

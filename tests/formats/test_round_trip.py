@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 
 import etlrelay
 from etlrelay import Batch, CsvWriter
-from etlrelay.formats._csv.syntax import NEEDS_QUOTES
-from etlrelay.formats._csv.writer import needs_quotes
-from etlrelay.formats._text.render import TEXT, as_text, concat, wrapped
-from etlrelay.tables._values.widening import gather
+from etlrelay.formats.csv.syntax import NEEDS_QUOTES
+from etlrelay.formats.csv.writer import needs_quotes
+from etlrelay.formats.text.render import TEXT, as_text, concat, wrapped
+from etlrelay.tables.values.widening import gather
 
 FORMATS = ["Csv", "Jsonl", "Json", "Parquet", "Arrow"]
 ODD = ["", " ", " a", "a ", "a", "A", "a.b", ".", "\0", "a\0b", "abc\0", "1", "1.5", "2024-01-02"]
@@ -153,7 +153,7 @@ def test_deep_nesting_comes_back_or_is_refused(form, wrap, depth):
 def test_nested_dictionaries_may_differ_between_batches(form):
     kind = pa.list_(pa.dictionary(pa.int32(), pa.string()))
     batches = [Batch(pa.table({"a": pa.array([[label]], kind)})) for label in "xy"]
-    with patch("etlrelay.formats._spool._GROUP_ROWS", 1):
+    with patch("etlrelay.formats.spool._GROUP_ROWS", 1):
         back = read_back(form, written(form, batches), batches[0].schema)
     assert back["a"].to_pylist() == [["x"], ["y"]]
 
@@ -161,8 +161,8 @@ def test_nested_dictionaries_may_differ_between_batches(form):
 @pytest.mark.parametrize("form", FORMATS[:3])
 def test_a_record_too_long_to_read_is_refused(form):
     with (
-        patch("etlrelay.formats._text.render.MAX_RECORD_BYTES", 100),
-        patch("etlrelay.formats._csv.writer.MAX_RECORD_BYTES", 100),
+        patch("etlrelay.formats.text.render.MAX_RECORD_BYTES", 100),
+        patch("etlrelay.formats.csv.writer.MAX_RECORD_BYTES", 100),
     ):
         assert round_trip(form, pa.table({"a": ["x" * 80] * 5}))
         with pytest.raises(ValueError, match="could not be read back"):

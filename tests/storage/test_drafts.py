@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from etlrelay import CsvWriter, FileSink, Tee, source
-from etlrelay.storage._places import LocalPath
+from etlrelay.storage.places import LocalPath
 from tests.helpers import python_command, run_python
 
 WAITING = """

@@ -15,7 +15,7 @@ from werkzeug.serving import make_server
 from werkzeug.wrappers import Request, Response
 
 from etlrelay import CsvReader, FileSink, FileSource, FolderSink, Tee, source
-from etlrelay.storage import _stores
+from etlrelay.storage import stores
 from tests.helpers import rows_of, run_python
 
 DENIED = "<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
@@ -70,7 +70,7 @@ def test_an_output_needs_no_delete_and_no_copy_which_stops_at_5_gb(store, in_sub
 def test_a_failed_upload_publishes_nothing_and_commits_nothing(
     store, tmp_path, monkeypatch, background_writes
 ):
-    monkeypatch.setattr(_stores, "_BYTES_IN_FLIGHT", 1 << 20)
+    monkeypatch.setattr(stores, "_BYTES_IN_FLIGHT", 1 << 20)
     refusals = iter([True])
     store.refuses = lambda r: r.args.get("partNumber") == "2" and next(refusals, False)
     s3 = pa.fs.S3FileSystem(**store.options, background_writes=background_writes)

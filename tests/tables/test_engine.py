@@ -35,7 +35,7 @@ from etlrelay import (
     source,
 )
 from etlrelay.ext import Condition, RunSource, Wanted, needs_of
-from etlrelay.tables._engine import threads, workspace
+from etlrelay.tables.engine import threads, workspace
 from tests.helpers import PATIENCE, Boom, Tracked, python_command, rows_of, run_python
 
 SALES = Batch.from_rows([{"k": "b", "n": 1}, {"k": "a", "n": 2}, {"k": "b", "n": 4}])

@@ -7,8 +7,8 @@ import pyarrow.compute as pc
 import pytest
 
 from etlrelay import col, row_count, when
-from etlrelay.tables._expr.evaluate import evaluate
-from etlrelay.tables._expr.node import aggregates_in
+from etlrelay.tables.expr.evaluate import evaluate
+from etlrelay.tables.expr.node import aggregates_in
 
 
 def shape(expression):

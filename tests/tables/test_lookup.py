@@ -59,7 +59,7 @@ def test_a_first_run_imports_no_pandas():
         import sys
         import pyarrow as pa
         from etlrelay import GroupBy, Join, Lookup, Sort, col, source
-        from etlrelay.tables._values.constants import floats, integers
+        from etlrelay.tables.values.constants import floats, integers
 
         def table(size, name):
             numbers = integers(range(size))

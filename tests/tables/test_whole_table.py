@@ -13,7 +13,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import Batch, Dedupe, GroupBy, Join, Lookup, Sort, col, row_count, source
-from etlrelay.tables._engine import workspace
+from etlrelay.tables.engine import workspace
 
 NAN, INF = math.nan, math.inf
 MOMENT = datetime(2024, 10, 27, 0, 30, tzinfo=UTC)  # Berlin's clocks show 2:30 again in an hour

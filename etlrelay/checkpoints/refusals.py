@@ -1,0 +1,71 @@
+"""What cannot go in segments, found before anything runs."""
+
+from collections.abc import Sequence
+
+from etlrelay.checkpoints.listed import Listed
+from etlrelay.core.adapters import IterableSource
+from etlrelay.core.contracts import still_holds
+from etlrelay.core.extension import RecoverableSink, ResumableSource
+from etlrelay.core.inspect import Side, inner_plans
+from etlrelay.core.plan import Node, Plan, Role
+
+
+def resumable(source: Node) -> ResumableSource[object]:
+    part = source.part
+    if isinstance(part, IterableSource) and isinstance(part.target, Sequence):
+        return Listed(part.target)
+    fix = (
+        "Read a FileSource, a SqlSource with cursor=, a list or an etlrelay.ext.ResumableSource. "
+        "To commit as it goes without resuming, pass Checkpoint(None, ...)."
+    )
+    if not isinstance(part, ResumableSource):
+        raise ValueError(f"{source.label} cannot resume. {fix}")
+    if not any(still_holds(part, each, ["read", "read_in"]) for each in ("read_from", "resume_in")):
+        raise ValueError(
+            f"{source.label} cannot resume, because that would skip its own read(). "
+            "Move what that adds into a step after the source."
+        )
+    return part
+
+
+def require_segmentable(plan: Plan, *, meant: bool = False) -> None:
+    """`meant` is true inside `PerSegment`."""
+    for node in plan:
+        is_meant = meant or node.per_segment
+        _require_adding(node)
+        if not is_meant:
+            _require_stateless(node)
+        for inner in inner_plans(node):
+            # An inner source is read once, from start to end, whatever the segments.
+            require_segmentable(inner, meant=is_meant or inner[0].role is Role.SOURCE)
+        for side in node.traits.inner:
+            if isinstance(side, Side):
+                require_segmentable(side._plan, meant=is_meant)
+
+
+def _require_adding(node: Node) -> None:
+    if node.role is Role.SINK and node.traits.replaces is not None:
+        raise ValueError(
+            f"{node.label} replaces its output, so under a checkpoint it would keep only the last "
+            'segment. Use a sink that adds, such as FolderSink(path, mode="append"), or SqlSink '
+            'with mode="append" or "upsert".'
+        )
+
+
+def _require_stateless(node: Node) -> None:
+    if node.role is Role.STAGE and not node.traits.stateless:
+        raise ValueError(
+            f"{node.label} may remember earlier items, and a checkpoint starts it afresh in each "
+            f"segment. If that is meant, write PerSegment({node.label}); if not, do that part in "
+            "a second pipeline, with no checkpoint."
+        )
+    if node.role is Role.SINK and not node.uses_hook:
+        once = (
+            "What it passes to super().write() is still written exactly once."
+            if isinstance(node.part, RecoverableSink)
+            else "For each item exactly once, make it an etlrelay.ext.RecoverableSink."
+        )
+        raise ValueError(
+            f"a checkpoint calls the write() of {node.label} once for each segment, and after a "
+            f"crash it may repeat one. If that is meant, write PerSegment({node.label}). {once}"
+        )

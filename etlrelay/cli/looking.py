@@ -1,0 +1,146 @@
+"""What `head`, `schema` and `convert` do."""
+
+import argparse
+import inspect
+import sys
+import time
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etlrelay.cli.flags import flag_for, reader_options
+from etlrelay.connectors.files import FileSink, FileSource
+from etlrelay.core.errors import require_count
+from etlrelay.core.functions import stage
+from etlrelay.core.summary import Summary
+from etlrelay.formats.registry import Method, format_for, known_suffixes
+from etlrelay.runtime.rejects import Rejects
+from etlrelay.tables.steps.across import TakeRows
+from etlrelay.tables.values.batch import Batch, _cell
+from etlrelay.tables.values.cast import cast
+from etlrelay.tables.values.types import plain
+from etlrelay.tables.values.widening import widening
+
+_REDRAW_SECONDS = 0.1
+
+
+def _format(name: str, method: Method) -> Any:
+    if (found := format_for(f".{name}", method)) is None:
+        known = ", ".join(suffix[1:] for suffix in known_suffixes(method))
+        raise ValueError(f"there is no format {name!r}. The formats are: {known}")
+    # With no file name to go by, a tab must be asked for.
+    return type(found)(delimiter="\t") if name == "tsv" else found
+
+
+def _source(arguments: argparse.Namespace, format_name: str | None) -> FileSource[Batch]:
+    path = sys.stdin.buffer if arguments.input == "-" else arguments.input
+    if arguments.input == "-" and format_name is None:
+        raise ValueError("standard input has no suffix to go by: pass --format, as in --format csv")
+    options = reader_options(arguments)
+    if arguments.rejects is not None:
+        options["rejects"] = Rejects(FileSink(arguments.rejects))
+    reader = None if format_name is None else _format(format_name, "read")
+    if options:
+        found = [reader] if reader else [file.reader for file in FileSource(path)._listing().files]
+        tab = {"delimiter": "\t"} if format_name == "tsv" else {}
+        reader = _with_options({type(each) for each in found}, tab | options)
+    return FileSource(
+        path, reader, partitions=arguments.partitions, path_column=arguments.path_column
+    )
+
+
+def _with_options(kinds: set[type[Any]], options: dict[str, Any]) -> Any:
+    if len(kinds) != 1:
+        raise ValueError(
+            "the flags are for files of one format. Narrow the glob, or pass --format."
+        )
+    [kind] = kinds
+    for option in options:
+        if option not in inspect.signature(kind.__init__).parameters:
+            name = kind.__name__.removesuffix("Reader").lower()
+            raise ValueError(f"{flag_for(option)} does not apply to {name} files")
+    return kind(**options)
+
+
+def _print_table(rows: Sequence[Sequence[str]]) -> None:
+    # A file's text must not reach the terminal as an escape code.
+    rows = [[cell if cell.isprintable() else repr(cell) for cell in row] for row in rows]
+    widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        padded = (
+            cell + " " * (width - _width(cell)) for cell, width in zip(row, widths, strict=True)
+        )
+        print("  ".join(padded).rstrip())
+
+
+def _width(text: str) -> int:
+    return len(text) + sum(unicodedata.east_asian_width(each) in "WF" for each in text)
+
+
+def head(arguments: argparse.Namespace) -> None:
+    # Not `.head()`, which would leave the file of --rejects unwritten.
+    first = TakeRows(require_count("-n", arguments.n, 0))
+    table = (_source(arguments, arguments.format) | first).to_batch().table
+    body = zip(*(map(_cell, column) for column in table.columns), strict=True)
+    _print_table([table.column_names, list(map(str, table.schema.types)), *body])
+
+
+def schema(arguments: argparse.Namespace) -> None:
+    columns, rows, present = pa.schema([]), 0, Counter[str]()
+    ends: defaultdict[str, list[pa.Array]] = defaultdict(list)
+    with _source(arguments, arguments.format).open() as batches:
+        for table in widening(batches):
+            columns, rows = table.schema, rows + len(table)
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                present[name] += len(column) - column.null_count
+                ends[name] = _extremes(column.cast(plain(column.type)), ends[name])
+    lines = [["column", "type", "nulls", "least", "greatest"]]
+    for field in columns:
+        shown = [_cell(end[0]) for end in ends[field.name]] or ["", ""]
+        lines.append([field.name, str(field.type), f"{rows - present[field.name]:,}", *shown])
+    _print_table(lines)
+    print(f"{rows:,} row{'' if rows == 1 else 's'}")
+
+
+def _extremes(column: pa.ChunkedArray, so_far: list[pa.Array]) -> list[pa.Array]:
+    """The least and the greatest of `column` and `so_far`, if its type has an order."""
+    chunks = [*column.chunks, *(cast(end, column.type) for end in so_far)]
+    with suppress(pa.ArrowNotImplementedError):
+        found = pc.min_max(pa.chunked_array(chunks, column.type))
+        return [pa.repeat(end, 1) for end in found.values() if end.is_valid]
+    return []
+
+
+def convert(arguments: argparse.Namespace) -> None:
+    to_pipe, input_format, output_format = arguments.output == "-", arguments.format, arguments.to
+    if to_pipe and output_format is None:  # then --format is for the side, or sides, with a -
+        input_format, output_format = input_format if arguments.input == "-" else None, input_format
+    if to_pipe and output_format is None:
+        raise ValueError(
+            "standard output has no suffix to go by: pass --format, as in --format csv"
+        )
+    writers = [_format(output_format, "write")] if output_format else []
+    sink = FileSink(sys.stdout.buffer if to_pipe else arguments.output, *writers)
+    source: Any = _source(arguments, input_format)
+    if sys.stderr.isatty() and not (to_pipe and sys.stdout.isatty()):
+        source |= stage(_show_progress)
+    (source | sink).run(summary=(summary := Summary()))
+    print(summary, file=sys.stderr)
+
+
+def _show_progress(batches: Iterable[Batch]) -> Iterator[Batch]:
+    rows, started, drawn = 0, time.monotonic(), 0.0
+    try:
+        for batch in batches:
+            rows += len(batch)
+            if (now := time.monotonic()) - drawn > _REDRAW_SECONDS:
+                drawn, rate = now, rows / max(now - started, _REDRAW_SECONDS)
+                print(f"\r\x1b[K{rows:,} rows, {rate:,.0f} a second\r", end="", file=sys.stderr)
+            yield batch
+    finally:
+        print("\r\x1b[K", end="", file=sys.stderr, flush=True)

@@ -1,1 +1,0 @@
-"""Steps that use threads, executors or an event loop, and side sinks."""

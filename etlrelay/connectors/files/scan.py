@@ -1,0 +1,211 @@
+"""Reading file after file into one widening schema, with the columns that their paths give."""
+
+import operator
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, suppress
+from dataclasses import replace
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from etlrelay.connectors.files.listing import File, Listing
+from etlrelay.connectors.files.schemas import declared_type, on_other_header, outline
+from etlrelay.connectors.hive import FOOTER_KEY, parsed, schema_in_footer
+from etlrelay.core.errors import warn
+from etlrelay.core.wanted import EVERYTHING, Wanted
+from etlrelay.formats.contract import ItemReader, Reading, SetAside, items_of, tables_of
+from etlrelay.storage.streams import decompressed
+from etlrelay.tables.expr.evaluate import evaluate
+from etlrelay.tables.expr.tree import Expr, col
+from etlrelay.tables.values.cast import cast, conform, whole
+from etlrelay.tables.values.types import is_text, plain, widen_schema
+
+_FIX = "Give it one type, with types={{name}: ...} on the reader."
+_TESTS: dict[str, Callable[[Expr, Any], Expr]] = {
+    "==": operator.eq,
+    "!=": operator.ne,
+    "<": operator.lt,
+    "<=": operator.le,
+    ">": operator.gt,
+    ">=": operator.ge,
+    "in": lambda column, values: column.isin(values),
+    "is null": lambda column, _: column.is_null(),
+    "is not null": lambda column, _: ~column.is_null(),
+}
+
+_key = lru_cache(256)(parsed)
+
+
+class Scan:
+    """One run's reading of a listing. `known` is the schema so far."""
+
+    def __init__(
+        self,
+        listing: Listing,
+        path_column: str | None,
+        wanted: Wanted,
+        known: pa.Schema,
+        *,
+        every_row: bool = False,
+    ) -> None:
+        self.known = known
+        self._has_warned = False
+        self._inferred, self._path_column = listing.key_types, path_column
+        if path_column in self._inferred:
+            raise ValueError(f"path_column={path_column!r} is a partition key. Choose another.")
+        self._supplied = frozenset(filter(None, [*self._inferred, path_column]))
+        self._tests = [
+            (c.column, _TESTS[c.operator](col("key"), c.value))
+            for c in wanted.conditions
+            if c.column in self._supplied
+        ]
+        others = tuple(c for c in wanted.conditions if c.column not in self._supplied)
+        self._wanted = wanted.every_row() if every_row else replace(wanted, conditions=others)
+
+    def _reading(self, file: File, set_aside: SetAside | None = None) -> Reading:
+        fields = {f.name: f for f in self.known if f.name != self._path_column}
+        for name in self._inferred:  # so that types= may name a key that the file lacks
+            if (kind := declared_type(file.reader, name, by_name=True)) is not None:
+                fields[name] = pa.field(name, kind)
+        wanted = self._wanted if set_aside is None else EVERYTHING
+        known = pa.schema(fields.values())
+        return Reading(file.place.name, wanted, known, set_aside, self._supplied)
+
+    def items(self, file: File, set_aside: SetAside | None) -> Generator[Any, None, None]:
+        """The file's tables, in the schema so far; or its items, if they are not tables."""
+        reading = self._reading(file, set_aside)
+        with closing(_contents(file, reading)) as contents:
+            if isinstance(file.reader, ItemReader):
+                yield from contents
+                return
+            for index, table in enumerate(contents):
+                if not (index or self._has_warned) and (doubt := on_other_header(table, reading)):
+                    self._has_warned = True
+                    warn(f"{file.place.name}: {doubt}")
+                yield self._widened(self._with_path(table, file), reading)
+
+    def skipped(self, file: File) -> pa.Table | None:
+        """A table of no rows in place of the file's, if its path shows that none is wanted."""
+        tests = [(n, test) for n, test in self._tests if n in file.keys or n == self._path_column]
+        if not tests or isinstance(file.reader, ItemReader):
+            return None
+        reading = self._reading(file)
+        if (empty := outline(file.reader, reading, lambda each: _contents(file, each))) is None:
+            return None
+        empty = self._with_path(empty, file)
+        for name, test in tests:
+            key = _key(name, file.keys.get(name, file.place.name), empty[name].type)
+            if not _may_hold(test, key):
+                return self._widened(empty, reading)
+        return None
+
+    def _widened(self, table: pa.Table, reading: Reading) -> pa.Table:
+        try:
+            known = widen_schema(self.known, table.schema, _FIX) if self.known else table.schema
+            self.known = known
+            return conform(table, known)
+        except ValueError as error:
+            raise reading.error(error) from None
+
+    def _with_path(self, table: pa.Table, file: File) -> pa.Table:
+        """`table` with its keys and its path, as it was before a `FolderSink` stored it."""
+        try:
+            written = schema_in_footer(table.schema)
+            for name in self._inferred:
+                table = self._with_key(table, file, name, written)
+            table = table if written is None else _as_written(table, written)
+            if self._path_column in table.column_names:
+                raise ValueError(
+                    f"it has a column {self._path_column!r} already. Choose another path_column=."
+                )
+        except ValueError as error:
+            raise ValueError(f"{file.place.name}: {error}") from None
+        if self._path_column is None:
+            return table
+        path = _key(self._path_column, file.place.name, pa.string())
+        return table.append_column(self._path_column, _repeated(path, len(table)))
+
+    def _with_key(
+        self, table: pa.Table, file: File, name: str, written: pa.Schema | None
+    ) -> pa.Table:
+        at = table.schema.get_field_index(name)
+        if name not in file.keys:
+            return table if at >= 0 else table.append_column(name, pa.nulls(len(table)))
+        stored = [_type_in(table.schema, name), _type_in(written, name)]
+        so_far, guessed = _type_in(self.known, name), self._inferred[name]
+        if so_far is not None and is_text(plain(so_far)):
+            guessed = so_far
+        elif written is not None and file.keys[name] is None:
+            guessed = pa.null()  # it was written with no type, and the other files know theirs
+        kinds = (declared_type(file.reader, name), *stored, guessed)
+        kind = next(kind for kind in kinds if kind is not None)
+        key = _key(name, file.keys[name], kind)
+        if at < 0:
+            return table.append_column(name, _repeated(key, len(table)))
+        own = cast(whole(table[name]).drop_null(), plain(kind)).unique()
+        if len(own) and str(own.to_pylist()) != str(key.to_pylist()):
+            raise ValueError(
+                f"its column {name!r} has values other than its folder's, {file.keys[name]!r}. "
+                "To read the column as the files have it, pass partitions=False."
+            )
+        return table.set_column(at, name, _repeated(key, len(table)))
+
+
+def _contents(file: File, reading: Reading) -> Generator[Any, None, None]:
+    """What the reader makes of the file, all of it from one version of the file."""
+    place = file.place
+    read: Any = items_of if isinstance(file.reader, ItemReader) else tables_of
+    with place.open() as raw:
+        check = place.watch(raw)
+        stream = decompressed(raw, place.codec, place.name)
+        with closing(read(file.reader, stream, reading)) as items:
+            yield from items if check is None else _checked(items, check)
+
+
+def _checked(items: Iterator[Any], check: Callable[[], None]) -> Iterator[Any]:
+    try:
+        for item in items:
+            check()
+            yield item
+    except Exception:
+        check()  # the cause, if it fails too
+        raise
+    check()
+
+
+def _type_in(schema: pa.Schema | None, name: str) -> pa.DataType | None:
+    kind = schema.field(name).type if schema is not None and name in schema.names else pa.null()
+    return None if kind == pa.null() else kind
+
+
+def _repeated(value: pa.Array, count: int) -> pa.Array:
+    if pa.types.is_dictionary(value.type) or isinstance(value.type, pa.BaseExtensionType):
+        return cast(pa.repeat(cast(value, _stored_as(value.type))[0], count), value.type)
+    return pa.repeat(value[0], count)
+
+
+def _stored_as(kind: pa.DataType) -> pa.DataType:
+    return getattr(kind, "storage_type", plain(kind))
+
+
+def _as_written(table: pa.Table, written: pa.Schema) -> pa.Table:
+    """`table` with the order that its columns had, and the types that Parquet lacks."""
+    metadata = {key: value for key, value in table.schema.metadata.items() if key != FOOTER_KEY}
+    ranks = {name: rank for rank, name in enumerate(written.names)}
+    table = table.select(sorted(table.column_names, key=lambda name: ranks.get(name, len(ranks))))
+    for at, field in enumerate(table.schema):
+        kind = written.field(field.name).type if field.name in ranks else field.type
+        if kind != field.type and any(mark in str(kind) for mark in ("[s", "date64", "dictionary")):
+            with suppress(ValueError, pa.ArrowException):  # another program has rewritten it
+                table = table.set_column(at, field.with_type(kind), cast(table[at], kind))
+    return table.replace_schema_metadata(metadata or None)
+
+
+def _may_hold(test: Expr, key: pa.Array) -> bool:
+    """By the same code as `Where`. A test that fails to run is left for that to report."""
+    try:
+        return bool(pc.any(evaluate(test, pa.table({"key": key})).cast(pa.bool_())).as_py())
+    except (ValueError, TypeError, ArithmeticError, pa.ArrowException):
+        return True

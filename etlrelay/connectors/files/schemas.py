@@ -1,0 +1,119 @@
+"""A file's columns and number of batches, and how its columns fit those of earlier files."""
+
+import math
+import re
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import replace
+
+import pyarrow as pa
+
+from etlrelay.connectors.files.listing import File
+from etlrelay.core.contracts import still_holds
+from etlrelay.formats.contract import READ_APART, Reading, TableReader
+from etlrelay.formats.registry import format_for
+from etlrelay.storage.streams import decompressed, seekable
+
+Contents = Callable[[Reading], Generator[pa.Table, None, None]]
+
+
+def declared_type(reader: object, name: str, *, by_name: bool = False) -> pa.DataType | None:
+    """The type that the reader declares for a column. `by_name` passes over `types=str`."""
+    declared = reader.declared_types() if isinstance(reader, TableReader) else {}
+    if isinstance(declared, Mapping):
+        return declared.get(name)
+    return None if by_name else pa.string()
+
+
+def outline(reader: object, reading: Reading, contents: Contents) -> pa.Table | None:
+    """A table of no rows with the file's columns, or None if only its rows can show them."""
+    # A file's rejects are wanted even if its rows are not.
+    if not isinstance(reader, TableReader) or reader.rejects is not None:
+        return None
+    if _reads(reader, ".parquet", ".arrow"):
+        with closing(contents(replace(reading, wanted=replace(reading.wanted, rows=0)))) as tables:
+            return next(tables).slice(0, 0)
+    # An override of the reading may add columns that its parent's types know nothing of.
+    if not still_holds(reader, "declared_types", ("read", "read_tables")):
+        return None
+    names: list[str] | None
+    if _reads(reader, ".jsonl", ".json"):
+        if reading.columns is None:  # any record may bring another key
+            return None
+        names = sorted(reading.columns - reading.supplied)
+        if any(declared_type(reader, name, by_name=True) is None for name in names):
+            return None
+    else:
+        names = _header(reading, contents) if reader.declared_types() else None
+    types = {name: declared_type(reader, name) for name in names or ()}
+    if names is None or any(kind is None for kind in types.values()):
+        return None
+    return pa.schema(types).empty_table()
+
+
+def on_other_header(first: pa.Table, reading: Reading) -> str | None:
+    """A warning, if a file's `first` table has new columns in place of the earlier files' own."""
+    earlier = [name for name in reading.known.names if name not in reading.supplied]
+    new = set(first.column_names).difference(earlier, reading.supplied)
+    if not earlier or not new:
+        return None
+    # JSON's readers give the earlier columns too, as nulls.
+    filled = {name for name in first.column_names if first[name].null_count < max(1, len(first))}
+    lacking = {_letters(name): name for name in earlier if name not in filled}
+    for name in sorted(new):
+        if (other := lacking.get(_letters(name))) is not None:
+            return (
+                f"its column {name!r} is spelled {other!r} in an earlier file, so they are read "
+                "as two columns. To make them one, give such files a FileSource of their own "
+                "and a Rename, and join the sources with Concat."
+            )
+    if filled.isdisjoint(earlier):
+        return (
+            f"it fills none of the columns read so far, such as {earlier[0]!r}, and has "
+            f"{min(new)!r} instead. A row of data may have been taken for a header, for want of "
+            f"names= or through skip_rows=. {READ_APART}"
+        )
+    return None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[\s_-]", "", name.casefold())
+
+
+def batch_count(file: File) -> int | None:
+    """How many batches the file gives, or None if only its rows can show that."""
+    if not _reads(file.reader, ".parquet"):
+        return None
+    from pyarrow.parquet import read_metadata
+
+    from etlrelay.formats.columnar.parquet_file import BATCH_ROWS
+
+    place = file.place
+    with place.open() as raw, seekable(decompressed(raw, place.codec, place.name)) as stream:
+        footer = read_metadata(stream)
+    sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
+    return max(1, sum(math.ceil(size / BATCH_ROWS) for size in sizes))
+
+
+def _reads(reader: object, *suffixes: str) -> bool:
+    return any(type(reader) is type(format_for(suffix, "read")) for suffix in suffixes)
+
+
+class _HeaderFound(Exception):
+    def __init__(self, names: list[str]) -> None:
+        self.names = names
+
+
+class _HeaderOnly(Reading):
+    def choose(self, names: Sequence[str]) -> list[str]:
+        raise _HeaderFound(super().choose(names))
+
+
+def _header(reading: Reading, contents: Contents) -> list[str] | None:
+    try:
+        with closing(contents(_HeaderOnly(**vars(reading)))) as tables:
+            return [] if next(tables, None) is None else None
+    except _HeaderFound as found:
+        return found.names
+    except (ValueError, OSError):  # it has no columns to add, and matters only if it is read
+        return []

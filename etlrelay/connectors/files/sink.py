@@ -1,0 +1,122 @@
+"""`FileSink`."""
+
+import os
+import re
+from collections.abc import Iterable
+from functools import partial
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
+
+import pyarrow as pa
+
+from etlrelay.connectors.files.paths import (
+    PathLike,
+    by_suffix,
+    claim_within,
+    place_for,
+    stem_in,
+    target_of,
+)
+from etlrelay.core.contracts import Traits, Transaction
+from etlrelay.core.describe import Described, describe, without_secrets
+from etlrelay.core.errors import warn
+from etlrelay.core.extension import TransactionalSink
+from etlrelay.core.run import Run
+from etlrelay.formats.contract import ItemWriter, TableWriter, Writer
+from etlrelay.formats.registry import require_format
+from etlrelay.storage.places import Draft, OpenFile, Place
+from etlrelay.storage.streams import Lent, require_known_compression
+from etlrelay.tables.values.widening import TableItem, as_batches
+
+if TYPE_CHECKING:
+    import typing_extensions
+
+    In = typing_extensions.TypeVar("In", contravariant=True, default=TableItem)
+else:
+    In = TypeVar("In", contravariant=True)
+T = TypeVar("T")
+
+_find_placeholder = re.compile(r"\{(?!stem\})([^\W\d]\w*)\}").search
+
+
+class FileSink(Described, TransactionalSink[In]):
+    """Writes one file, which replaces the old one only when the whole run has succeeded.
+
+    The format and compression go by the suffix, unless `writer` is given.
+
+    >>> from io import BytesIO
+    >>> from etlrelay import CsvWriter
+    >>> FileSink(out := BytesIO(), CsvWriter()).write([{"a": 1}, {"a": 2}])
+    >>> out.getvalue()
+    b'a\\n1\\n2\\n'
+    """
+
+    @overload
+    def __init__(
+        self: "FileSink[T]",
+        path: PathLike | BinaryIO,
+        writer: ItemWriter[T],
+        *,
+        filesystem: Any = None,
+    ) -> None: ...
+
+    @overload
+    def __init__(
+        self: "FileSink[TableItem]",
+        path: PathLike | BinaryIO,
+        writer: Writer | None = None,
+        *,
+        filesystem: Any = None,
+    ) -> None: ...
+
+    def __init__(self, path: Any, writer: Any = None, *, filesystem: Any = None) -> None:
+        writer = writer and require_format(writer, "write")
+        self._filesystem = filesystem
+        self._file = None if isinstance(path, str | os.PathLike) else OpenFile(path)
+        self._path: Any = os.fsdecode(path) if isinstance(path, str | os.PathLike) else path
+        if self._file is not None and not hasattr(path, "write"):
+            raise TypeError(f"FileSink takes one path or binary file, not {describe(path)}")
+        name = self._file.name if self._file else without_secrets(str(self._path))
+        if isinstance(writer, Described) and self._file is None:  # the user's own may compress
+            require_known_compression(name)
+        chosen: Any = writer or by_suffix(name, "write")
+        self._writer: Writer = chosen.for_file(name) if isinstance(chosen, TableWriter) else chosen
+        if self._file is None and (found := _find_placeholder(name)):
+            warn(
+                f"FileSink writes one file, and leaves {found[0]} in {name} as it stands. For a "
+                f"folder for each value, use FolderSink(folder, partition_by=[{found[1]!r}])."
+            )
+
+    def _place(self, stem: str | None) -> Place:
+        return self._file or place_for(self._path, self._filesystem, stem)
+
+    def traits(self) -> Traits:
+        target = None if self._file else (FileSink, target_of(self._path, self._filesystem))
+        return Traits(replaces=target, commits_last=True, any_thread=True)
+
+    def begin(self, run: Run, /) -> Transaction[In]:
+        if run.segment is not None:
+            raise ValueError(
+                f"{self!r} writes one whole file, and a checkpoint would start it again in each "
+                'segment. Use FolderSink(path, mode="append").'
+            )
+        place = self._file or self._place(stem_in(run, self, self._path))
+        run.claim((FileSink, place.identity), place.name)
+        claim_within(run, place)
+        return _FileTransaction(place.draft(), self._writer, place.codec)
+
+
+class _FileTransaction:
+    def __init__(self, draft: Draft, writer: Any, codec: str | None) -> None:
+        self._draft, self._writer, self._codec = draft, writer, codec
+        self.prepare, self.commit, self.abort = draft.prepare, draft.commit, draft.abort
+
+    def write(self, items: Iterable[Any], /) -> None:
+        writer, stream = self._writer, self._draft.stream
+        if not isinstance(writer, ItemWriter):
+            items = as_batches(items, writer.schema if isinstance(writer, TableWriter) else None)
+        if self._codec is None:
+            writer.write(items, stream)
+        else:
+            with Lent(stream, partial(pa.CompressedOutputStream, compression=self._codec)) as out:
+                writer.write(items, out)
+        self._draft.finish()

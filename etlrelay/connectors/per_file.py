@@ -1,0 +1,145 @@
+"""`run_per_file`: one run for each input file, on other processes or machines."""
+
+import multiprocessing
+import pickle
+from collections import deque
+from concurrent.futures import (
+    FIRST_COMPLETED,
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    wait,
+)
+from copy import copy
+from dataclasses import replace
+from typing import Any
+from uuid import uuid4
+
+from etlrelay.connectors.files import FileSink, FileSource
+from etlrelay.connectors.files.listing import File, Listing
+from etlrelay.connectors.files.paths import INPUT_STEM
+from etlrelay.connectors.folders.sink import FolderSink
+from etlrelay.core.errors import add_note
+from etlrelay.core.execute import Execution
+from etlrelay.core.functions import Collect
+from etlrelay.core.inspect import sinks_of
+from etlrelay.core.pipeline import Pipeline
+from etlrelay.core.plan import Node, Role
+from etlrelay.runtime.remote import Raised, capacity, guarded
+from etlrelay.storage.places import Place
+from etlrelay.storage.streams import split_name
+
+
+def run_per_file(
+    pipeline: Pipeline, *, executor: Executor | None = None, skip_existing: bool = False
+) -> None:
+    """Run `pipeline` once for each file of its `FileSource`, with `{stem}` filled in each output.
+
+    Each worker reads and writes its own file. The default executor has a process for each core.
+    `skip_existing=True` passes over the inputs whose outputs are all there.
+    """
+    source = pipeline._plan[0].part if isinstance(pipeline, Pipeline) else None
+    if not isinstance(source, FileSource) or source._file is not None:
+        raise TypeError("run_per_file needs a pipeline that starts with FileSource(paths)")
+    nodes = list(sinks_of(pipeline._plan))
+    sinks = [node.part for node in nodes]
+    files = [sink for sink in sinks if isinstance(sink, FileSink)]
+    if any(isinstance(sink, Collect) for sink in sinks) or any(sink._file for sink in files):
+        raise TypeError("what a worker puts in Collect() or a file object is lost: use FileSink")
+    # The outputs that each input has to itself.
+    own: list[FileSink | FolderSink] = [*files]
+    own += [sink for sink in sinks if isinstance(sink, FolderSink) and "{stem}" in sink._path]
+    for node in nodes:
+        if not any(node.part is sink for sink in own) and node.traits.replaces is not None:
+            raise ValueError(
+                f"{node.label} would keep only the last file's rows. "
+                "Use mode='append' or 'upsert', or call run() on the whole pipeline."
+            )
+    if skip_existing and not isinstance(pipeline._plan[-1].part, FileSink):
+        raise ValueError("skip_existing=True needs a pipeline that ends with FileSink(path)")
+    listing = source._listing()
+    places = [file.place for file in listing.files]
+    plan = [(place, [sink._place(_stem(place)) for sink in own]) for place in places]
+    _refuse_clashes(plan)
+    for place, outputs in plan if skip_existing else ():
+        if any(output.identity == place.identity for output in outputs):
+            raise ValueError(
+                f"{place.name} is its own output, so skip_existing=True would take it for done. "
+                "Write to another folder."
+            )
+    inputs = [
+        file
+        for file, (_, outputs) in zip(listing.files, plan, strict=True)
+        if not (skip_existing and all(each.exists() or each.is_folder() for each in outputs))
+    ]
+    listing = replace(listing, files=inputs)
+    if executor is not None:
+        return _run_all(pipeline, listing, executor)
+    _require_picklable(pipeline)
+    # A forked child would inherit the locks of Arrow's threads, but not the threads.
+    with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
+        return _run_all(pipeline, listing, pool)
+
+
+def _stem(place: Place) -> str:
+    return split_name(place.name)[0]
+
+
+def _require_picklable(pipeline: Pipeline) -> None:
+    try:
+        pickle.dumps(pipeline)
+    except (pickle.PicklingError, AttributeError, TypeError) as error:
+        raise TypeError(
+            f"the pipeline cannot be sent to other processes: {error}. Define its functions at "
+            "the top of a module, or pass executor=ThreadPoolExecutor()."
+        ) from error
+
+
+def _refuse_clashes(plan: list[tuple[Place, list[Place]]]) -> None:
+    owners = {place.identity: place for place, _ in plan}
+    for place, outputs in plan:
+        for output in outputs:
+            if (owner := owners.setdefault(output.identity, place)) is not place:
+                raise ValueError(
+                    f"{owner.name} and {place.name} would both use {output.name}. "
+                    "Put {stem} in each output's path, and give the inputs distinct names."
+                )
+
+
+def _run_all(pipeline: Pipeline, listing: Listing, executor: Executor) -> None:
+    waiting, width = deque(listing.files), capacity(executor, len(listing.files))
+    running: dict[Future[Any], Place] = {}
+    try:
+        while waiting or running:
+            while waiting and len(running) < width:
+                # The token keeps Dask from answering with an earlier, identical call's result.
+                file = waiting.popleft()
+                job = _run_one, _for_one(pipeline, listing, file), _stem(file.place), uuid4()
+                running[executor.submit(guarded, *job)] = file.place
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                if isinstance(outcome := guarded(future.result), Raised):
+                    dead = isinstance(outcome.error, BrokenExecutor)
+                    suspects = running.values() if dead else [running[future]]
+                    names = " or ".join(place.name for place in suspects)
+                    add_note(outcome.error, f"while processing {names}")
+                    raise outcome.error
+                del running[future]
+    finally:
+        for future in running:
+            future.cancel()
+
+
+def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
+    first, *rest = pipeline._plan
+    source = copy(first.part)
+    # Listed here, so that keys are typed over all the files, and since another process does not
+    # know the formats that this one has registered.
+    source._listed = Listing([file], listing.key_types, set())
+    return Pipeline._of((Node(Role.SOURCE, source), *rest))
+
+
+def _run_one(pipeline: Pipeline, stem: str, _token: object) -> None:
+    with Execution() as run:
+        run.resource(INPUT_STEM, lambda: stem)
+        run._drain(pipeline._plan)

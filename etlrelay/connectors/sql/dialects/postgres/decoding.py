@@ -1,0 +1,192 @@
+"""PostgreSQL's text as Arrow values."""
+
+import re
+from datetime import UTC, datetime
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types as is_
+
+from etlrelay.connectors.sql.results import Decode, Field, from_text
+from etlrelay.connectors.sql.values import MICROSECONDS_A_DAY
+from etlrelay.core.errors import warn
+from etlrelay.formats.text.declared import ExactDecoder
+from etlrelay.formats.text.render import TEXT, characters
+from etlrelay.tables.values.cast import cast, relist, whole
+from etlrelay.tables.values.convert import to_array
+from etlrelay.tables.values.types import decimal_type, is_list, widen
+
+_TEXT_TYPES = ("text", "varchar", "bpchar", "name", '"char"')
+_array_tokens = re.compile(r'"((?:[^"\\]|\\.)*)"|([^{},]+)|([{}])', re.S).finditer
+_unescape = partial(re.compile(r"\\(.)", re.S).sub, r"\1")
+_interval = re.compile(
+    r"(?:(?P<days>[+-]?\d+) days? ?)?(?:(?P<sign>[+-]?)(\d+):(\d\d):(\d\d)(?:\.(\d+))?)?"
+).fullmatch
+
+
+def field(name: str, type_name: str, modifier: int, is_array: bool, zone: str) -> Field:
+    """A result's column, whose type, or whose elements' type, is `type_name`."""
+    decode = _decoder(name, type_name, modifier, zone)
+    if decode is None:
+        return Field(name, from_text(pa.string()))
+    if is_array:
+        return Field(name, partial(_arrays, decode))
+    return Field(name, decode, zoned=type_name == "timestamptz")
+
+
+def _decoder(name: str, type_name: str, modifier: int, zone: str) -> Decode | None:
+    if type_name in ("json", "jsonb"):
+        return _Json(name)
+    decoders: dict[str, Decode] = {
+        **dict.fromkeys(("int2", "int4", "int8", "oid"), from_text(pa.int64())),
+        **dict.fromkeys(("float4", "float8"), from_text(pa.float64())),
+        **dict.fromkeys(_TEXT_TYPES, from_text(pa.string())),
+        "bool": lambda text: pc.equal(text, "t"),
+        "numeric": partial(_decimals, modifier),
+        "date": from_text(pa.date32()),
+        "time": lambda text: cast(text, pa.time64("us")),
+        "timestamp": from_text(pa.timestamp("us")),
+        "timestamptz": partial(_instants, pa.timestamp("us", zone)),
+        "interval": _durations,
+        "uuid": _uuids,
+        "bytea": _bytes,
+    }
+    return decoders.get(type_name)
+
+
+def numeric_digits(modifier: int) -> tuple[int, int]:
+    """The precision and the scale that a `numeric` type's modifier stands for."""
+    packed = modifier - 4
+    return packed >> 16, ((packed & 0x7FF) ^ 1024) - 1024
+
+
+def _decimals(modifier: int, text: pa.Array) -> pa.Array:
+    kind = None
+    if modifier >= 0:
+        precision, scale = numeric_digits(modifier)
+        kind = decimal_type(max(precision - scale, 0), max(scale, 0))
+    if kind is None:  # no digits are declared, so the values decide
+        digits = pc.ascii_ltrim(text, "-0")
+        size, point = pc.binary_length(digits), pc.find_substring(digits, ".")
+        before = pc.if_else(pc.less(point, 0), size, point)
+        after = pc.max(pc.subtract(size, before)).as_py() or 1
+        kind = decimal_type(pc.max(before).as_py() or 0, after - 1)
+    if kind is None:
+        raise ValueError("a decimal column holds 76 digits at most")
+    return text.cast(kind)
+
+
+def _instants(kind: pa.DataType, text: pa.Array) -> pa.Array:
+    try:
+        return text.cast(kind)
+    except pa.ArrowInvalid:  # before standard time, offsets had seconds
+        moments = [t and datetime.fromisoformat(t).astimezone(UTC) for t in text.to_pylist()]
+        return pa.array(moments, kind)
+
+
+def _durations(text: pa.Array) -> pa.Array:
+    return pa.array([t and _microseconds(t) for t in text.to_pylist()], pa.duration("us"))
+
+
+def _microseconds(text: str) -> int:
+    if (match := _interval(text)) is None:
+        raise ValueError("it has no fixed length")
+    days, sign, hours, minutes, seconds, fraction = match.groups("0")
+    clock = ((int(hours) * 60 + int(minutes)) * 60 + int(seconds)) * 10**6
+    clock += int(fraction.ljust(6, "0"))
+    return int(days) * MICROSECONDS_A_DAY + (-clock if sign == "-" else clock)
+
+
+def _uuids(text: pa.Array) -> pa.Array:
+    digits = characters(text.cast(TEXT).fill_null("0" * 32)).to_pybytes() if len(text) else b""
+    data = pa.py_buffer(bytes.fromhex(digits.replace(b"-", b"").decode()))
+    storage = pa.Array.from_buffers(pa.binary(16), len(text), [None, data])
+    return pa.ExtensionArray.from_storage(pa.uuid(), pc.if_else(text.is_valid(), storage, None))
+
+
+def _bytes(text: pa.Array) -> pa.Array:
+    return pa.array([t and bytes.fromhex(t[2:]) for t in text.to_pylist()], pa.binary())
+
+
+def _arrays(decode: Decode, text: pa.Array) -> pa.Array:
+    def elements(values: pa.Array) -> pa.Array:
+        if is_list(values.type):
+            return relist(values, elements)
+        return whole(decode(values.cast(TEXT)))
+
+    lists = [t and _parse_array(t) for t in text.to_pylist()]
+    return relist(whole(to_array(lists, pa.list_(TEXT))), elements)
+
+
+def _parse_array(text: str) -> Any:
+    r"""
+    >>> _parse_array('{{a,NULL},{"NULL","b\\"c"}}')
+    [['a', None], ['NULL', 'b"c']]
+    """
+    if text.startswith("["):
+        raise ValueError("a list cannot keep an array's bounds")
+    open_lists: list[list[Any]] = [[]]
+    for token in _array_tokens(text):
+        quoted, word, brace = token.groups()
+        if brace == "{":
+            open_lists.append([])
+        elif brace:
+            closed = open_lists.pop()
+            open_lists[-1].append(closed)
+        elif quoted is not None:
+            open_lists[-1].append(_unescape(quoted))
+        else:
+            open_lists[-1].append(None if word == "NULL" else word)
+    return open_lists[0][0]
+
+
+class _Json:
+    """Decodes documents into one type, and warns once if that changes any of them."""
+
+    is_json = True
+
+    def __init__(self, name: str) -> None:
+        self._name, self._known, self._warned = name, pa.null(), False
+
+    def __call__(self, text: pa.Array) -> pa.Array:
+        if not len(text):
+            return pa.nulls(0, pa.json_())
+        decode = ExactDecoder().decode
+        documents = [t and decode(t) for t in text.to_pylist()]
+        array = whole(to_array(documents))
+        if not self._warned and (
+            array.null_count > text.null_count
+            or is_.is_string(array.type)
+            or _differ_in_keys(self._known, array.type)
+            or not _is_same(documents, array.to_pylist())
+        ):
+            self._warned = True
+            warn(
+                f"column {self._name!r} holds JSON that one Arrow type cannot keep as it is: "
+                "absent keys and JSON's null become null, and a JSON string becomes plain text. "
+                f"types={{{self._name!r}: str}} keeps each document exactly."
+            )
+        self._known = widen(self._known, array.type) or array.type
+        return array
+
+
+def _is_same(documents: Any, values: Any) -> bool:
+    """Like ==, but a float equals the decimal that it prints as."""
+    if documents == values:
+        return True
+    if isinstance(documents, dict):
+        same_keys = documents.keys() == values.keys()
+        return same_keys and all(_is_same(documents[key], values[key]) for key in values)
+    return not isinstance(documents, list) or all(map(_is_same, documents, values))
+
+
+def _differ_in_keys(old: pa.DataType, new: pa.DataType) -> bool:
+    if is_list(old) and is_list(new):
+        return _differ_in_keys(old.value_type, new.value_type)
+    if not (is_.is_struct(old) and is_.is_struct(new)):
+        return False
+    return set(old.names) != set(new.names) or any(
+        _differ_in_keys(each.type, new.field(each.name).type) for each in old
+    )

@@ -1,0 +1,231 @@
+"""PostgreSQL. With psycopg rows move by COPY, and with other drivers by the general path."""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import sqlalchemy as sa
+
+from etlrelay.connectors.sql.dialects.general import Dialect, Parameters, locate, sqlalchemy_types
+from etlrelay.connectors.sql.dialects.postgres import catalog, copying, decoding
+from etlrelay.connectors.sql.dialects.postgres.encoding import Encoder, Type
+from etlrelay.connectors.sql.dialects.postgres.upsert import NUMBER, STAGE, Upsert
+from etlrelay.connectors.sql.query import Syntax
+from etlrelay.connectors.sql.results import Field, Result
+from etlrelay.connectors.sql.tables import Child, Column, Destination, Group
+from etlrelay.core.errors import warn
+
+_CURSOR = "etlrelay_rows"
+_ROWS_AT_ONCE = 8192
+_TEXT_FORMS = (
+    "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex;"
+    "SET LOCAL extra_float_digits = 3; SET LOCAL client_encoding = UTF8"
+)
+
+
+class Postgres(Dialect):
+    can_upsert = sorts_nulls_last = True
+
+    def __init__(self, connection: sa.Connection) -> None:
+        super().__init__(connection)
+        self._open_copy = ExitStack()
+
+    def ask(self, sql: str, **parameters: Any) -> Sequence[Any]:
+        self._open_copy.close()  # the server takes no query during a COPY
+        return super().ask(sql, **parameters)
+
+    @property
+    def syntax(self) -> Syntax:
+        return catalog.SYNTAX
+
+    @property
+    def _has_copy(self) -> bool:
+        return self.connection.dialect.driver == "psycopg"
+
+    def bound(self, value: Any) -> Any:
+        # Text takes the type of the column, whereas a float would not equal a `real`.
+        return repr(value) if isinstance(value, float) else value
+
+    @contextmanager
+    def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
+        if not self._has_copy or any(map(_converts, sqlalchemy_types(query).values())):
+            with super().read(query, parameters) as result:
+                yield result
+            return
+        sql, values = self.for_driver(query, parameters)
+        self.execute(_TEXT_FORMS)
+        has_timeout = self.execute("SHOW statement_timeout").scalar() != "0"
+        # Declaring a cursor gives the columns' types, and does not run the query.
+        with self.driver_errors(sql), self.driver.cursor(_CURSOR) as cursor:
+            described = cursor.execute(sql, values).pgresult
+            fields = [self._field(described, index) for index in range(described.nfields)]
+            if has_timeout:
+                chunks = copying.fetched_chunks(self.driver, _CURSOR)
+            else:
+                whole = copying.with_literals(self.driver, self.syntax.enclosable(sql), values)
+                chunks = copying.copied_chunks(self.driver, whole, len(fields))
+            with closing(chunks):  # type: ignore[type-var]
+                yield Result(fields, chunks)
+
+    def _field(self, described: Any, index: int) -> Field:
+        oid = described.ftype(index)
+        known = self.driver.adapters.types.get(oid)
+        zone = pa.lib.tzinfo_to_string(self.driver.info.timezone)
+        return decoding.field(
+            described.fname(index).decode(),
+            known.name if known else "",
+            described.fmod(index),
+            bool(known) and known.array_oid == oid,
+            "UTC" if zone == "Etc/UTC" else zone,
+        )
+
+    def _about(self, table: Destination, query: str, **more: Any) -> Sequence[Any]:
+        parts = (part.replace('"', '""') for part in (table.schema, table.name) if part is not None)
+        return self.ask(query, table=".".join(f'"{part}"' for part in parts), **more)
+
+    def columns(self, table: Destination) -> list[Column] | None:
+        types: dict[str, Type] = {}
+        for name, *facts in self._about(table, catalog.COLUMNS):  # elements before their arrays
+            types[name] = replace(Type(*facts), element=types.get(name))
+        if not types and not self._about(table, catalog.KIND):
+            return None
+        return [Column(name, kind, kind.is_text) for name, kind in types.items()]
+
+    def is_bare(self, table: Destination) -> bool:
+        return bool(self._about(table, catalog.IS_BARE, keys=list(table.keys))[0][0])
+
+    def children(self, table: Destination) -> list[Child]:
+        found = self._about(table, catalog.CHILDREN)
+        return [Child(Destination(schema, name), column) for schema, name, column in found]
+
+    def has_values(self, table: Destination, column: str) -> bool:
+        return self._about(table, catalog.HIDES_ROWS)[0][0] or super().has_values(table, column)
+
+    def begin(self, tables: list[Destination]) -> None:
+        """Locks come before any query, which may fix the snapshot that the transaction sees."""
+        tables = sorted(tables, key=self.qualified)
+        while True:
+            kinds = {table: self._about(table, catalog.KIND) for table in tables}
+            self.connection.rollback()
+            for table, kind in kinds.items():
+                if table.mode == "replace" and kind and kind[0][0] in "rp":
+                    self.execute(f"LOCK TABLE {self.qualified(table)} IN SHARE ROW EXCLUSIVE MODE")
+            missing = [table for table, kind in kinds.items() if not kind]
+            for table in tables:
+                if table in missing or table.mode == "upsert":
+                    self.ask(catalog.WAIT_FOR_TURN, schema=table.schema, name=table.name)
+            if not any(self._about(table, catalog.EXISTS_NOW)[0][0] for table in missing):
+                break
+            self.connection.rollback()
+        self.execute(_TEXT_FORMS)
+
+    def fit(self, array: pa.Array, name: str, target: Any) -> pa.Array:
+        def ask(sql: str, **parameters: Any) -> Sequence[Any]:
+            self._open_copy.close()  # its errors are not this column's
+            try:
+                return self.ask(sql, **parameters)
+            except sa.exc.DBAPIError as error:
+                error.add_detail(f"in column {name!r}")
+                raise
+
+        return Encoder(ask).encode(array, name, target)
+
+    def insert(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
+        self._fill(table, names, self._advancing_sequences(table, names, groups))
+
+    def _fill(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
+        if not self._has_copy or not self._about(table, catalog.IS_PLAIN)[0][0]:
+            return super().insert(table, names, groups)
+        sql = f"COPY {self.qualified(table)} ({self.listed(names)}) FROM STDIN" % ()
+        with self._open_copy:
+            for start, rows in groups:
+                self._open_copy.close()  # only now, so that these rows were encoded meanwhile
+                copy = self._open_copy.enter_context(self._copy(sql, start))
+                for batch in rows.to_batches(_ROWS_AT_ONCE):
+                    copy.write(memoryview(copying.lines(batch)))
+        return None
+
+    @contextmanager
+    def _copy(self, sql: str, start: int) -> Iterator[Any]:
+        """A COPY of the rows from number `start` on."""
+        try:
+            with self.driver_errors(sql), self.driver.cursor() as cursor, cursor.copy(sql) as copy:
+                yield copy
+        except sa.exc.DBAPIError as error:
+            context = error.orig.diag.context or ""  # type: ignore[union-attr]
+            if line := re.search(r"^COPY .*?, \w+ (\d+)", context, re.M):
+                locate(error, start + int(line[1]) - 1)
+            raise
+
+    def _advancing_sequences(
+        self, table: Destination, names: list[str], groups: Iterable[Group]
+    ) -> Iterator[Group]:
+        """`groups`. Once they are sent, each sequence is moved past the ids that they held."""
+        sequences = [row for row in self._about(table, catalog.SEQUENCES) if row[0] in names]
+        ids: dict[str, list[int]] = {row[0]: [] for row in sequences}
+        for group in groups:
+            yield group
+            for name, extremes in ids.items():
+                found = pc.min_max(group.rows[name].cast(pa.int64())).as_py().values()
+                extremes += [each for each in found if each is not None]
+        for name, sequence, ascends, lowest, highest, is_allowed in sequences:
+            in_range = [each for each in ids[name] if lowest <= each <= highest]
+            if in_range and not is_allowed:
+                warn(
+                    f"column {name!r} got ids that the sequence {sequence} may give out again. "
+                    "GRANT SELECT, UPDATE on the sequence, so that SqlSink can advance it."
+                )
+            elif in_range:
+                self.ask(
+                    "SELECT setval(CAST(:sequence AS regclass), :id) FROM "
+                    + sequence.replace(":", "\\:")
+                    + f" WHERE :id {'>=' if ascends else '<='} last_value",
+                    sequence=sequence,
+                    id=max(in_range) if ascends else min(in_range),
+                )
+
+    def upsert(self, table: Destination, schema: pa.Schema, groups: Iterable[Group]) -> None:
+        names = schema.names
+        fixed = {name for (name,) in self._about(table, catalog.FIXED_COLUMNS)} & set(table.keys)
+        upsert = Upsert(self, table, names, fixed)
+        self.execute(upsert.create_stage())
+        self.execute(f"EXPLAIN {upsert.update_and_insert()}")  # fails unless the key is unique
+        numbered = map(_numbered, self._advancing_sequences(table, names, groups))
+        self._fill(STAGE, [*names, NUMBER], numbered)
+        if not self._can_merge(table, names) or not self._merged(table, upsert):
+            self.execute(upsert.update_and_insert())
+        self.execute(f"DROP TABLE {self.qualified(STAGE)}")
+
+    def _can_merge(self, table: Destination, names: list[str]) -> bool:
+        """Not if new rows get ids, which should follow the rows' order."""
+        gives_ids = any(row[0] not in names for row in self._about(table, catalog.SEQUENCES))
+        has_merge = (self.connection.dialect.server_version_info or ()) >= (15,)
+        return has_merge and not gives_ids and self._about(table, catalog.IS_PLAIN)[0][0]
+
+    def _merged(self, table: Destination, upsert: Upsert) -> bool:
+        has_repeats = bool(self.execute(upsert.has_repeats()).scalar())
+        skips = self._about(table, catalog.MAY_SKIP_ROWS)[0][0]
+        with suppress(sa.exc.IntegrityError), self.connection.begin_nested():
+            self.execute(upsert.merge(has_repeats=has_repeats, skips_unchanged=skips))
+            return True
+        return False
+
+    def check_deferred(self) -> None:
+        self.execute("SET CONSTRAINTS ALL IMMEDIATE")
+
+
+def _numbered(group: Group) -> Group:
+    numbers = pa.arange(group.start, group.start + len(group.rows)).cast(pa.large_string())
+    return Group(group.start, group.rows.append_column(NUMBER, numbers))
+
+
+def _converts(kind: Any) -> bool:
+    """True for a SQLAlchemy type that asks for other values than the database's own."""
+    if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):
+        return not kind.asdecimal
+    is_custom = isinstance(kind, sa.TypeDecorator) and not isinstance(kind, sa.Interval)
+    return is_custom or not getattr(kind, "as_uuid", True)

@@ -1,0 +1,123 @@
+"""`SqlSink`."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from functools import partial
+from typing import Any, Literal
+
+import pyarrow as pa
+import sqlalchemy as sa
+
+from etlrelay.connectors.sql.database import Database, UrlOrEngine
+from etlrelay.connectors.sql.tables import Destination
+from etlrelay.connectors.sql.transaction import SharedTransaction, recover
+from etlrelay.core.contracts import Traits, Transaction
+from etlrelay.core.extension import RecoverableSink
+from etlrelay.core.run import Run
+from etlrelay.tables.values.types import require_columns, require_names
+from etlrelay.tables.values.widening import TableItem, widening
+
+_MODES = ("append", "replace", "upsert")
+
+
+class SqlSink(RecoverableSink[TableItem]):
+    """Writes to `table`, creating it if it is missing, in one transaction for the whole run.
+
+    `table` is a name, or a pair of schema and name. `mode="upsert"` matches rows on `key`, and
+    leaves a stored row alone if its column `newer` is greater. `add_columns=True` adds the rows'
+    new columns to the table.
+
+    >>> from sqlalchemy import create_engine
+    >>> from etlrelay import SqlSource
+    >>> engine = create_engine("sqlite://")
+    >>> SqlSink(engine, "t", "upsert", key="id").write([{"id": 1, "v": "a"}, {"id": 1, "v": "b"}])
+    >>> [batch.rows() for batch in SqlSource(engine, "SELECT * FROM t")]
+    [[{'id': 1, 'v': 'b'}]]
+    """
+
+    def __init__(
+        self,
+        url_or_engine: UrlOrEngine,
+        table: str | tuple[str, str],
+        mode: Literal["append", "replace", "upsert"] = "append",
+        key: str | Sequence[str] | None = None,
+        *,
+        newer: str | None = None,
+        add_columns: bool = False,
+    ) -> None:
+        self.__database, self.__key = Database(url_or_engine), key
+        keys = tuple(require_names("key=", [key] if isinstance(key, str) else key or ()))
+        schema, name = (None, table) if isinstance(table, str) else table
+        self.__table = Destination(schema, name, mode, keys, newer, bool(add_columns))
+        if mode not in _MODES:
+            raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+        if mode == "upsert" and not keys:
+            raise ValueError("mode='upsert' needs key=, the column or columns that identify a row")
+        if mode == "upsert" and not self.__database.dialect.can_upsert:
+            raise ValueError("mode='upsert' works on PostgreSQL, SQLite, MySQL and MariaDB only")
+        if newer is not None and mode != "upsert":
+            raise ValueError("newer= decides which row an upsert keeps; pass mode='upsert' with it")
+        if newer is not None and (not isinstance(newer, str) or newer in keys):
+            raise ValueError(f"newer= is the name of one column that is not in key=, not {newer!r}")
+
+    def __repr__(self) -> str:
+        table = self.__table
+        options = {
+            "mode": table.mode != "append" and table.mode,
+            "key": self.__key,
+            "newer": table.newer,
+            "add_columns": table.add_columns,
+        }
+        shown = "".join(f", {name}={value!r}" for name, value in options.items() if value)
+        return f"SqlSink({self.__database!r}, {table}{shown})"
+
+    def __target(self) -> Hashable:
+        database, table = self.__database, self.__table
+        name = table.name.lower() if database.is_sqlite else table.name
+        return database.identity(), table.schema, name
+
+    def traits(self) -> Traits:
+        replaces = self.__target() if self.__table.mode == "replace" else None
+        # With only one connection, a reader sees what the writer has yet to commit.
+        laws = ["hidden_until_commit"] if self.__database.has_pool(sa.StaticPool) else []
+        return Traits(replaces=replaces, any_thread=True, exempt_from=laws)
+
+    def begin(self, run: Run, /) -> Transaction[TableItem]:
+        database, table = self.__database, self.__table
+        run.claim(self.__target(), f"the table {table.name!r}", alone=table.mode == "replace")
+        key, create = (
+            (SharedTransaction, database.identity()),
+            partial(SharedTransaction, database, run),
+        )
+        return _Share(run.resource(key, create, per_commit=True), table, repr(self))
+
+    def recover(self, handle: Any, /) -> None:
+        recover(self.__database, handle, repr(self))
+
+
+class _Share(Transaction[TableItem]):
+    """One sink's share of its database's transaction."""
+
+    def __init__(self, shared: SharedTransaction, table: Destination, label: str) -> None:
+        self._shared, self._table, self._rows = shared, table, shared.enlist(table, label)
+
+    def write(self, items: Iterable[TableItem], /) -> None:
+        self._rows.write(map(self._with_keys, widening(items, guesses=False)))
+        if self._table.newer is not None and self._rows.count:
+            require_columns([self._table.newer], self._rows.schema.names, "It is named in newer=. ")
+
+    def _with_keys(self, rows: pa.Table) -> pa.Table:
+        if len(rows):
+            require_columns(self._table.keys, rows.column_names)
+            for key in self._table.keys:
+                if rows[key].null_count:
+                    raise ValueError(f"the key {key!r} is null in a row; filter such rows out")
+        return rows
+
+    def prepare(self) -> Any:
+        return self._shared.prepare()
+
+    def commit(self) -> None:
+        self._shared.commit()
+
+    def abort(self) -> None:
+        self._shared.close()

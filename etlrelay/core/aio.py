@@ -1,0 +1,176 @@
+"""The bridge to asyncio. Steps stay synchronous; only the edges of a run touch a loop."""
+
+import asyncio
+import threading
+from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any, TypeVar
+
+from etlrelay.core.scope import GRACE_SECONDS, Scope, spawn
+from etlrelay.core.stream import Anticipating
+
+T = TypeVar("T")
+
+_END: Any = object()
+# Cancelled coroutines get longer than blocked calls do, because they are known to be ending.
+_UNWIND_SECONDS = 2.0
+
+
+def post(loop: asyncio.AbstractEventLoop, callback: Callable[..., object], *args: Any) -> None:
+    """Call back on `loop` from any thread. A closed loop has nobody left to tell."""
+    with suppress(RuntimeError):
+        loop.call_soon_threadsafe(callback, *args)
+
+
+def event_loop(scope: Scope) -> asyncio.AbstractEventLoop:
+    """The caller's loop in an async run; otherwise one that lives for this run."""
+
+    def start() -> asyncio.AbstractEventLoop:
+        runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
+        loop, done = runner.get_loop(), asyncio.Event()
+
+        threads: SimpleQueue[threading.Thread] = SimpleQueue()
+
+        def serve() -> None:
+            threads.put(threading.current_thread())
+            with runner:
+                runner.run(done.wait())
+
+        def finish() -> None:
+            post(loop, done.set)
+            with suppress(Empty):
+                threads.get(timeout=GRACE_SECONDS).join(GRACE_SECONDS)
+
+        scope.cleanup(finish, last=True)  # before the thread starts, which Ctrl-C may interrupt
+        spawn("loop", serve)
+        return loop
+
+    return scope.root.resource(event_loop, start)
+
+
+class Background:
+    """A coroutine on the run's loop, cancelled when the run stops."""
+
+    def __init__(self, scope: Scope, work: Callable[[], Awaitable[object]]) -> None:
+        self.loop = event_loop(scope)
+        self._ended = threading.Event()
+        self._cancelled = False
+        self._error: BaseException | None = None
+        self.loop.call_soon_threadsafe(self._start, work)
+        scope.on_stop(self.cancel)
+
+    def _start(self, work: Callable[[], Awaitable[object]]) -> None:
+        self._task = asyncio.ensure_future(work())
+        self._task.add_done_callback(self._done)
+
+    def _done(self, task: "asyncio.Future[object]") -> None:
+        self._error = None if task.cancelled() else task.exception()
+        self._ended.set()
+
+    def cancel(self) -> None:
+        if not self._cancelled:  # a second cancellation would interrupt the clean-up
+            self._cancelled = True
+            post(self.loop, lambda: self._task.cancel())
+
+    def wait(self) -> None:
+        self._ended.wait()
+
+    def close(self) -> None:
+        self.cancel()
+        if not self.loop.is_closed():
+            self._ended.wait(_UNWIND_SECONDS)
+        if self._error is not None:
+            raise self._error
+
+
+def iterate(iterator: AsyncIterator[T], scope: Scope) -> Iterator[T]:
+    """Pull an async iterator on demand, in one task, as its timeouts and contexts expect."""
+    return _Pumped(iterator, scope)
+
+
+class _Pumped(Anticipating):
+    def __init__(self, iterator: AsyncIterator[Any], scope: Scope) -> None:
+        self._iterator, self._scope = iterator, scope
+        self._replies: SimpleQueue[tuple[Any, Exception | None]] = SimpleQueue()
+        self._allowed = 0  # how many items may have been pulled
+        self._allowed_more = asyncio.Event()
+        self._items = self._receive()
+        self.close = self._items.close
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    async def _pump(self) -> None:
+        pulled = 0
+        try:
+            async for item in self._iterator:
+                self._replies.put((item, None))
+                pulled += 1
+                while pulled >= self._allowed:
+                    self._allowed_more.clear()
+                    await self._allowed_more.wait()
+            self._replies.put((_END, None))
+        except Exception as error:
+            if self._scope.halted:
+                raise
+            self._replies.put((_END, error))
+        finally:
+            self._replies.put((_END, RuntimeError("the async source was cancelled")))
+            if (close := getattr(self._iterator, "aclose", None)) is not None:
+                await close()
+
+    def _receive(self) -> Generator[Any, None, None]:
+        scope, taken = self._scope, 0
+        background = Background(scope, self._pump)
+        scope.on_stop(lambda: self._replies.put((_END, None)))
+        try:
+            while True:
+                if taken == self._allowed:  # waking the loop is costly, so once serves many
+                    self._allowed += 1 + self.spare()
+                    post(background.loop, self._allowed_more.set)
+                item, error = self._replies.get()
+                scope.check()
+                if error is not None:
+                    raise error
+                if item is _END:
+                    return
+                taken += 1
+                yield item
+        finally:
+            background.close()
+
+
+class RunThread:
+    """A whole run on a thread of its own, with the caller's loop as the run's loop."""
+
+    def __init__(self, scope: Scope, work: Callable[[], object]) -> None:
+        loop = asyncio.get_running_loop()
+        self.scope = scope
+        self.scope.resource(event_loop, lambda: loop)
+        self.done: asyncio.Future[None] = loop.create_future()
+
+        def body() -> None:
+            with suppress(BaseException), self.scope:  # the run keeps the error
+                work()
+            post(loop, self.done.set_result, None)
+
+        self._thread = spawn("run", body)
+
+    async def result(self) -> None:
+        try:
+            await asyncio.wait([self.done])
+        except asyncio.CancelledError as error:
+            self.scope.fail(error)
+            await self.settle()
+            raise
+        self._thread.join()
+        if self.scope.error is not None:
+            raise self.scope.error
+
+    async def settle(self) -> None:
+        """Wait for a stopped run's clean-up, but not for a user's call that is blocked."""
+        await asyncio.wait([self.done], timeout=GRACE_SECONDS)
+        if self.scope.closing:
+            await asyncio.wait([self.done])
+            self._thread.join()

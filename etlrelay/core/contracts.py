@@ -1,0 +1,120 @@
+"""What a part of a chain can opt in to, and how a user's override takes it back."""
+
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextvars import ContextVar
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeVar
+
+from etlrelay.core.protocols import In
+from etlrelay.core.wanted import EVERYTHING, Wanted
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Traits:
+    """What a source, step or sink says about itself before it runs."""
+
+    # The sources, steps, sinks, `SideSink`s and `Rejects` that it runs. A None is passed over.
+    inner: Sequence[object] = ()
+    # A stage that may start afresh at any item, as it does in each segment of a checkpoint.
+    stateless: bool = False
+    # A stage that pulls its input on another thread.
+    threaded: bool = False
+    # A sink that overwrites what an earlier run wrote: a key that is equal for the same target.
+    replaces: Hashable = None
+    # A sink whose commit hardly ever fails, such as a rename, and so can wait for the others.
+    commits_last: bool = False
+    # A sink whose transaction need not be ended by the thread that wrote to it.
+    any_thread: bool = False
+    # The laws of `etlrelay.testing` that it breaks on purpose.
+    exempt_from: Sequence[str] = ()
+
+
+class Declaring:
+    """The base class by which a source, step or sink gets to declare things."""
+
+    def traits(self) -> Traits:
+        """What it says about itself."""
+        return Traits()
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        """What it needs of its input, if `later` is what is wanted of its output."""
+        return EVERYTHING
+
+
+class InRun(Declaring):
+    """Does its work in the method of its role that takes the run."""
+
+
+class Transaction(Protocol[In]):
+    """One sink's share of one commit. It ends with `commit` or with `abort`."""
+
+    def write(self, items: Iterable[In], /) -> None:
+        """Take all the items, and make none visible. Called once."""
+        raise NotImplementedError(f"{type(self).__name__} needs a write(items) method")
+
+    def prepare(self) -> Any:
+        """Do all that can fail. Every sink of the run prepares before any commits."""
+        return None
+
+    def commit(self) -> None:
+        """Make the items visible."""
+        return
+
+    def abort(self) -> None:
+        """Undo whatever was done so far."""
+        return
+
+
+# The plain methods that the base classes supply, each of which hands its work to a run.
+_supplied: set[object] = set()
+
+
+def supplied(method: T) -> T:
+    _supplied.add(method)
+    return method
+
+
+def overrides(part: object, method: str) -> bool:
+    """True if `part` has a `method` of its own, in place of the one that was supplied."""
+    found = getattr(part, method, None)
+    return found is not None and getattr(found, "__func__", None) not in _supplied
+
+
+def still_holds(part: object, promise: str, work: Iterable[str]) -> bool:
+    """False if a method in `work` was overridden after the method `promise` was written."""
+    for namespace in (getattr(part, "__dict__", {}), *map(vars, type(part).__mro__)):
+        if promise in namespace:
+            return True
+        if any(callable(namespace.get(name)) for name in work):
+            return False
+    return False
+
+
+_host: ContextVar[tuple[object, Any]] = ContextVar("host", default=(None, None))
+
+
+def call_hosted(part: object, host: object, function: Callable[..., T], *args: Any) -> T:
+    """Call an override of `part`'s, so that its `super()` call finds `host`."""
+    token = _host.set((part, host))
+    try:
+        return function(*args)
+    finally:
+        _host.reset(token)
+
+
+def host_of(part: object) -> Any:
+    """What is calling `part`'s override, or None if the user is."""
+    guest, host = _host.get()
+    return host if guest is part else None
+
+
+class Hosted(Iterator[T]):
+    """The result of an override. If that is a generator, it calls `super()` only when pulled."""
+
+    def __init__(self, part: object, host: object, iterator: Iterator[T]) -> None:
+        self._part, self._host, self.iterator = part, host, iterator
+
+    def __next__(self) -> T:
+        return call_hosted(self._part, self._host, self.iterator.__next__)

@@ -1,0 +1,189 @@
+"""`source`, `step`, `stage` and `sink`, which lift plain objects, and `Collect`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
+from functools import update_wrapper
+from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, overload
+
+from etlrelay.core.adapters import FunctionSink, FunctionStage, IterableSource
+from etlrelay.core.contracts import Declaring, Traits
+from etlrelay.core.describe import describe
+from etlrelay.core.kinds import Kind, has_method, is_frame, kind_of
+from etlrelay.core.lift import lift, lift_sink, lift_source, lift_step
+from etlrelay.core.operator import (
+    BaseProcessor,
+    BaseSink,
+    BaseSource,
+    BaseStage,
+    BaseStep,
+    T,
+    U,
+    chain_of,
+)
+from etlrelay.core.plan import Node, Operand, Role
+from etlrelay.core.protocols import Item, Processor, Sink, Source, Stage
+
+P = ParamSpec("P")
+
+
+class RejectsHook(Protocol):
+    """What the core knows of `Rejects`."""
+
+    def _around(self, processor: BaseProcessor[T, U]) -> BaseStage[T, U]: ...
+
+
+def as_source(value: object) -> BaseSource[Any]:
+    return value if isinstance(value, BaseSource) else chain_of(lift_source(value))
+
+
+def as_step(value: object) -> BaseStep[Any, Any]:
+    return value if isinstance(value, BaseStep) else chain_of(lift_step(value))
+
+
+def as_sink(value: object) -> BaseSink[Any]:
+    return value if isinstance(value, BaseSink) else chain_of(lift_sink(value))
+
+
+def named_like(function: Any, role: Role, part: object) -> Any:
+    """A chain of `part`, with the name and the docstring of the `function` that it calls."""
+    assigned = ("__module__", "__name__", "__qualname__", "__doc__")
+    return update_wrapper(chain_of((Node(role, part),)), function, assigned, updated=())
+
+
+@overload
+def source(items: Source[T] | Iterable[T] | AsyncIterable[T], /) -> BaseSource[T]: ...
+@overload
+def source(items: Callable[[], Iterable[T] | AsyncIterable[T]], /) -> BaseSource[T]: ...
+def source(items: Any, /) -> BaseSource[Any]:
+    """A source over an iterable, sync or async, or over a function that returns one.
+
+    A data frame or an Arrow table is one item.
+
+    >>> list(source(range(3)) | str)
+    ['0', '1', '2']
+    """
+    if isinstance(items, str | bytes | os.PathLike):
+        raise TypeError(
+            f"source({describe(items)}): write FileSource(path) for a file, "
+            "or source([x]) for one item."
+        )
+    gives_items = isinstance(items, Iterable | AsyncIterable) or is_frame(items) or callable(items)
+    if gives_items and not isinstance(items, Operand):
+        return as_source(chain_of((Node(Role.SOURCE, IterableSource(items)),)))
+    return as_source(items)
+
+
+if TYPE_CHECKING:
+    _OneToOne = Processor[T, U] | Callable[[T], U]
+
+
+@overload
+def step(function: _OneToOne[T, U], /, *, rejects: None = None) -> BaseProcessor[T, U]: ...
+@overload
+def step(function: _OneToOne[T, U], /, *, rejects: RejectsHook) -> BaseStage[T, U]: ...
+def step(function: Any, /, *, rejects: RejectsHook | None = None) -> BaseStep[Any, Any]:
+    """A function or a processor, with `|`. With `rejects=`, items that raise are set aside.
+
+    >>> list((step(str.strip) | int).stream([" 1", "2 "]))
+    [1, 2]
+    """
+    lifted = function
+    if not isinstance(function, Operand):
+        plan = lift(function, as_written=True)
+        is_own = plan[0].part is function
+        lifted = chain_of(plan) if is_own else named_like(function, plan[0].role, plan[0].part)
+    if not isinstance(lifted, BaseProcessor):
+        raise TypeError(
+            f"step() takes a function of one item, or a processor, not {describe(function)}."
+        )
+    if rejects is None:
+        return lifted
+    if not has_method(rejects, "_around"):
+        raise ValueError(f"rejects must be Rejects(sink), not {describe(rejects)}")
+    guarded = rejects._around(lifted)
+    wrapped = getattr(lifted, "__wrapped__", None)
+    return guarded if wrapped is None else as_step(named_like(wrapped, Role.STAGE, guarded))
+
+
+@overload
+def stage(function: Stage[T, U], /) -> BaseStage[T, U]: ...
+@overload
+def stage(
+    function: Callable[Concatenate[Iterable[T], P], Iterable[U]],
+    /,
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> BaseStage[T, U]: ...
+def stage(function: Any, /, *args: Any, **kwargs: Any) -> BaseStep[Any, Any]:
+    """A step that calls `function(items, *args, **kwargs)` with the whole stream.
+
+    >>> from more_itertools import chunked
+    >>> list(source([1, 2, 3]) | stage(chunked, 2))
+    [[1, 2], [3]]
+    """
+    if has_method(function, "stream") and not args and not kwargs:
+        return as_step(function)
+    _require_blocking(function, "stage")
+    return as_step(named_like(function, Role.STAGE, FunctionStage(function, *args, **kwargs)))
+
+
+class _AsyncFunctionSink(FunctionSink):
+    def write(self, items: Any) -> None:
+        from etlrelay.core.handover import write_on_loop
+
+        write_on_loop(self.target, items)
+
+
+@overload
+def sink(function: Sink[T] | Callable[[Iterable[T]], object], /) -> BaseSink[T]: ...
+@overload
+def sink(function: Callable[[AsyncIterator[T]], Awaitable[object]], /) -> BaseSink[T]: ...
+def sink(function: Any, /) -> BaseSink[Any]:
+    """A sink that calls `function(items)` once, with the whole stream.
+
+    An async function gets an async iterator.
+
+    >>> (source([1, 2]) | sink(lambda items: print(sum(items)))).run()
+    3
+    """
+    if has_method(function, "write"):
+        return as_sink(function)
+    if callable(function) and kind_of(function) is Kind.ASYNC:
+        return as_sink(named_like(function, Role.SINK, _AsyncFunctionSink(function)))
+    _require_blocking(function, "sink")
+    if kind_of(function) is Kind.GENERATOR:
+        raise TypeError(f"{describe(function)} yields, so it is a step: write stage(fn).")
+    return as_sink(named_like(function, Role.SINK, FunctionSink(function)))
+
+
+def _require_blocking(function: object, lifter: str) -> None:
+    if not callable(function) or isinstance(function, Operand):
+        raise TypeError(f"{lifter}() takes a function of an iterable, not {describe(function)}.")
+    if kind_of(function) in (Kind.ASYNC, Kind.ASYNC_GENERATOR):
+        raise TypeError(
+            f"{lifter}() cannot await {describe(function)}. "
+            "Use Pipe(fn) for async work on each item, or `async for` over the source."
+        )
+
+
+class Collect(Declaring, BaseSink[Item]):
+    """A sink that keeps the items of the latest run in `.items`.
+
+    >>> kept = Collect()
+    >>> (source([1, 2]) | kept).run()
+    >>> kept.items
+    [1, 2]
+    """
+
+    def __init__(self) -> None:
+        self.items: list[Item] = []
+
+    def write(self, items: Iterable[Item], /) -> None:
+        kept: list[Item] = []
+        self.items = kept
+        kept.extend(items)
+
+    def traits(self) -> Traits:
+        return Traits(replaces=(Collect, id(self)))

@@ -1,0 +1,128 @@
+"""Lifting: whatever stands beside `|`, as a plan."""
+
+import io
+import os
+from collections.abc import AsyncIterable, Iterable, Mapping
+
+from toolz import curry
+
+from etlrelay.core.adapters import Adapter, Function, Given
+from etlrelay.core.describe import describe
+from etlrelay.core.errors import warn
+from etlrelay.core.kinds import Kind, has_method, is_frame, kind_of
+from etlrelay.core.plan import Node, Operand, Plan, Role
+
+# The modules of `toolz.curried`'s functions of a whole stream, and the names that do not count.
+_STREAM_MODULES = ("toolz.itertoolz", "toolz.recipes", "cytoolz.itertoolz", "cytoolz.recipes")
+_STREAM_BUILT_INS = ("map", "filter", "sorted", "reduce")
+_FOR_ONE_ITEM = ("get", "nth")
+
+
+def node_of(role: Role, part: object) -> Node:
+    kind = kind_of(getattr(part, role.method))
+    if kind in (Kind.ASYNC, Kind.ASYNC_GENERATOR):
+        raise TypeError(
+            f"{describe(part)}.{role.method} is {kind.value}, which nothing would await. Write "
+            "Pipe(x) for a processor, source(x.read) for a source, or sink(x.write) for a sink."
+        )
+    return Node(role, part)
+
+
+def lift(value: object, *, as_written: bool = False) -> Plan:
+    """The plan that `value` stands for, or a `TypeError` that says what to write instead.
+
+    `as_written` takes a function for a processor without a second thought.
+    """
+    if isinstance(value, Operand):
+        return value.__plan__()
+    name = describe(value)
+    if isinstance(value, type) and any(callable(getattr(value, r.method, None)) for r in Role):
+        raise TypeError(f"{name} is a class: write {name}(...), not {name}.")
+    if isinstance(value, io.IOBase | str | os.PathLike):
+        raise TypeError(
+            f"{name} cannot stand beside |. For a file, write FileSource(x) or FileSink(x); "
+            "for items, source(x)."
+        )
+    for role in Role:
+        if has_method(value, role.method):
+            return (node_of(role, value),)
+    if not callable(value):
+        raise TypeError(f"a {type(value).__name__} cannot stand beside |. {_advice_on(value)}")
+    if (kind := kind_of(value)) is not Kind.FUNCTION:
+        other = f", or stage({name}) if it takes the whole stream" if kind is Kind.GENERATOR else ""
+        raise TypeError(f"{name} is {kind.value}: write Pipe({name}) to call it per item{other}.")
+    if not as_written and _is_curried_stream_function(value):
+        warn(
+            f"toolz's {name}(...) will get one item at a time. To give it the whole stream, write "
+            f"stage({name}(...)); if each item is meant, step({name}(...))."
+        )
+    return (Node(Role.PROCESSOR, Function(value)),)
+
+
+def _advice_on(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "To look items up in it, write Pipe(x); to read its keys, source(x)."
+    if isinstance(value, Iterable | AsyncIterable) or is_frame(value):
+        return "To read from it, write source(x)."
+    return "Use a function, a source, a step or a sink."
+
+
+def _is_curried_stream_function(value: object) -> bool:
+    if not isinstance(value, curry) and type(value).__module__ != "cytoolz.functoolz":
+        return False
+    function = getattr(value, "func", None)
+    module, name = getattr(function, "__module__", ""), getattr(function, "__name__", "")
+    if module in ("builtins", "_functools"):
+        return name in _STREAM_BUILT_INS
+    return module in _STREAM_MODULES and name not in _FOR_ONE_ITEM
+
+
+def _lift_end(role: Role, value: object) -> Plan | None:
+    if isinstance(value, Operand):
+        plan = value.__plan__()
+        return plan if role in (plan[0].role, plan[-1].role) else None
+    if has_method(value, role.method) and not isinstance(value, io.IOBase):
+        return (node_of(role, value),)
+    return None
+
+
+def lift_source(value: object) -> Plan:
+    if (plan := _lift_end(Role.SOURCE, value)) is None:
+        raise TypeError(f"{describe(value)} is not a source. Use FileSource(path) or source(x).")
+    return plan
+
+
+def lift_sink(value: object) -> Plan:
+    if (plan := _lift_end(Role.SINK, value)) is None:
+        raise TypeError(
+            f"{describe(value)} is not a sink. Use FileSink(path), Collect() or sink(fn)."
+        )
+    return plan
+
+
+def lift_step(value: object, *, as_written: bool = False) -> Plan:
+    plan = lift(value, as_written=as_written)
+    if plan[0].role is Role.SOURCE or plan[-1].role is Role.SINK:
+        raise TypeError(f"{describe(value)} is a source or a sink, where a step is needed.")
+    return plan
+
+
+def lift_input(items: object, *taker: Node) -> Plan:
+    """The items that a step or a sink was handed. If they are a source, it joins the run."""
+    if isinstance(items, Operand):
+        return lift_source(items)
+    return (Node(Role.SOURCE, Given(items, *taker)),)
+
+
+def is_function(value: object) -> bool:
+    """True for a callable that takes one item. A stage is callable too, but takes a stream."""
+    return callable(value) and (not isinstance(value, Operand) or has_method(value, "process"))
+
+
+def expression(plan: Plan) -> str:
+    """The code that would build `plan`."""
+    first, *rest = (node.label for node in plan)
+    part = plan[0].part
+    if isinstance(part, Function) or not isinstance(part, Operand | Adapter):
+        first = f"{plan[0].role.lifter}({first})"
+    return " | ".join([first, *rest])

@@ -1,0 +1,204 @@
+"""The running form of a chain: a linked list of lazy iterators that the run can close."""
+
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cache, partial
+from itertools import islice
+from types import CoroutineType, GeneratorType
+from typing import Any, cast
+
+from etlrelay.core.commit import Action
+from etlrelay.core.contracts import Hosted
+from etlrelay.core.errors import blame, warn
+from etlrelay.core.plan import Node
+from etlrelay.core.scope import RunFailed, Scope
+
+Function = Callable[[Any], Any]
+
+# Stages nest, and one takes up to this many of Python's frames.
+_FRAMES_PER_STAGE = 3
+
+_LOOP = """
+def loop(stream, scope):
+    at = 0
+    try:
+        for [{functions}], items in stream.rounds():
+            for stream.position, item in items:
+                if scope.halted:
+                    raise scope.interruption()
+                {apply}
+                yield item
+                at = 0
+    except Exception as error:
+        blamed = stream.blame(error, at)
+        if blamed is error:
+            raise
+        raise blamed
+"""
+
+
+@cache
+def _loop_over(count: int) -> Callable[["Stream", Scope], Generator[Any, None, None]]:
+    """A generator function that applies `count` processors to each item.
+
+    The calls are written out, as `namedtuple` does, because a loop over the functions costs
+    half as much again per item. Only numbers enter the text.
+    """
+    numbers = range(1, count + 1)
+    code = _LOOP.format(
+        functions=", ".join(f"f{n}" for n in numbers),
+        apply="; ".join(f"at = {n}; item = f{n}(item)" for n in numbers),
+    )
+    namespace: dict[str, Any] = {}
+    exec(compile(code, "<etlrelay loop>", "exec"), namespace)
+    return cast(Any, namespace["loop"])  # type: ignore[no-any-return]
+
+
+class Anticipating(Iterator[Any]):
+    """A source's items, which cost less when it knows how many more are about to be pulled."""
+
+    spare: Callable[[], int] = int
+
+
+class Stream(Iterator[Any]):
+    """One source or stage, with the processors that follow it. Starts on the first pull.
+
+    `nodes` are those, in order. `begin` starts the first, and `bind` gives each other's function.
+    """
+
+    def __init__(
+        self,
+        scope: Scope,
+        nodes: Sequence[Node],
+        begin: Callable[[], Iterator[Any]],
+        bind: Callable[[Node], Function],
+        upstream: "Stream | None",
+    ) -> None:
+        self.position: int | None = None  # of the latest item
+        self.error: BaseException | None = None  # what it raised, which its consumer may catch
+        # Set by a thread that takes this stream over: only that thread may close it.
+        self.closed_by: Action | None = None
+        # Set by a consumer that reads ahead: how many items after this one it is about to pull.
+        self.spare: Callable[[], int] | None = None
+        # Set by a stage that works ahead anyway: how far its own output may be pulled ahead.
+        self.slack = 0
+        # The end of the steps that its consumer has put after it, which close before it does.
+        self.extension: Stream | None = None
+        self.at_end: Action | None = None
+        self._scope, self._nodes, self._begin, self._bind = scope, nodes, begin, bind
+        self._upstream = upstream
+        self._depth: int = 0 if upstream is None else upstream._depth + 1
+        self._opened: Iterator[Any] | None = None
+        self._items = _loop_over(len(nodes) - 1)(self, scope)
+
+    def __iter__(self) -> Iterator[Any]:
+        return self._items
+
+    def __next__(self) -> Any:
+        return next(self._items)
+
+    def lead(self) -> int:
+        """How many items may be pulled before they are asked for, with no step the wiser."""
+        return self._upstream.slack if self._upstream and len(self._nodes) == 1 else 0
+
+    def start_source(self) -> None:
+        """Call the source's `read` now, and not at the first pull."""
+        first = self
+        while first._upstream is not None:
+            first = first._upstream
+        try:
+            first._opened = first._begin()
+        except Exception as error:
+            if (blamed := first.blame(error, 0)) is error:
+                raise
+            raise blamed from error
+
+    def rounds(self) -> Iterator[tuple[list[Function], Iterator[tuple[int, Any]]]]:
+        """The loop's functions and numbered items: the first item, watched, and then the rest."""
+        processors, functions = self._nodes[1:], []
+        number = 0
+        try:
+            for number, node in enumerate(processors, 1):  # noqa: B007 - the handler needs it
+                functions.append(self._bind(node))
+            number = 0
+            if self._opened is None:
+                self._opened = self._begin()
+        except Exception as error:  # blamed here, or a StopIteration would lose its name
+            if (blamed := self.blame(error, number)) is error:
+                raise
+            raise blamed from error
+        if self.spare is not None and isinstance(self._opened, Anticipating):
+            self._opened.spare = self.spare
+        items = enumerate(self._opened)
+        yield list(map(partial(partial, watched), processors, functions)), islice(items, 1)
+        if self.position is not None:
+            yield functions, items
+        if self.at_end is not None:
+            self.at_end()
+
+    def blame(self, error: Exception, number: int) -> BaseException:
+        if number > 0:
+            position = self.position
+        elif self._upstream is not None:
+            position = self._upstream.position
+        else:
+            position = 0 if self.position is None else self.position + 1
+        self.error = blame(error, self._nodes[number].label, position)
+        return self.error
+
+    def explain(self, error: BaseException) -> BaseException:
+        """`error`, unless it is the recursion error of a chain with too many stages."""
+        return explain_depth(error, self._depth)
+
+    def shut(self, *, taken_over: bool = False) -> None:
+        """Close this iterator and all above it, downstream first.
+
+        Not named `close`, so that a stage's `yield from items` leaves the order to the run.
+        """
+        stream: Stream | None = self
+        while stream is not None:
+            if (extension := stream.extension) is not None:
+                stream.extension = None
+                stream = extension
+            elif stream.closed_by is not None and not (taken_over and stream is self):
+                return self._scope.attempt(stream.closed_by)
+            else:
+                self._scope.attempt(stream._close_own)
+                stream = stream._upstream
+        return None
+
+    def _close_own(self) -> None:
+        close_iterator(self._items, None)
+        opened, self._opened = self._opened, None
+        close_iterator(opened, self._scope.error)
+
+
+def explain_depth(error: BaseException, stages: int) -> BaseException:
+    limit = sys.getrecursionlimit() // _FRAMES_PER_STAGE
+    if not isinstance(error, RecursionError) or stages <= limit:
+        return error
+    return ValueError(
+        f"the chain has {stages:,} stages, and the limit is {limit:,} on one thread. "
+        f"Join some into one function, or put Prefetch(1) after every {limit - 30:,}."
+    )
+
+
+def watched(node: Node, function: Function, item: Any) -> Any:
+    if isinstance(result := function(item), CoroutineType):
+        warn(f"{node.label} returned a coroutine, which only Pipe({node.label}) would await.")
+    return result
+
+
+def close_iterator(iterator: Iterable[Any] | None, error: BaseException | None) -> None:
+    """Close `iterator`, telling a generator through `RunFailed` if the run failed."""
+    if isinstance(iterator, Hosted):
+        iterator = iterator.iterator
+    if isinstance(iterator, GeneratorType):
+        if iterator.gi_running:
+            return  # on a thread that a user's stage started, which alone can close it
+        if error is not None and iterator.gi_suspended:
+            with suppress(GeneratorExit, StopIteration):
+                iterator.throw(RunFailed(error))
+    if (close := getattr(iterator, "close", None)) is not None:
+        close()

@@ -1,0 +1,68 @@
+"""What a source, step, sink or format of your own can opt in to. The built-ins use the same."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from etlrelay.core.astream import Feeder
+from etlrelay.core.contracts import Declaring, Traits, Transaction
+from etlrelay.core.extension import (
+    RecoverableSink,
+    ResumableSource,
+    RunProcessor,
+    RunSource,
+    RunStage,
+    TransactionalSink,
+)
+from etlrelay.core.inspect import needs_of
+from etlrelay.core.item_stage import ItemStage
+from etlrelay.core.run import Run
+from etlrelay.core.wanted import Condition, Wanted
+from etlrelay.runtime.side import SideSink
+
+if TYPE_CHECKING:
+    from etlrelay.formats.contract import ItemReader, ItemWriter, Reading, TableReader, TableWriter
+    from etlrelay.formats.registry import register_format
+    from etlrelay.tables.expr.tree import Expr
+else:
+    # Loaded on first use, because they need pyarrow.
+    _MODULE_OF = {
+        "Expr": "tables.expr.tree",
+        "ItemReader": "formats.contract",
+        "ItemWriter": "formats.contract",
+        "Reading": "formats.contract",
+        "TableReader": "formats.contract",
+        "TableWriter": "formats.contract",
+        "register_format": "formats.registry",
+    }
+
+    def __getattr__(name):
+        if name not in _MODULE_OF:
+            raise AttributeError(f"module 'etlrelay.ext' has no attribute {name!r}")
+        return getattr(import_module(f"etlrelay.{_MODULE_OF[name]}"), name)
+
+
+__all__ = [
+    "Condition",
+    "Declaring",
+    "Expr",
+    "Feeder",
+    "ItemReader",
+    "ItemStage",
+    "ItemWriter",
+    "Reading",
+    "RecoverableSink",
+    "ResumableSource",
+    "Run",
+    "RunProcessor",
+    "RunSource",
+    "RunStage",
+    "SideSink",
+    "TableReader",
+    "TableWriter",
+    "Traits",
+    "Transaction",
+    "TransactionalSink",
+    "Wanted",
+    "needs_of",
+    "register_format",
+]

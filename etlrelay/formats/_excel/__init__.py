@@ -1,6 +1,0 @@
-"""Workbooks: read by calamine, and written by XlsxWriter."""
-
-from etlrelay.core._errors import needs_extra
-
-with needs_extra("excel"):
-    import python_calamine  # noqa: F401

@@ -1,0 +1,104 @@
+"""`ParquetReader` and `ArrowReader`."""
+
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import BinaryIO
+
+import pyarrow as pa
+
+from etlrelay.core.wanted import Condition
+from etlrelay.formats.columnar.parquet_file import BATCH_ROWS, ParquetFile
+from etlrelay.formats.columnar.statistics import each_group_may_match, rows_needed
+from etlrelay.formats.contract import Reading, TableReader
+from etlrelay.storage.streams import seekable
+from etlrelay.tables.values.batch import Batch
+from etlrelay.tables.values.frames import with_range_index
+
+# Some rows, and how many rows of the file stand before them.
+Part = tuple[pa.RecordBatch, int]
+
+
+class _ColumnarReader(TableReader):
+    _format: str
+
+    @abstractmethod
+    def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]: ...
+
+    def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
+        with seekable(stream) as file:
+            try:
+                schema, parts = self._open(file, reading)
+                batch = None
+                for batch, start in () if reading.wanted.rows == 0 else parts:
+                    yield _finished(batch, start)
+                if batch is None:
+                    yield _finished(_no_rows(schema), 0)
+            except (ValueError, OSError, pa.ArrowException) as error:
+                raise reading.error(f"cannot be read as {self._format}: {error}") from error
+
+
+def _no_rows(schema: pa.Schema) -> pa.RecordBatch:
+    return pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in schema.types], schema=schema)
+
+
+def _finished(batch: pa.RecordBatch, start: int) -> pa.Table:
+    table = with_range_index(Batch(pa.Table.from_batches([batch])).table, start)
+    # pandas' metadata would not fit what later steps make of the table.
+    return table.replace_schema_metadata() if table.schema.pandas_metadata else table
+
+
+def _numbered(batches: Iterable[pa.RecordBatch], start: int = 0) -> Iterator[Part]:
+    for batch in batches:
+        yield batch, start
+        start += len(batch)
+
+
+class ParquetReader(_ColumnarReader):
+    """Reads Parquet, with no more than one row group in memory."""
+
+    _format = "Parquet"
+
+    def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]:
+        file = ParquetFile(stream, reading)
+        return file.schema, _parts_of(file, reading.wanted.conditions)
+
+
+def _parts_of(file: ParquetFile, conditions: Sequence[Condition]) -> Iterator[Part]:
+    start, nothing = 0, _no_rows(file.schema)
+    verdicts = each_group_may_match(file.metadata, file.schema, conditions)
+    for group, (may_match, next_may) in enumerate(pairwise([*verdicts, True])):
+        rows = file.metadata.row_group(group).num_rows
+        needed, end = rows if may_match else 0, start + rows
+        if may_match and not next_may:  # in sorted data, the matches end inside this group
+            needed = rows_needed(rows, partial(file.column, group), file.schema, conditions)
+        places = iter(range(start, end, BATCH_ROWS))
+        if needed:
+            size = BATCH_ROWS if needed == rows else min(needed, BATCH_ROWS)
+            for batch, at in _numbered(file.batches(group, size), start):
+                yield batch, at
+                next(places, None)
+                if at + len(batch) >= start + needed:
+                    break
+        # The empty batches that a `Where` would leave, since later steps may count them.
+        yield from ((nothing, at) for at in places)
+        start = end
+
+
+class ArrowReader(_ColumnarReader):
+    """Reads Arrow IPC, in its file form (also called Feather) or its stream form."""
+
+    _format = "Arrow IPC"
+
+    def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]:
+        is_file = stream.read(6) == b"ARROW1"
+        stream.seek(0)
+        reader = (pa.ipc.open_file if is_file else pa.ipc.open_stream)(stream)
+        batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+        return reader.schema, _numbered(map(_validated, batches))
+
+
+def _validated(batch: pa.RecordBatch) -> pa.RecordBatch:
+    batch.validate(full=True)  # the format has no checksum, and bad offsets would crash
+    return batch

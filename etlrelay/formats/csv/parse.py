@@ -1,0 +1,226 @@
+"""One block of records as a table, with a list of the records that could not be read."""
+
+from bisect import bisect_left
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from etlrelay.core.describe import describe
+from etlrelay.formats.csv.delimiters import as_one_column
+from etlrelay.formats.csv.direct import DirectSplitter
+from etlrelay.formats.csv.header import Header
+from etlrelay.formats.csv.quoting import (
+    QUOTE_PROPERLY,
+    TEXT_AFTER_QUOTE,
+    mending_option,
+    swallowed_rows,
+)
+from etlrelay.formats.csv.syntax import OpenQuote
+from etlrelay.formats.text.blocks import Malformed, count_lines, require_utf8
+from etlrelay.formats.text.columns import Column
+from etlrelay.formats.text.names import could_be_header, filled, numbered, unique_names
+from etlrelay.formats.text.shortcuts import characters
+from etlrelay.tables.values.cast import whole
+from etlrelay.tables.values.constants import integers
+from etlrelay.tables.values.types import spell
+
+Cells = dict[str, pa.Array]
+OnMisfits = Callable[[Column, pa.Array], str]
+_MISFITS_EXAMINED = 1000
+
+
+class Fault(NamedTuple):
+    line: int  # within the block, from 0
+    message: str
+    record: bytes
+    after: int = 0  # how many rows of the block's table stand before it
+
+
+@dataclass
+class Parsed:
+    table: pa.Table
+    faults: list[Fault]
+    lines: int
+    stray_quote: int | None  # its line
+
+
+class BlockParser:
+    """Arrow splits the fields, as text where a conversion needs checking value by value."""
+
+    def __init__(self, header: Header, wanted: Sequence[str]) -> None:
+        self._header, self._syntax, self._width = header, header.syntax.plain, len(header.names)
+        self._named = filled(header.names)
+        keep = set(wanted)
+        self._keys = {name: str(index) for index, name in enumerate(header.names) if name in keep}
+        self._unnamed = list(map(str, range(self._named, self._width)))
+        included = [*self._keys.values(), *self._unnamed]
+        self._as_text = pa.csv.ConvertOptions(
+            column_types=dict.fromkeys(included, pa.string()),
+            include_columns=included,
+            null_values=[""],
+            strings_can_be_null=True,
+            quoted_strings_can_be_null=self._syntax.all_quoted,
+            check_utf8=False,
+        )
+        self._direct = DirectSplitter(self._syntax, header.names)
+        self._start = b""
+        self._own_quotes = header.syntax.escape is None  # or else some stand for escapes
+
+    def sample(self, block: bytes, rows: int) -> Cells:
+        """The text of the first well-formed `rows` rows, by column."""
+        block = self._prepared(block)
+        self._start = block[: 1 << 16]
+        return {name: text[:rows] for name, text in self._split(block, explain=False)[0].items()}
+
+    def parse(self, block: bytes, columns: Sequence[Column], on_misfits: OnMisfits) -> Parsed:
+        block = self._prepared(block)
+        faults: list[Fault] = []
+        cells = self._direct.split(block, columns)
+        if cells is None or self._may_have_blank_rows(cells.values(), block):
+            (cells, faults), lines = self._split(block), count_lines(block)
+        else:
+            lines = self._lines(cells, block)
+        rows = len(cells[columns[0].name])
+        stray_quote = None
+        if self._own_quotes and not faults and lines + (not block.endswith((b"\n", b"\r"))) > rows:
+            stray_quote = swallowed_rows(self._syntax, block, self._width, rows)
+        problems: dict[int, str] = {}
+        for column in columns:
+            if (text := cells[column.name]).type == pa.string():
+                cells[column.name], misfits = column.convert(text)
+                if misfits:
+                    found = _misfits(column, cells[column.name].type, text, misfits, on_misfits)
+                    problems = found | problems  # a row's first bad value is the one reported
+        table = pa.table(cells)
+        if faults or problems:
+            table, faults = self._set_aside(table, block, faults, problems)
+        return Parsed(table, faults, lines, stray_quote)
+
+    def _prepared(self, block: bytes) -> bytes:
+        require_utf8(block)
+        return self._header.syntax.standard(block)
+
+    def _lines(self, cells: Cells, block: bytes) -> int:
+        """How many line ends a block has that has no empty line, mostly without a count."""
+        if self._syntax.has_quotes(block):
+            texts = (characters(array) for array in cells.values() if array.type == pa.string())
+            if len(cells) < self._named or any(b"\n" in text or b"\r" in text for text in texts):
+                return count_lines(block)
+        if self._width == 1:
+            return count_lines(block)
+        return len(next(iter(cells.values()))) - (not block.endswith((b"\n", b"\r")))
+
+    def _may_have_blank_rows(self, columns: Iterable[pa.Array], block: bytes) -> bool:
+        for column in columns:
+            if not column.null_count:
+                text = characters(column) if column.type == pa.string() else b""
+                if b" " not in text and b"\t" not in text:
+                    return False
+        return self._syntax.may_have_blank_records(block)
+
+    def _split(self, block: bytes, *, explain: bool = True) -> tuple[Cells, list[Fault]]:
+        split = partial(self._syntax.split, width=self._width, options=self._as_text)
+        table, faults = None, []
+        if self._syntax.quotes_are_sound(block):
+            with suppress(pa.ArrowInvalid):
+                table = split(block)
+        if table is None or self._may_have_blank_rows(map(whole, table.columns), block):
+            records, bad = self._sift(block)
+            table = split(b"\n".join(record for _, record in records))
+            faults = self._explained(block, bad) if explain and bad else []
+        self._refuse_unnamed_values(table, block)
+        return {name: whole(table[key]) for name, key in self._keys.items()}, faults
+
+    def _sift(self, block: bytes) -> tuple[list[tuple[int, bytes]], list[tuple[int, bytes]]]:
+        """Record by record, slowly: the well-formed ones and the others, each with its line."""
+        records, bad = [], []
+        try:
+            for line, record, _ in self._syntax.records(block):
+                if (regular := self._regular(record)) is None:
+                    bad.append((line, record))
+                else:
+                    records.append((line, regular))
+        except OpenQuote as fault:
+            first = bad[0][0] if bad else fault.line
+            advice = self._mending_option(block, first) or QUOTE_PROPERLY
+            raise Malformed(f"{fault} {advice}", fault.line) from None
+        return records, bad
+
+    def _regular(self, record: bytes) -> bytes | None:
+        """`record` with the usual number of separators at its end, or None if it is faulty."""
+        width, mark = self._syntax.width(record), self._syntax.delimiter.encode()
+        if width is None or width == self._width:
+            return None if width is None else record
+        if self._named <= width < self._width and not record.endswith(mark):
+            return record + mark * (self._width - width)
+        spare = mark * (width - self._width)
+        if self._width < width <= len(self._header.cells) and record.endswith(spare):
+            return record.removesuffix(spare)
+        return None
+
+    def _mending_option(self, block: bytes, line: int) -> str | None:
+        if not self._own_quotes:
+            return None
+        return mending_option(self._syntax, block, self._width, line, self._start)
+
+    def _explained(self, block: bytes, bad: list[tuple[int, bytes]]) -> list[Fault]:
+        faults = []
+        option = self._mending_option(block, bad[0][0])
+        if option is None and self._width == 1 and not self._syntax.has_quotes(self._start + block):
+            option = as_one_column(self._start + block)
+        for line, record in bad:
+            if (width := self._syntax.width(record)) is None:
+                cause = f"{TEXT_AFTER_QUOTE}."
+            else:
+                cause = f"the row has {width} field(s), but the header has {self._named}."
+            advice = option or "Mend the row, or set such rows aside with rejects=."
+            faults.append(Fault(line, f"{cause} {advice}", record))
+            option = None  # it was tried for the first alone
+        return faults
+
+    def _set_aside(
+        self, table: pa.Table, block: bytes, faults: list[Fault], problems: dict[int, str]
+    ) -> tuple[pa.Table, list[Fault]]:
+        records = self._sift(block)[0]
+        faults = faults + [Fault(records[n][0], why, records[n][1]) for n, why in problems.items()]
+        kept = [row for row in range(len(table)) if row not in problems]
+        lines = [records[row][0] for row in kept]
+        placed = [fault._replace(after=bisect_left(lines, fault.line)) for fault in sorted(faults)]
+        return table.take(integers(kept)) if problems else table, placed
+
+    def _refuse_unnamed_values(self, text: pa.Table, block: bytes) -> None:
+        for key in self._unnamed:
+            lengths = pc.binary_length(pc.ascii_trim(whole(text[key]), " "))
+            if len(rows := pc.indices_nonzero(lengths)):
+                row, header = rows[0].as_py(), self._header
+                names = unique_names(header.names)
+                advice = f"To name it, pass skip_rows={header.lines}, names={names!r}."
+                if not header.cells:
+                    advice = f"To name it, pass names={names!r}."
+                elif not could_be_header(header.cells):
+                    headless = f"If the file has no header, pass names={numbered(self._width)!r}."
+                    advice = f"{headless} {advice}"
+                value = describe(text[key][row].as_py())
+                raise Malformed(
+                    f"column {int(key) + 1} has no name, but holds {value}. {advice}",
+                    self._sift(block)[0][row][0],
+                )
+
+
+def _misfits(
+    column: Column, kind: pa.DataType, text: pa.Array, rows: list[int], on_misfits: OnMisfits
+) -> dict[int, str]:
+    """A message for each of `rows`."""
+    values = text.take(integers(rows))
+    state = f"is declared {spell(kind)}" if column.declared else f"has been {spell(kind)} so far"
+    advice = on_misfits(replace(column, kind=kind), values.unique()[:_MISFITS_EXAMINED])
+    return {
+        row: f"column {column.name!r} {state}, which cannot hold {describe(value)}. {advice}"
+        for row, value in zip(rows, values.to_pylist(), strict=True)
+    }

@@ -1,0 +1,212 @@
+"""`CsvWriter`."""
+
+import re
+from collections.abc import Iterable
+from contextlib import closing, suppress
+from copy import copy
+from functools import cache, partial, reduce
+from typing import BinaryIO, Self
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+from more_itertools import peekable
+
+from etlrelay.core.errors import warn
+from etlrelay.formats.contract import TableWriter
+from etlrelay.formats.csv.header import MAX_COLUMNS
+from etlrelay.formats.csv.syntax import DELIMITERS, delimiter_by_name, require_mark
+from etlrelay.formats.nesting import require_depth
+from etlrelay.formats.spool import warn_of_bare_rows
+from etlrelay.formats.text.blocks import MAX_RECORD_BYTES
+from etlrelay.formats.text.names import unique_names
+from etlrelay.formats.text.render import (
+    TEXT,
+    as_text,
+    changed_where,
+    characters,
+    readable_records,
+    rendered,
+    translated,
+    wrapped,
+)
+from etlrelay.storage.streams import Borrowed
+from etlrelay.tables.values.batch import Batch
+from etlrelay.tables.values.constants import integer, strings
+from etlrelay.tables.values.constants import large_text as text
+from etlrelay.tables.values.dicts import MAX_DEPTH
+from etlrelay.tables.values.types import SchemaLike, is_bytes, is_text, optional_schema, plain
+from etlrelay.tables.values.widening import widening
+
+_FORMULA = r"^(\s*[=+@\-\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
+_is_sep_line = re.compile(rb'"?sep=."?[,;\t|]*[\r\n]', re.I).match
+_EDGES = (
+    (pc.starts_with, " "),
+    (pc.ends_with, " "),
+    (pc.starts_with, "\ufeff"),
+    (pc.starts_with, "sep="),
+)
+
+
+class CsvWriter(TableWriter):
+    """Writes delimited text, with null as nothing and empty text as `""`.
+
+    `for_spreadsheet=True` puts `'` before text that a spreadsheet would run as a formula.
+
+    >>> from io import BytesIO
+    >>> CsvWriter().write([Batch.from_rows([{"a": None, "b": "", "c": "x,y"}])], out := BytesIO())
+    >>> out.getvalue()
+    b'a,b,c\\n,"","x,y"\\n'
+    """
+
+    def __init__(
+        self,
+        *,
+        delimiter: str | None = None,
+        schema: SchemaLike | None = None,
+        for_spreadsheet: bool = False,
+    ) -> None:
+        self._chosen = delimiter is not None
+        self._delimiter = delimiter = require_mark(
+            "delimiter", "," if delimiter is None else delimiter
+        )
+        if delimiter == '"' or delimiter.isalnum() or delimiter in ".+-":
+            raise ValueError(f"delimiter cannot be {delimiter!r}, which is part of values")
+        if not isinstance(for_spreadsheet, int):
+            raise TypeError(f"for_spreadsheet takes True or False, not {for_spreadsheet!r}")
+        self.schema = optional_schema(schema)
+        self._for_spreadsheet = for_spreadsheet
+
+    def for_file(self, name: str) -> Self:
+        if self._chosen or (delimiter := delimiter_by_name(name)) is None:
+            return self
+        writer = copy(self)
+        writer._delimiter = delimiter
+        return writer
+
+    def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
+        """Write a header and all of `batches` to `stream`."""
+        out, tables = Borrowed(stream), peekable(widening(batches, self.schema))
+        warn_of_bare_rows(first := tables.peek(pa.table({})))
+        if not (names := first.column_names):
+            return
+        out.write(self._header(first.schema))
+        changed: list[str] = []  # the columns in which a null had to be written as empty text
+        render = partial(self._lines, changed)
+        with closing(rendered(render, (_within(names, table) for table in tables))) as lines:
+            out.writelines(lines)
+        if changed:
+            warn(
+                f'a row of only nulls is written with "" under {changed[0]!r}, where it will read '
+                "back as empty text. Parquet and JSON Lines keep the difference."
+            )
+
+    def _header(self, schema: pa.Schema) -> bytes:
+        if len(names := schema.names) > MAX_COLUMNS:
+            raise ValueError(
+                f"CSV with more than {MAX_COLUMNS:,} columns could not be read back. "
+                "Write Parquet instead."
+            )
+        require_depth(schema, MAX_DEPTH)
+        if "" in names:
+            warn(
+                f"column {names.index('') + 1} has an empty name, which CSV cannot keep. "
+                "Give it one, with Rename({'': 'name'})."
+            )
+            # Only the first may go unnamed: a header with more gaps can be taken for a title.
+            names[1:] = unique_names(names)[1:]
+        cells = self._cells(strings(names)).to_pylist()
+        cells = [f'"{cell}"' if cell != cell.strip() else cell for cell in cells]
+        header = (self._delimiter.join(cells) + "\n").encode()
+        if b"\0" in header[:2] or _is_sep_line(header):
+            raise ValueError(
+                f"a CSV file that starts with the name {names[0]!r} could not be read back. "
+                f"Give the column another, with Rename({{{names[0]!r}: 'name'}})."
+            )
+        return header
+
+    def _lines(self, changed: list[str], table: pa.Table) -> pa.Buffer:
+        cells = [c if pa.types.is_integer(c.type) else self._cells(c) for c in table.columns]
+        may_have_null_rows = all(column.null_count for column in cells)
+        if not may_have_null_rows and not any(map(_has_quotes, cells)):
+            with suppress(pa.ArrowInvalid):  # Arrow's writer is quicker, but refuses our quotes
+                options = pa.csv.WriteOptions(
+                    include_header=False, delimiter=self._delimiter, quoting_style="none"
+                )
+                pa.csv.write_csv(
+                    pa.table(cells, table.column_names), out := pa.BufferOutputStream(), options
+                )
+                if out.tell() <= MAX_RECORD_BYTES:
+                    return out.getvalue()
+        cells = list(map(as_text, cells))
+        if may_have_null_rows and not _mark_null_rows(cells, table.schema):
+            changed[:] = table.column_names[:1]
+        nulls_as_nothing = pc.JoinOptions("replace", "")
+        cells[-1] = wrapped(pc.coalesce(cells[-1], text("")), "", "\n")
+        lines = pc.binary_join_element_wise(*cells, text(self._delimiter), options=nulls_as_nothing)
+        return readable_records(lines)
+
+    def _cells(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+        cells, kind = as_text(column), plain(column.type)
+        if pa.types.is_primitive(kind) and self._delimiter != ":":
+            return cells
+        if self._for_spreadsheet and not pa.types.is_decimal(kind):
+            cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1")
+        return changed_where(cells, needs_quotes(cells, self._delimiter), _quoted)
+
+
+def needs_quotes(cells: pa.Array, delimiter: str) -> pa.Array:
+    """Where `cells` match `NEEDS_QUOTES` or hold `delimiter`, without a regex for each one."""
+    present = characters(cells).to_pybytes()
+    special = f'{DELIMITERS}"\r\n{delimiter}'.encode()
+    if any(byte in present for byte in special):
+        needed = pc.invert(pc.ascii_is_alpha(translated(cells, _letters_but(special))))  # or empty
+    else:
+        needed = pc.equal(pc.binary_length(cells), integer(0))
+    for test, edge in _EDGES:
+        if edge.encode()[-1] in present:
+            needed = pc.or_(needed, test(cells, edge))
+    return needed
+
+
+@cache
+def _letters_but(special: bytes) -> bytes:
+    """A table that turns every byte into a letter, except the `special` ones."""
+    return bytes(0 if byte in special else ord("a") for byte in range(256))
+
+
+def _has_quotes(cells: pa.Array) -> bool:
+    return cells.type == TEXT and b'"' in characters(cells).to_pybytes()
+
+
+def _quoted(cells: pa.Array) -> pa.Array:
+    escaped = pc.replace_substring(cells, '"', '""') if _has_quotes(cells) else cells
+    return wrapped(escaped, '"', '"')
+
+
+def _within(header: list[str], table: pa.Table) -> pa.Table:
+    if table.num_columns > len(header):
+        raise ValueError(
+            f"column {table.column_names[len(header)]!r} came after the CSV header was written. "
+            "Name all the columns with CsvWriter(schema={...}), or write Parquet or JSON Lines."
+        )
+    return table
+
+
+def _mark_null_rows(cells: list[pa.Array], schema: pa.Schema) -> bool:
+    """Put `""` in each row of only nulls, which would otherwise read as a blank line.
+
+    False if that has made empty text of a null.
+    """
+    empty = reduce(pc.and_, (column.is_null() for column in cells))
+    if not empty.true_count:
+        return True
+    # Outside a text column, "" reads back as null.
+    others = [
+        index
+        for index, kind in enumerate(map(plain, schema.types))
+        if not (is_text(kind) or is_bytes(kind) or kind in (pa.json_(), pa.null()))
+    ]
+    index = others[0] if others else 0
+    cells[index] = pc.if_else(empty, text('""'), cells[index])
+    return bool(others)

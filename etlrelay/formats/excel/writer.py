@@ -1,0 +1,222 @@
+"""`ExcelWriter`."""
+
+import math
+import re
+import tempfile
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import closing
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
+from functools import cache
+from typing import Any, BinaryIO, Self
+
+import pyarrow as pa
+from pyarrow import types as is_
+
+from etlrelay.core.describe import describe
+from etlrelay.core.errors import needs_extra, warn
+from etlrelay.formats.contract import TableWriter
+from etlrelay.formats.excel.cells import text_of
+from etlrelay.formats.spool import Spool
+from etlrelay.formats.text.names import listed
+from etlrelay.formats.text.render import as_text
+from etlrelay.storage.streams import Borrowed, split_name
+from etlrelay.tables.values.batch import Batch
+from etlrelay.tables.values.cast import FLOAT_DIGITS, whole
+from etlrelay.tables.values.convert import to_python
+from etlrelay.tables.values.types import SchemaLike, is_number, optional_schema, plain
+from etlrelay.tables.values.widening import widening
+
+with needs_extra("excel"):
+    import xlsxwriter
+
+MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_575, 16_384, 32_767
+# Excel takes 1900 for a leap year, so programs disagree on the days before this.
+_FIRST_DAY = date(1900, 3, 1)
+_ROWS_AT_ONCE = 4096
+_NARROWEST, _WIDEST = 8, 60
+
+_ROUNDED = "written as text where Excel would round a value. Declare types= to read that back"
+_ZONED = "written in UTC, because Excel has no time zones"
+_EMPTY = "written with blank cells for empty text, which read back as null"
+_ODD_NAME = "named with no text or with spaces around it, and will read back under another name"
+
+
+class _Exact(float):
+    """XlsxWriter would print a float to 16 digits, and some need 17."""
+
+    def __format__(self, _: str) -> str:
+        return float.__repr__(self)
+
+
+class ExcelWriter(TableWriter):
+    """Writes an `.xlsx` workbook of one sheet, with a bold header that stays in view."""
+
+    def __init__(self, sheet: str = "Sheet1", *, schema: SchemaLike | None = None) -> None:
+        if not isinstance(sheet, str) or not re.fullmatch(
+            r"(?!')[^][:*?/\\\0-\x1f]{1,31}(?<!')", sheet
+        ):
+            raise ValueError(
+                f"a sheet's name has 1 to 31 characters, none of []:*?/\\, and no ' at either "
+                f"end, so it cannot be {describe(sheet)}"
+            )
+        self._sheet, self.schema = sheet, optional_schema(schema)
+
+    def for_file(self, name: str) -> Self:
+        if (suffix := split_name(name)[1]) in (".xls", ".xlsm", ".ods"):
+            raise ValueError(f"{name}: {suffix} files can only be read. Name it .xlsx instead.")
+        return self
+
+    def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
+        """Write a header and all of `batches` to `stream`."""
+        # The rows wait on disk, so that the header is whole, and too many are refused early.
+        with closing(Spool()) as spool, tempfile.TemporaryDirectory() as folder:
+            spool.extend(_within_limits(widening(batches, self.schema)))
+            options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
+            book = xlsxwriter.Workbook(Borrowed(stream), options)
+            sheet = _Sheet(book, self._sheet, spool.schema)
+            try:
+                for table in spool:
+                    sheet.add(table)
+                sheet.finish()
+                book.close()
+            finally:
+                sheet.release()
+
+
+def _within_limits(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+    rows = 0
+    for table in tables:
+        if (rows := rows + len(table)) > MAX_ROWS:
+            raise ValueError(
+                f"a sheet holds {MAX_ROWS:,} rows under its header, and there are more. Keep fewer "
+                "with Where or TakeRows, or write CSV or Parquet."
+            )
+        if table.num_columns > MAX_COLUMNS:
+            raise ValueError(f"a sheet holds {MAX_COLUMNS:,} columns. Keep fewer with Select.")
+        yield table
+
+
+class _Sheet:
+    def __init__(self, book: Any, name: str, schema: pa.Schema) -> None:
+        self._sheet, self._names = book.add_worksheet(name), schema.names
+        self._style: Callable[[str], Any] = cache(
+            lambda code: book.add_format({"num_format": code})
+        )
+        self._widths = [len(name) for name in schema.names]
+        self._remarks: defaultdict[str, dict[str, None]] = defaultdict(dict)
+        self._row, self._has_blank_row = 0, False
+        self._sheet.freeze_panes(1, 0)
+        bold = book.add_format({"bold": True})
+        for column, text in enumerate(schema.names):
+            self._put_text(column, text, bold)
+            if not text or text != text.strip():
+                self._remarks[_ODD_NAME][text] = None
+
+    def add(self, table: pa.Table) -> None:
+        for start in range(0, len(table), _ROWS_AT_ONCE):
+            part = table.slice(start, _ROWS_AT_ONCE)
+            columns = list(map(self._values_of, self._names, part.columns))
+            if not self._row:
+                for column, values in enumerate(columns):
+                    shown = (len(text_of(value)) for value in values if value is not None)
+                    self._widths[column] = max(self._widths[column], *shown, 0)
+            for row in zip(*columns, strict=True):
+                self._row += 1
+                self._has_blank_row |= not any(v is not None and str(v).strip() for v in row)
+                for column, value in enumerate(row):
+                    if value is not None:
+                        self._put(column, value)
+
+    def _values_of(self, name: str, column: pa.ChunkedArray) -> list[Any]:
+        """Numbers, booleans and times as they are, and all else as text."""
+        kind = plain(column.type)
+        array = whole(column.cast(kind))
+        if not (is_number(kind) or is_.is_boolean(kind) or is_.is_temporal(kind)):
+            return list(as_text(array).to_pylist())
+        if is_.is_floating(kind) and kind != pa.float64():  # so that 0.1 is not 0.10000000149
+            array = as_text(array).cast(pa.float64())
+        if getattr(kind, "tz", None):
+            self._remarks[_ZONED][name] = None
+            array = array.cast(pa.timestamp(kind.unit))
+        try:
+            return to_python(array)
+        except (ValueError, OverflowError) as error:
+            raise ValueError(f"column {name!r}: {error}. Use Cast({{{name!r}: str}}).") from None
+
+    def _put(self, column: int, value: Any) -> None:
+        sheet, row = self._sheet, self._row
+        if isinstance(value, str):
+            if not value:
+                self._remarks[_EMPTY][self._names[column]] = None
+            self._put_text(column, value)
+        elif isinstance(value, bool):
+            sheet.write_boolean(row, column, value)
+        elif isinstance(value, float):
+            if not math.isfinite(value):
+                raise self._unfit(column, f"the number {value}")
+            sheet.write_number(row, column, _Exact(value))
+        elif isinstance(value, int | Decimal):
+            self._put_exact(column, Decimal(value))
+        else:
+            self._put_time(column, value)
+
+    def _put_text(self, column: int, text: str, style: Any = None) -> None:
+        if self._sheet.write_string(self._row, column, text, style):
+            name = describe(self._names[column])
+            raise ValueError(
+                f"column {name} has text of more than the {MAX_CHARACTERS:,} characters that a "
+                f"cell holds, in row {self._row + 1}. Shorten it, Drop the column, or write CSV."
+            )
+
+    def _put_exact(self, column: int, number: Decimal) -> None:
+        text = f"{number:f}"
+        whole_digits, _, fraction = text.lstrip("-").partition(".")
+        if len((whole_digits + fraction.rstrip("0")).lstrip("0")) > FLOAT_DIGITS:
+            self._put_unrounded(column, text)
+            return
+        code = f"0.{'0' * min(len(fraction), 30)}" if fraction else "0"
+        self._sheet.write_number(self._row, column, _Exact(number), self._style(code))
+
+    def _put_time(self, column: int, value: date | time | timedelta) -> None:
+        fraction = getattr(value, "microsecond", getattr(value, "microseconds", 0))
+        is_fine = fraction % 1000 or getattr(value, "nanosecond", getattr(value, "nanoseconds", 0))
+        if isinstance(value, timedelta):
+            if is_fine or not 0 <= value.days < 1_000_000:
+                raise self._unfit(column, f"the duration {value}")
+            code = "[h]:mm:ss"
+        elif is_fine:
+            self._put_unrounded(column, value.isoformat())
+            return
+        elif isinstance(value, time):
+            code = "hh:mm:ss"
+        elif value.toordinal() < _FIRST_DAY.toordinal():
+            raise self._unfit(column, f"the day {value}, which is before March 1900")
+        else:
+            code = "yyyy-mm-dd hh:mm:ss" if isinstance(value, datetime) else "yyyy-mm-dd"
+        style = self._style(code + ".000" * bool(fraction))
+        self._sheet.write_datetime(self._row, column, value, style)
+
+    def _put_unrounded(self, column: int, text: str) -> None:
+        self._remarks[_ROUNDED][self._names[column]] = None
+        self._put_text(column, text)
+
+    def _unfit(self, column: int, what: str) -> ValueError:
+        name = self._names[column]
+        return ValueError(
+            f"column {name!r}, row {self._row + 1}: Excel cannot hold {what}. Replace it, or write "
+            f"the column as text with Cast({{{name!r}: str}})."
+        )
+
+    def finish(self) -> None:
+        for column, width in enumerate(self._widths):
+            self._sheet.set_column(column, column, min(max(width, _NARROWEST), _WIDEST) + 2)
+        for remark, names in self._remarks.items():
+            warn(f"{listed(list(names))} {remark}.")
+        if self._has_blank_row:
+            warn("a row with no values is written as a blank row, which does not read back.")
+
+    def release(self) -> None:
+        """XlsxWriter closes its file of rows only when it succeeds."""
+        self._sheet.row_data_fh.close()

@@ -1,0 +1,227 @@
+"""Decoded JSON records as tables whose schema only widens."""
+
+import heapq
+import json
+from bisect import bisect_left
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from operator import attrgetter
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from etlrelay.core.describe import describe
+from etlrelay.formats.contract import Reading
+from etlrelay.formats.json.keys import count_keys, has_ever_new_keys, values_by_key
+from etlrelay.formats.text.declared import FAILURES, Declared, as_written, exactly, from_json
+from etlrelay.tables.values.cast import cast
+from etlrelay.tables.values.convert import as_printed, to_array
+from etlrelay.tables.values.dicts import MAX_KEYS, TooManyKeys
+from etlrelay.tables.values.types import is_list, spell, widen
+from etlrelay.tables.values.widening import gather
+
+_NULL = pa.null()
+_FAILURES = (*FAILURES, RecursionError)
+_TEXT_TYPES = {"str": pa.string(), "pa.json_()": pa.json_()}
+_EVER_NEW = "ever new keys, each of which would take room in every row"
+_KEYS_AS_DATA = (
+    "Put such keys inside one object, which types= can keep as text, "
+    "or decode the records yourself."
+)
+_line = attrgetter("line")
+
+
+class Record(NamedTuple):
+    line: int
+    text: str
+    value: dict[str, Any]
+
+
+class Fault(NamedTuple):
+    """A record that cannot be a row."""
+
+    line: int
+    text: str
+    message: str
+
+
+class _Misfit(Exception):
+    """A column that cannot hold its values."""
+
+
+def require_object(value: Any) -> dict[str, Any]:
+    if not isinstance(value, dict):
+        raise ValueError(f"each record must be a JSON object, not {describe(value)}.")
+    return value
+
+
+def explain(error: ValueError) -> str:
+    if isinstance(error, json.JSONDecodeError):
+        return f"not valid JSON ({error.msg}, at {describe(error.doc[error.pos :][:20])})."
+    return str(error)
+
+
+def spell_types(types: Mapping[str, str]) -> str:
+    return "types={" + ", ".join(f"{name!r}: {kind}" for name, kind in types.items()) + "}"
+
+
+class TableBuilder:
+    """Builds the tables of one file. `types` holds its columns so far."""
+
+    def __init__(self, declared: Declared, reading: Reading, *, rejects: bool = False) -> None:
+        self.declared, self._reading, self._rejects = declared, reading, rejects
+        self.types = dict(zip(reading.known.names, reading.known.types, strict=True))
+
+    def build(self, records: Sequence[Record], faults: Iterable[Fault] = ()) -> Iterator[pa.Table]:
+        """One table, of the records that fit, if any do. The others are rejected, in order."""
+        before = self.types
+        parts: list[pa.Table] = []
+        misfits: Iterable[Fault] = ()
+        if records:
+            self._refuse_endless_keys(records)
+            misfits = self._halving(records, records, parts)
+        lost: set[int] = set()
+        for fault in heapq.merge(faults, misfits, key=_line):
+            place = bisect_left(records, fault.line, key=_line)
+            self._reading.reject(fault.message, fault.line, fault.text, after=place - len(lost))
+            if place < len(records) and records[place].line == fault.line:
+                lost.add(place)
+        if not parts:
+            return
+        try:
+            table = gather(parts)
+        except ValueError:  # as for long integers in one part and floats in the next
+            self.types, kept = before, [r for place, r in enumerate(records) if place not in lost]
+            try:
+                table = self._table(kept)
+            except _Misfit as misfit:
+                raise self._reading.error(f"{misfit}. {self._advice(kept)}", kept[0].line) from None
+        yield table
+
+    def expected(self) -> dict[str, pa.DataType]:
+        """The columns of the next table, unless it has new ones. Nothing if that is unknown."""
+        if not self.declared.types.keys() <= self.types.keys():
+            return {}
+        declared = {name: self.declared.get(name) for name in self.types}
+        return self.types | {name: kind for name, kind in declared.items() if kind is not None}
+
+    def text_types(self, rows: Sequence[dict[str, Any]]) -> dict[str, str] | None:
+        """What `types=` must add for `rows` to be read, spelled as code. None if nothing helps."""
+        needed = {}
+        for name, values in values_by_key(rows).items():
+            if self._has_endless_keys(name, values) or not self._fits(name, values):
+                if not _holds(pa.string(), [name]):
+                    return None
+                working = (text for text, kind in _TEXT_TYPES.items() if _holds(kind, values))
+                if (spelling := next(working, None)) is None:
+                    return None
+                needed[name] = spelling
+        return needed
+
+    def _advice(self, records: Sequence[Record]) -> str:
+        if types := self.text_types([record.value for record in records]):
+            return f"To keep such values as text, pass {spell_types(types)} to the reader."
+        return "Mend the record."
+
+    def _refuse_endless_keys(self, records: Sequence[Record]) -> None:
+        """Even with `rejects=`, since no one record is at fault."""
+        columns = values_by_key([record.value for record in records])
+        new = columns.keys() - self.types.keys() - self.declared.types.keys()
+        problem = None
+        if len(new) + len(self.types.keys() - self.declared.types.keys()) > MAX_KEYS:
+            problem = f"the records have more than {MAX_KEYS:,} distinct keys. {_KEYS_AS_DATA}"
+        elif has_ever_new_keys(len(new), sum(len(columns[name]) for name in new), len(records)):
+            problem = f"the records have {_EVER_NEW}. {_KEYS_AS_DATA}"
+        elif endless := [n for n, values in columns.items() if self._has_endless_keys(n, values)]:
+            problem = (
+                f"column {endless[0]!r} has more than {MAX_KEYS:,} distinct keys, or {_EVER_NEW}. "
+                + self._advice(records)
+            )
+        if problem:
+            raise self._reading.error(problem, records[0].line)
+
+    def _has_endless_keys(self, name: str, values: Sequence[Any]) -> bool:
+        if self.declared.get(name) is not None:
+            return False
+        keys = count_keys(values, self.types.get(name, _NULL))
+        return keys.widest > MAX_KEYS or has_ever_new_keys(keys.new, keys.uses, keys.objects)
+
+    def _halving(
+        self, records: Sequence[Record], block: Sequence[Record], parts: list[pa.Table]
+    ) -> Iterator[Fault]:
+        """Adds the records that fit to `parts`, and yields the others."""
+        try:
+            parts.append(self._table(records))
+        except _Misfit as misfit:
+            if len(records) > 1:
+                yield from self._halving(records[: len(records) // 2], block, parts)
+                yield from self._halving(records[len(records) // 2 :], block, parts)
+                return
+            advice = self._advice(records if self._rejects else block)
+            if not records[0].value:
+                name = next((key for record in block for key in record.value), "value")
+                advice = f"Name one with {spell_types({name: 'str'})}."
+            yield Fault(records[0].line, records[0].text, f"{misfit}. {advice}")
+
+    def _table(self, records: Sequence[Record]) -> pa.Table:
+        rows = [record.value for record in records]
+        found = dict.fromkeys(key for row in rows for key in row)
+        names = {**self.types, **found, **self.declared.types}
+        if not names:
+            raise _Misfit("an empty object has no column to stand in")
+        arrays = {name: self._column(name, [row.get(name) for row in rows]) for name in names}
+        self.types = {name: array.type for name, array in arrays.items()}
+        return pa.table(arrays)
+
+    def _fits(self, name: str, values: Sequence[Any]) -> bool:
+        with suppress(_Misfit):
+            self._column(name, values)
+            return True
+        return False
+
+    def _column(self, name: str, values: Sequence[Any]) -> pa.Array:
+        declared = self.declared.get(name)
+        try:
+            name.encode()  # JSON can escape half of a character, which is not text
+            if declared is not None:
+                return _as_declared(declared, values)
+            return _inferred(self.types.get(name, _NULL), values)
+        except _FAILURES as error:
+            wanted = "" if declared is None else f" as {spell(declared)}"
+            reason = "it has too many keys" if isinstance(error, TooManyKeys) else error
+            raise _Misfit(
+                f"column {name!r} cannot hold {describe(values[0])}{wanted} ({reason})"
+            ) from None
+
+
+def _as_declared(kind: pa.DataType, values: Sequence[Any]) -> pa.Array:
+    return exactly([from_json(value, kind) for value in values], kind)
+
+
+def _holds(kind: pa.DataType, values: Sequence[Any]) -> bool:
+    with suppress(*_FAILURES):
+        _as_declared(kind, values)
+        return True
+    return False
+
+
+def _inferred(known: pa.DataType, values: Sequence[Any]) -> pa.Array:
+    array = to_array(values)
+    for kind in (known, array.type):
+        if "decimal" in str(kind):
+            values = [_decimals_where(value, kind) for value in values]
+            array = to_array(values)
+    if (kind := widen(known, array.type)) is None:
+        raise ValueError(f"it has been {spell(known)} so far")
+    return cast(array, kind)
+
+
+def _decimals_where(value: Any, kind: pa.DataType) -> Any:
+    """`value` with decimals for its floats, wherever `kind` has decimals."""
+    if isinstance(value, float) and pa.types.is_decimal(kind):
+        return as_printed(as_written(value))
+    if isinstance(value, list) and is_list(kind):
+        return [_decimals_where(each, kind.value_type) for each in value]
+    if isinstance(value, dict) and pa.types.is_struct(kind):
+        return value | {f.name: _decimals_where(value.get(f.name), f.type) for f in kind}
+    return value

@@ -1,0 +1,1 @@
+"""What steps run on: threads, retries, side sinks and rejects."""

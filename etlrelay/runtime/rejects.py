@@ -1,0 +1,138 @@
+"""`Rejects`: the one way that an error drops data."""
+
+import inspect
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from etlrelay.core.contracts import InRun, Traits
+from etlrelay.core.describe import Described, describe
+from etlrelay.core.errors import require_count, require_exceptions, warn
+from etlrelay.core.extension import RunStage
+from etlrelay.core.inspect import Side
+from etlrelay.core.operator import BaseProcessor, BaseStage, T, U
+from etlrelay.core.protocols import Sink
+from etlrelay.core.run import Run
+from etlrelay.runtime.side import SideSink, snapshot
+
+_SHOWN_AT_THE_LIMIT = 3
+
+
+class Record(dict[str, Any]):
+    """A rejected item. Table sinks know this type, and store `item` as JSON."""
+
+
+class Rejects(Described, Side):
+    """Where items go when a step raises one of `on`, as `step`, `position`, `error` and `item`.
+
+    More than `limit` of them fail the run.
+
+    >>> from etlrelay import Collect, source, step
+    >>> bad = Collect()
+    >>> list(source(["1", "x"]) | step(int, rejects=Rejects(bad, on=ValueError)))
+    [1]
+    >>> [(record["step"], record["position"], record["item"]) for record in bad.items]
+    [('int', 1, 'x')]
+    """
+
+    def __init__(
+        self,
+        sink: Sink[Any],
+        on: type[Exception] | tuple[type[Exception], ...] = Exception,
+        limit: int | None = None,
+    ) -> None:
+        self._side = SideSink(sink)
+        self._side._flushes_late = True
+        self._plan = self._side._plan
+        self._on = require_exceptions("on", on)
+        self._limit = None if limit is None else require_count("limit", limit, 0)
+
+    def send(
+        self,
+        run: Run,
+        item: Any,
+        error: Exception,
+        *,
+        step: str,
+        position: int,
+        rules: Sequence[str] = (),
+    ) -> None:
+        """For a step of your own: set `item` aside, or raise `error` if it may not be.
+
+        A `Summary` counts it under each of `rules`, or else under `step`.
+        """
+        if not isinstance(error, self._on):
+            raise error
+        message = f"{type(error).__name__}: {error}"
+        record = Record(step=step, position=position, error=message, item=item)
+        if (summary := run._scope.root.summary) is not None:
+            summary._count_rejected(item, rules or [step])
+        if self._limit is not None:
+            run.resource(self, _Tally).add(record, error, self._limit)
+        for watcher in run._reject_watchers:
+            watcher()
+        self._side.send(run, record)
+
+    def _open(self, run: Run) -> object:
+        return self._side._open(run)
+
+    def _around(self, processor: BaseProcessor[T, U]) -> BaseStage[T, U]:
+        for node in processor.__plan__():
+            kind = type(node.part)
+            if issubclass(kind, InRun) and "rejects" in inspect.signature(kind.__init__).parameters:
+                warn(
+                    f"step({node.label}, rejects=...) sets a whole batch aside for one bad value. "
+                    f"To set single rows aside, pass rejects= to {node.label.partition('(')[0]}."
+                )
+        return _RejectingStep(processor, self)
+
+
+class _Tally:
+    def __init__(self) -> None:
+        self._count = 0
+        self._first: list[str] = []
+        self._lock = threading.Lock()
+
+    def add(self, record: Record, error: Exception, limit: int) -> None:
+        with self._lock:
+            self._count += 1
+            if len(self._first) < _SHOWN_AT_THE_LIMIT:
+                self._first.append(
+                    f"\n  by {record['step']} at position {record['position']}: "
+                    f"{record['error']} (the item: {describe(record['item'])})"
+                )
+            if self._count > limit:
+                raise RuntimeError(
+                    f"more than {limit} items were rejected, the last by {record['step']} at "
+                    f"position {record['position']}: {str(error).removesuffix('.')}. Mend the "
+                    f"input, or raise Rejects(limit=). The first were:{''.join(self._first)}"
+                ) from error
+
+
+def require_rejects(rejects: object) -> Rejects | None:
+    if rejects is None or isinstance(rejects, Rejects):
+        return rejects
+    raise ValueError(f"rejects must be Rejects(sink), not {describe(rejects)}")
+
+
+class _RejectingStep(Described, RunStage[T, U]):
+    def __init__(self, processor: BaseProcessor[T, U], rejects: Rejects) -> None:
+        self._processor, self._rejects = processor, rejects
+        self._name = " | ".join(node.label for node in processor.__plan__())
+
+    def __repr__(self) -> str:
+        return f"step({self._name}, rejects={self._rejects!r})"
+
+    def traits(self) -> Traits:
+        return Traits(inner=(self._processor, self._rejects), stateless=True)
+
+    def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[U]:
+        process = run.bind(self._processor)
+        for position, item in enumerate(items):
+            original = snapshot(item)
+            try:
+                result = process(item)
+            except Exception as error:
+                self._rejects.send(run, original, error, step=self._name, position=position)
+            else:
+                yield result

@@ -1,0 +1,115 @@
+"""When an op may be called, for how long, and when it is called again."""
+
+import os
+import random
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+from weakref import WeakValueDictionary
+
+from etlrelay.core.arguments import require_function
+from etlrelay.core.describe import Described, describe
+from etlrelay.core.errors import require_amount, require_exceptions
+
+_FIRST_BACKOFF_SECONDS = 0.1
+_LONGEST_BACKOFF_SECONDS = 10.0
+# Calls do not all take as long to arrive, so an exact spacing would overrun a server's window.
+_RATE_MARGIN = 1.03
+
+_jitter = random.SystemRandom()  # leaves the user's seeded generator alone
+
+RetryOn = type[Exception] | tuple[type[Exception], ...] | Callable[[Any], object]
+Backoff = Callable[[int, Any], float]
+
+
+class RateLimit(Described):
+    """At most `per_second` calls a second, among all the steps and runs of a process that have it.
+
+    >>> from etlrelay import Pipe, source
+    >>> limit = RateLimit(1000)
+    >>> list(source([-1]) | Pipe(abs, rate=limit) | Pipe(str, rate=limit))
+    ['1']
+    """
+
+    def __init__(self, per_second: float) -> None:
+        self._per_second = require_amount("per_second", per_second)
+        self._next_turn = 0.0
+        self._lock = threading.Lock()
+        self._key = os.urandom(16)
+        _made_here[self._key] = self
+
+    def delay(self) -> float:
+        """Take a turn and return 0, or return the seconds to wait before asking again.
+
+        A turn is taken when it comes, and never booked, so that late calls do not bunch.
+        """
+        with self._lock:
+            now = time.monotonic()
+            if now < self._next_turn:
+                return self._next_turn - now
+            self._next_turn = now + _RATE_MARGIN / self._per_second
+            return 0
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _limit_for, (self._key, self._per_second)
+
+
+_made_here: WeakValueDictionary[bytes, RateLimit] = WeakValueDictionary()
+_from_elsewhere: dict[bytes, RateLimit] = {}  # kept, since a worker's next job needs it too
+
+
+def _limit_for(key: bytes, per_second: float) -> RateLimit:
+    """However often a limit is copied or unpickled, a process has one of it."""
+    return _made_here.get(key) or _from_elsewhere.setdefault(key, RateLimit(per_second))
+
+
+class Fatal(BaseException):
+    """Carries an error that is no fault of the item, which is neither retried nor rejected."""
+
+    def __init__(self, error: BaseException) -> None:
+        self.error = error
+
+
+def doubling(attempt: int, _error: Exception) -> float:
+    longest = min(_FIRST_BACKOFF_SECONDS * 2 ** min(attempt - 1, 16), _LONGEST_BACKOFF_SECONDS)
+    return _jitter.uniform(longest / 2, longest)
+
+
+def require_retry_on(value: RetryOn) -> RetryOn:
+    if isinstance(value, type) or not callable(value):
+        return require_exceptions("retry_on", value)
+    return require_function(value, "retry_on", "the exception", error=ValueError)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """The rules for the calls of the op `name`, on threads and on a loop alike."""
+
+    name: str
+    retries: int
+    retry_on: RetryOn
+    backoff: Backoff
+    timeout: float | None
+    rate: RateLimit | None = None
+
+    @property
+    def has_rules(self) -> bool:
+        return bool(self.retries or self.timeout or self.rate)
+
+    def pause_after(self, attempt: int, error: Exception) -> float | None:
+        """Seconds to wait after the failed `attempt` (from 1), or None to give up."""
+        on = self.retry_on
+        try:
+            if attempt > self.retries:
+                return None
+            if not (isinstance(error, on) if isinstance(on, tuple) else on(error)):
+                return None
+            what = f"the seconds from backoff={describe(self.backoff)}"
+            return require_amount(what, self.backoff(attempt, error), allow_zero=True)
+        except Exception as fault:
+            raise Fatal(fault) from None
+
+    def too_slow(self) -> TimeoutError:
+        return TimeoutError(f"{self.name} took more than its timeout of {self.timeout:g} s")

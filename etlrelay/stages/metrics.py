@@ -1,0 +1,112 @@
+"""`Metrics`: counts and times for a step, or for a point in a chain."""
+
+import time
+from collections.abc import Callable, Iterable, Iterator
+from copy import copy
+from dataclasses import dataclass
+from typing import Any, overload
+
+from etlrelay.core.contracts import Traits
+from etlrelay.core.describe import Described
+from etlrelay.core.extension import RunStage
+from etlrelay.core.functions import as_step
+from etlrelay.core.inspect import needs_of
+from etlrelay.core.kinds import rows_in
+from etlrelay.core.operator import BaseStage, Lists, Same, Shape, Shaped, T, U
+from etlrelay.core.protocols import In, Out, Processor, Stage
+from etlrelay.core.run import Run
+from etlrelay.core.typed import AnyItem, Typed, Whatever
+from etlrelay.core.wanted import Wanted
+
+
+@dataclass
+class Stats:
+    """What came out, how many errors arose, and the seconds spent waiting for it."""
+
+    items: int = 0
+    rows: int = 0
+    errors: int = 0
+    seconds: float = 0.0
+
+
+class Metrics(Described, RunStage[In, Out], Typed[In, Out, Shape]):
+    """Measure `step`, or with no step, all that is upstream. `.stats` shows the latest run.
+
+    >>> parse = Metrics(int)
+    >>> list(parse.stream(["1", "2"])), parse.stats.items
+    ([1, 2], 2)
+    """
+
+    @overload
+    def __init__(self: "Metrics[object, Whatever, Same]", step: None = None) -> None: ...
+    @overload
+    def __init__(self: "Metrics[object, Whatever, Same]", step: AnyItem) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, Same]", step: Shaped[T, U, Same]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, Lists]", step: Shaped[T, U, Lists]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, None]", step: Stage[T, U]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, None]", step: Processor[T, U]) -> None: ...
+    @overload
+    def __init__(self: "Metrics[T, U, None]", step: Callable[[T], U]) -> None: ...
+    def __init__(self, step: object = None) -> None:
+        self._step = None if step is None else as_step(step)
+        self.stats = Stats()
+
+    def traits(self) -> Traits:
+        return Traits(inner=[self._step], stateless=True)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        # It counts rows, so the source may skip none.
+        return later.every_row() if self._step is None else needs_of(self._step, later).every_row()
+
+    def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[Any]:
+        self.stats = run.resource((Metrics, id(self)), Stats)
+        outlet = _Probe(self.stats)
+        if self._step is None:
+            return outlet.stream(items)
+        outlet.inlet = _Probe(Stats())
+        watched = copy(run)
+        watched._reject_watchers += (outlet.count_error,)
+        return outlet.stream(watched.stream(outlet.inlet | self._step, items))
+
+
+class _Probe(BaseStage[Any, Any]):
+    """Measures the wait for each item, less any part of it that `inlet` also spent waiting."""
+
+    def __init__(self, stats: Stats) -> None:
+        self.stats = stats
+        self.inlet: _Probe | None = None
+        self.error: Exception | None = None
+        self._waited = 0.0
+        self._waiting_since: float | None = None
+
+    def count_error(self) -> None:
+        self.stats.errors += 1
+
+    def waited(self) -> float:
+        since = self._waiting_since
+        return self._waited + (0 if since is None else time.perf_counter() - since)
+
+    def stream(self, items: Iterable[T], /) -> Iterator[T]:
+        stats, inlet, iterator = self.stats, self.inlet, iter(items)
+        while True:
+            before = self._waited - (inlet.waited() if inlet else 0)
+            self._waiting_since = time.perf_counter()
+            try:
+                item = next(iterator)
+            except StopIteration:
+                return
+            except Exception as error:
+                self.error = error
+                if inlet is None or error is not inlet.error:
+                    self.count_error()
+                raise
+            finally:
+                self._waited, self._waiting_since = self.waited(), None
+                stats.seconds += max(0, self._waited - (inlet.waited() if inlet else 0) - before)
+            stats.items += 1
+            stats.rows += rows_in(item)
+            yield item

@@ -1,0 +1,270 @@
+"""`Pipe`: a step that works on several items at once."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import AsyncIterator, Callable, Coroutine, Iterable, Iterator
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from types import CoroutineType
+from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
+
+from etlrelay.core.arguments import require_function
+from etlrelay.core.chain import Chain
+from etlrelay.core.contracts import Declaring, InRun, Traits
+from etlrelay.core.describe import Described, describe
+from etlrelay.core.errors import blame, require_amount, require_count, warn
+from etlrelay.core.extension import RunStage
+from etlrelay.core.inspect import sides_of
+from etlrelay.core.kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
+from etlrelay.core.lift import is_function
+from etlrelay.core.operator import BaseProcessor, T, U
+from etlrelay.core.plan import Node, Plan, Role
+from etlrelay.core.protocols import In, Out, Processor
+from etlrelay.core.run import Run
+from etlrelay.core.stream import Stream
+from etlrelay.core.wanted import Wanted
+from etlrelay.runtime.reader import Reader
+from etlrelay.runtime.rejects import Rejects, require_rejects
+from etlrelay.runtime.remote import capacity, is_remote
+from etlrelay.runtime.retry import (
+    Backoff,
+    Policy,
+    RateLimit,
+    RetryOn,
+    doubling,
+    require_retry_on,
+)
+from etlrelay.stages.pipe.calls import Call, Calls
+from etlrelay.stages.pipe.reports import Deferred, Rejected, Reports, Returned, Yielded
+from etlrelay.stages.pipe.rowwise import is_rowwise, row_by_row
+from etlrelay.stages.pipe.work import Work, Workers
+from etlrelay.stages.pipe.workers import ThreadWorkers
+
+# Items in flight for each worker: enough that threads rarely wait for one another.
+_WINDOW_PER_WORKER = 4
+
+
+class _Container(Protocol[In, Out]):
+    def __getitem__(self, key: In, /) -> Out: ...
+
+
+class _Options(TypedDict, total=False):
+    concurrency: int
+    executor: Executor | None
+    name: str | None
+    output_order: Literal["completion", "input"]
+    retries: int
+    retry_on: RetryOn
+    backoff: Backoff | None
+    timeout: float | None
+    rate: float | RateLimit | None
+    rejects: Rejects | None
+
+
+class Pipe(Described, RunStage[T, U]):
+    """Apply `op` to up to `concurrency` items at once. A `None` result is dropped.
+
+    `op` is a function, a generator function, the async form of either, a processor, or a
+    container to index. `rate` is in calls a second, retries included, and `timeout` in seconds a
+    call. `backoff(attempt, error)` gives the seconds to wait before a retry.
+
+    >>> from etlrelay import source
+    >>> list(source([1, 2, 3]) | Pipe(hex, concurrency=2, output_order="input"))
+    ['0x1', '0x2', '0x3']
+    """
+
+    @overload
+    def __init__(self, op: Callable[[T], AsyncIterator[U]], /, **options: Unpack[_Options]): ...
+    @overload
+    def __init__(
+        self, op: Callable[[T], Coroutine[Any, Any, U | None]], /, **options: Unpack[_Options]
+    ): ...
+    @overload
+    def __init__(self, op: Callable[[T], Iterator[U]], /, **options: Unpack[_Options]): ...
+    @overload
+    def __init__(self, op: Callable[[T], U | None], /, **options: Unpack[_Options]): ...
+    @overload
+    def __init__(self, op: Processor[T, U] | _Container[T, U], /, **options: Unpack[_Options]): ...
+    def __init__(
+        self,
+        op: Any,
+        /,
+        *,
+        concurrency: int = 1,
+        executor: Executor | None = None,
+        name: str | None = None,
+        output_order: Literal["completion", "input"] = "completion",
+        retries: int = 0,
+        retry_on: RetryOn = Exception,
+        backoff: Backoff | None = None,
+        timeout: float | None = None,
+        rate: float | RateLimit | None = None,
+        rejects: Rejects | None = None,
+    ) -> None:
+        self._op = op
+        self._row_plan = _row_plan_of(op)
+        self._kind = Kind.FUNCTION if self._row_plan else kind_of(_function_of(op))
+        self._is_async = self._kind in (Kind.ASYNC, Kind.ASYNC_GENERATOR)
+        if executor is not None and not isinstance(executor, Executor):
+            raise ValueError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
+        if executor is not None and self._is_async:
+            raise ValueError(f"{describe(op)} is async and runs on a loop: remove executor=")
+        if is_remote(executor) and _has_side_sinks(op):
+            raise ValueError(
+                f"{describe(op)} writes rejects or a side sink, which another process cannot "
+                "commit with this run. Remove executor=, or put that step outside the Pipe."
+            )
+        if output_order not in ("completion", "input"):
+            raise ValueError(f"output_order must be 'completion' or 'input', not {output_order!r}")
+        if not isinstance(name, str | None):
+            raise ValueError(f"name must be text, not {name!r}")
+        if backoff is not None:
+            require_function(backoff, "backoff", "the attempt", "the exception", error=ValueError)
+        self._concurrency = require_count("concurrency", concurrency)
+        self._executor = executor
+        # A rejected row's position depends on the batches before its own.
+        self._rejects_rows = any(node.role is Role.STAGE for node in self._row_plan)
+        self._ordered = output_order == "input" or self._rejects_rows
+        self._policy = Policy(
+            name or describe(op),
+            require_count("retries", retries, 0),
+            require_retry_on(retry_on),
+            backoff or doubling,
+            None if timeout is None else require_amount("timeout", timeout),
+        )
+        self._rate = rate if isinstance(rate, RateLimit | None) else require_amount("rate", rate)
+        self._rejects = require_rejects(rejects)
+        if rejects is not None and (label := _with_own_rejects(op)):
+            warn(
+                f"Pipe({label}, rejects=...) sets a whole batch aside for one bad row. "
+                f"To set single rows aside, pass rejects= to {label.partition('(')[0]}."
+            )
+
+    def traits(self) -> Traits:
+        is_step = isinstance(self._op, BaseProcessor | Chain) and self._kind is Kind.FUNCTION
+        reorders = self._concurrency > 1 and not self._ordered
+        return Traits(
+            inner=(self._op if is_step else None, self._rejects),
+            stateless=True,
+            threaded=True,
+            exempt_from=["keeps_order"] if reorders else [],
+        )
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return Wanted(counted=self._rejects is not None)  # a reject tells its item's position
+
+    def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[U]:
+        work = self._work_in(run)
+        workers = self._workers_for(run, work)
+        run.cleanup(workers.close)
+        window = _WINDOW_PER_WORKER * self._concurrency
+        if isinstance(items, Stream):
+            items.slack = window
+        reader = Reader(items, run, window, workers.submit, work.reports.put)
+        for event in work.reports:
+            if type(event) is not Returned and type(event) is not Yielded:
+                self._set_aside(run, event)  # type: ignore[arg-type]
+            elif type(event.value) is CoroutineType:
+                refuse_coroutine(event.value, self._policy.name)
+            elif event.value is not None:
+                yield event.value
+            if event.ends_item:
+                reader.make_room()
+            elif type(event) is Yielded:
+                event.resume()
+        if (failure := work.reports.failure) is not None:
+            raise blame(failure.error, repr(self), failure.position)
+        workers.close()  # the run may go on for long, as it does after a nested source
+
+    def _set_aside(self, run: Run, event: Rejected | Deferred) -> None:
+        try:
+            if isinstance(event, Deferred):
+                event.action()
+            elif self._rejects is not None:
+                name = self._policy.name
+                self._rejects.send(run, event.item, event.error, step=name, position=event.position)
+        except Exception as error:
+            blame(error, repr(self), event.position)
+            raise
+
+    def _work_in(self, run: Run) -> Work:
+        rate, concurrency = self._rate, self._concurrency
+        if not isinstance(rate, RateLimit | None):  # one for all the segments of a checkpoint
+            rate = run.resource((Pipe, id(self), rate), partial(RateLimit, rate))
+        if rate or self._policy.timeout:  # neither would hold for calls that wait in the executor
+            concurrency = min(concurrency, capacity(self._executor, concurrency))
+        reports = Reports(run._scope, ordered=self._ordered)
+        policy = replace(self._policy, rate=rate)
+        return Work(run._scope, concurrency, policy, self._rejects, reports)
+
+    def _workers_for(self, run: Run, work: Work) -> Workers:
+        if not self._is_async:
+            calls = Calls(work, self._executor)
+            return ThreadWorkers(work, calls, self._call_in(run, calls))
+        from etlrelay.stages.pipe.async_workers import AsyncWorkers
+
+        return AsyncWorkers(work, _function_of(self._op), yields=self._kind is not Kind.ASYNC)
+
+    def _call_in(self, run: Run, calls: Calls) -> Call:
+        if self._rejects_rows or (self._row_plan and calls.work.policy.has_rules):
+            return row_by_row(run, calls, self._row_plan)
+        if self._kind is Kind.GENERATOR:
+            return calls.of_generator(_function_of(self._op))
+        if isinstance(self._op, BaseProcessor):
+            return calls.of_processor(run, self._op)
+        return calls.of_function(_function_of(self._op))
+
+
+def _row_plan_of(op: Any) -> Plan:
+    """The plan of `op`, if that is `rows(...)` with nothing but processors around it."""
+    plan = op.__plan__() if isinstance(op, Chain) else ()
+    others = [node for node in plan if not is_rowwise(node)]
+    fits = len(others) < len(plan) and all(node.role is Role.PROCESSOR for node in others)
+    return plan if fits else ()
+
+
+def _with_own_rejects(op: Any) -> str | None:
+    """The first step in `op` that could set single rows aside itself."""
+    for node in op.__plan__() if isinstance(op, BaseProcessor) else ():
+        options = inspect.signature(type(node.part).__init__).parameters
+        if isinstance(node.part, InRun) and "rejects" in options:
+            return node.label
+    return None
+
+
+def _has_side_sinks(op: Any) -> bool:
+    """Apart from the rejects of `rows`, which come back to be written here."""
+    plan = op.__plan__() if isinstance(op, Chain) else ()
+    if isinstance(op, Declaring):
+        plan = (Node(Role.PROCESSOR, op),)
+    return bool(sides_of(tuple(node for node in plan if not is_rowwise(node))))
+
+
+def _function_of(op: Any) -> Callable[[Any], Any]:
+    if isinstance(op, type) and hasattr(op, "process"):
+        raise ValueError(f"Pipe needs an instance: write {op.__name__}(...), not {op.__name__}")
+    if has_method(op, "process"):
+        op = op.process
+    elif not callable(op) and has_method(op, "__getitem__"):
+        op = op.__getitem__
+    elif not is_function(op) and has_method(op, "stream"):
+        raise ValueError(
+            f"{describe(op)} works on a whole stream, and Pipe calls its op with one item. "
+            "To set failed items aside, write Pipe(fn, rejects=...)."
+        )
+    elif not callable(op):
+        raise ValueError(
+            f"Pipe takes a function, a processor or a container to index, not {describe(op)}"
+        )
+    if problem := cannot_take(op, 1):
+        raise ValueError(f"Pipe calls {describe(op)} with one item, but: {problem}")
+    if kind_of(op) is Kind.FUNCTION and inspect.isgeneratorfunction(inspect.unwrap(op)):
+        return partial(_through_decorator, op)
+    return op  # type: ignore[no-any-return]
+
+
+def _through_decorator(function: Callable[[Any], Any], item: Any) -> Iterator[Any]:
+    result = function(item)
+    yield from result if inspect.isgenerator(result) else [result]

@@ -1,5 +1,0 @@
-"""Expressions over the columns of a batch."""
-
-from etlrelay.tables._expr.tree import col, row_count, when
-
-__all__ = ["col", "row_count", "when"]

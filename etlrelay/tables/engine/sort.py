@@ -1,0 +1,82 @@
+"""`Sort`, and the other step that orders rows: keeping the latest for each key."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from etlrelay.core.contracts import Traits
+from etlrelay.core.describe import Described, describe
+from etlrelay.core.extension import RunStage
+from etlrelay.core.run import Run
+from etlrelay.core.wanted import Wanted
+from etlrelay.tables.engine.fetch import as_output, fetch
+from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
+from etlrelay.tables.values.batch import Batch, TableLike
+from etlrelay.tables.values.types import require_names
+
+
+class Sort(Described, RunStage[TableLike, Batch]):
+    """Order all the rows by `keys`. Equal rows keep their order, and nulls come last.
+
+    `descending` is True for every key, or names some of them.
+
+    >>> batch = Batch.from_rows([{"n": 1}, {"n": None}, {"n": 2}])
+    >>> [part.rows() for part in Sort("n", descending=True).stream([batch])]
+    [[{'n': 2}, {'n': 1}, {'n': None}]]
+    """
+
+    def __init__(self, *keys: str, descending: bool | str | Iterable[str] = False) -> None:
+        self._keys = require_names("Sort", keys)
+        if not keys:
+            raise ValueError("Sort needs at least one column")
+        if isinstance(descending, bool):
+            descending = keys if descending else ()
+        is_one = isinstance(descending, str) or not isinstance(descending, Iterable)
+        self._descending = [descending] if is_one else list(descending)
+        for name in self._descending:
+            if not isinstance(name, str) or name not in keys:
+                raise ValueError(
+                    f"descending takes True, False or some of the keys {list(keys)}, "
+                    f"not {describe(name)}"
+                )
+
+    def traits(self) -> Traits:
+        return Traits(exempt_from=WHOLE_TABLE)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        return later.every_row(also=self._keys)
+
+    def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
+        with Workspace(run) as work:
+            rows = work.drain(items)
+            if not rows.schema:
+                return
+            rows.require(self._keys)
+            columns = work.register_keys("input", rows, [*map(rows.schema.field, self._keys)])
+            order = ", ".join(
+                f"{column} {'DESC' if key in self._descending else 'ASC'} NULLS LAST"
+                for key, column in zip(self._keys, columns, strict=True)
+            )
+            numbers = work.query(f"SELECT row FROM input ORDER BY {order}, row")
+            yield from as_output(fetch(work, rows, numbers, rows.schema), rows.schema)
+
+
+def latest_rows(
+    run: Run, items: Iterable[TableLike], keys: Sequence[str], latest: str
+) -> Iterator[Batch]:
+    """For each key, the row with the greatest `latest`, or the last of several; in input order."""
+    with Workspace(run) as work:
+        rows = work.drain(items)
+        if not rows.schema:
+            return
+        rows.require([*keys, latest])
+        keys = keys or [name for name in rows.schema.names if name != latest]
+        version, *columns = work.register_keys(
+            "input", rows, [*map(rows.schema.field, [latest, *keys])]
+        )
+        window = (
+            f"PARTITION BY {', '.join(columns) or 'NULL'} "
+            f"ORDER BY {version} DESC NULLS LAST, row DESC"
+        )
+        numbers = work.query(
+            f"SELECT row FROM input QUALIFY row_number() OVER ({window}) = 1", order_by="row"
+        )
+        yield from as_output(fetch(work, rows, numbers, rows.schema, ascending=True), rows.schema)

@@ -1,0 +1,58 @@
+"""`round`, to the even neighbour on a tie, with Python's answers."""
+
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types as is_
+
+from etlrelay.tables.expr.mending import WrongType, mend, per_value
+from etlrelay.tables.values.cast import try_cast, whole
+from etlrelay.tables.values.constants import floats
+from etlrelay.tables.values.types import decimal_type, is_number, spell
+
+_LARGEST_EXACT_POWER = 22  # of ten, in a float
+_HALF, _NO_FRACTIONS = floats([0.5, 2.0**52])
+_INTEGER = pa.decimal128(20, 0)
+
+
+def round_to(column: Any, digits: int) -> pa.Array:
+    numbers = whole(column)
+    kind = numbers.type
+    if not is_number(kind) and kind != pa.null():
+        raise WrongType(f"it works on numbers, not on {spell(kind)}. Put .cast(float) before it.")
+    if is_.is_floating(kind):
+        return _round_floats(numbers.cast(pa.float64()), digits).cast(kind)
+    if kind == pa.null() or digits >= getattr(kind, "scale", 0):
+        return numbers
+    rounded = _round_decimals(numbers.cast(_INTEGER) if is_.is_integer(kind) else numbers, digits)
+    fitted = try_cast(rounded, kind)
+    if fitted is None and is_.is_integer(kind):
+        raise OverflowError("overflow")
+    return rounded if fitted is None else fitted
+
+
+def _round_decimals(numbers: pa.Array, digits: int) -> pa.Array:
+    """With one more digit, for 9.99 to become 10.00."""
+    whole_digits, scale = numbers.type.precision - numbers.type.scale, numbers.type.scale
+    roomy = decimal_type(whole_digits + 1, scale) or numbers.type
+    if -digits > whole_digits:
+        return per_value(lambda _: 0, roomy)(numbers)
+    return pc.round(numbers.cast(roomy), digits, round_mode="half_to_even")
+
+
+def _round_floats(numbers: pa.Array, digits: int) -> pa.Array:
+    sure = per_value(partial(round, ndigits=digits), pa.float64())
+    if abs(digits) > _LARGEST_EXACT_POWER:
+        return sure(numbers)
+    if digits == 0:
+        return pc.round(numbers, round_mode="half_to_even")
+    there, back = (pc.multiply, pc.divide) if digits > 0 else (pc.divide, pc.multiply)
+    [factor] = floats([10 ** abs(digits)])
+    scaled = there(numbers, factor)
+    nearest = pc.round(scaled, round_mode="half_to_even")
+    # Scaling itself rounds, and so makes a tie of 2.675, which lies just below one.
+    is_tie = pc.equal(pc.abs(pc.subtract(scaled, nearest)), _HALF)
+    doubtful = pc.or_(is_tie, pc.greater_equal(pc.abs(scaled), _NO_FRACTIONS))
+    return mend(back(nearest, factor), doubtful, sure, numbers)

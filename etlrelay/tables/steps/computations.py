@@ -1,0 +1,214 @@
+"""The ways in which a step computes a column, and finds the rows on which that fails."""
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
+from datetime import date, datetime
+from decimal import Decimal
+from functools import partial
+from types import ModuleType
+from typing import Any
+
+import pyarrow as pa
+
+from etlrelay.core.describe import describe
+from etlrelay.core.kinds import Kind, kind_of
+from etlrelay.core.lift import is_function
+from etlrelay.core.plan import Operand
+from etlrelay.tables.expr.conditions import may_be_true, may_fail_on_a_row
+from etlrelay.tables.expr.evaluate import evaluate
+from etlrelay.tables.expr.faults import Faults, all_but, tolerantly
+from etlrelay.tables.expr.node import brief, refuse_aggregates
+from etlrelay.tables.expr.tree import Expr, literal
+from etlrelay.tables.values.batch import name_the_row
+from etlrelay.tables.values.cast import cast_column
+from etlrelay.tables.values.constants import booleans
+from etlrelay.tables.values.convert import to_column, to_python
+from etlrelay.tables.values.detach import IMMUTABLE, detached
+from etlrelay.tables.values.types import plain, spell
+
+# Is told the index of each row that fails, in order, and its error.
+Reject = Callable[[int, Exception], None]
+
+_CONVERTERS = (int, float, str, bool, Decimal, date, datetime)
+
+
+def without(rows: Any, indices: Collection[int]) -> Any:
+    """A table or a column without the rows at `indices`."""
+    return rows.filter(all_but(indices, len(rows))) if indices else rows
+
+
+class Computation(ABC):
+    columns: tuple[str, ...]
+    may_fail = True
+
+    @abstractmethod
+    def of(self, table: pa.Table) -> Any:
+        """A value for each row."""
+
+    @abstractmethod
+    def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
+        """A value for each row but those that it passes to `reject`."""
+
+
+def _rejecting(column: Any, faults: Faults, reject: Reject) -> Any:
+    for index in sorted(faults):
+        reject(index, faults[index])
+    return without(column, faults)
+
+
+class Casting(Computation):
+    def __init__(self, field: pa.Field) -> None:
+        self._name, self._type, self.columns = field.name, field.type, (field.name,)
+
+    def of(self, table: pa.Table) -> Any:
+        return self._cast([table[self._name]])
+
+    def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
+        return _rejecting(*tolerantly(self._cast, [table[self._name]]), reject)
+
+    def _cast(self, columns: Sequence[Any]) -> Any:
+        return cast_column(columns[0], self._type, self._name)
+
+
+class Evaluation(Computation):
+    def __init__(self, step: str, expression: Expr) -> None:
+        refuse_aggregates(expression, step)
+        self.expression, self._step = expression, step
+        self.columns = tuple(sorted(expression.columns))
+        self.may_fail = may_fail_on_a_row(expression)
+
+    def __repr__(self) -> str:
+        return brief(self.expression)
+
+    def of(self, table: pa.Table, faults: Faults | None = None) -> Any:
+        return evaluate(self.expression, table, faults=faults)
+
+    def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
+        faults: Faults = {}
+        return _rejecting(self.of(table, faults), faults, reject)
+
+
+class _Test(Evaluation):
+    def of(self, table: pa.Table, faults: Faults | None = None) -> Any:
+        mask = super().of(table, faults)
+        if plain(mask.type) not in (pa.bool_(), pa.null()):
+            raise TypeError(
+                f"{self._step} needs true or false, but {self!r} is {spell(mask.type)}. "
+                "Compare it with something."
+            )
+        return mask.cast(pa.bool_())
+
+
+class _Calling(Computation):
+    """A function whose parameters name columns. Those with defaults keep their defaults."""
+
+    def __init__(self, function: Callable[..., Any], gather: Callable[[list[Any]], Any]) -> None:
+        self._function, self._gather = function, gather
+        self.columns = _columns_named_by(function)
+
+    def __repr__(self) -> str:
+        return describe(self._function)
+
+    def of(self, table: pa.Table) -> Any:
+        function = self._function
+        unseen = [iter(to_python(table.column(name))) for name in self.columns]
+        arguments = zip(*unseen, strict=True) if unseen else [()] * len(table)
+        # Not `map`, which would take the function's StopIteration for the end of the rows.
+        # The usual cases are written out, because a call with * takes twice as long.
+        if len(unseen) == 1:
+            results = (function(value) for value in unseen[0])
+        elif len(unseen) == 2:
+            results = (function(first, second) for first, second in arguments)
+        else:
+            results = (function(*row) for row in arguments)
+        try:
+            values = [value if type(value) in IMMUTABLE else detached(value) for value in results]
+        except Exception as error:
+            if unseen:
+                name_the_row(error, table.select(self.columns), unseen[0])
+            raise
+        return self._gather(values)
+
+    def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
+        columns = [to_python(table.column(name)) for name in self.columns]
+        values = []
+        for index, row in enumerate(zip(*columns, strict=True) if columns else [()] * len(table)):
+            try:
+                values.append(detached(self._function(*row)))
+            except Exception as error:
+                reject(index, error)
+        return self._gather(values)
+
+
+def _columns_named_by(function: Any) -> tuple[str, ...]:
+    name = describe(function)
+    if isinstance(getattr(function, "__self__", None), Expr):
+        raise TypeError(f"{name} is a method. Call it: {brief(function.__self__)}.{name}().")
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except ValueError:  # a built-in that publishes none
+        raise _takes_a_value(function) from None
+    required = [p for p in parameters if p.default is p.empty]
+    # Such as math.atan2(y, x), whose parameters may well be columns.
+    takes_coordinates = {p.name for p in required} <= {"x", "y"}
+    if function in _CONVERTERS or (not takes_coordinates and _is_built_in(function)):
+        raise _takes_a_value(function)
+    by_position = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in required)
+    if kind_of(function) is not Kind.FUNCTION or isinstance(function, Operand) or not by_position:
+        raise TypeError(
+            f"{name} must be a plain function whose parameters are column "
+            "names, as in `lambda origin, dest: ...`. For whole rows, use rows(fn)."
+        )
+    return tuple(p.name for p in required)
+
+
+def _is_built_in(function: Any) -> bool:
+    """True if the names of its parameters were not chosen with any columns in mind."""
+    of_a_module = inspect.isbuiltin(function) and isinstance(function.__self__, ModuleType)
+    marks = ("__objclass__", "__arrow_compute_function__", "nin")  # str, Arrow and NumPy
+    return of_a_module or any(hasattr(function, mark) for mark in marks)
+
+
+def _takes_a_value(function: Any) -> TypeError:
+    name = describe(function)
+    written = f"lambda name: {getattr(function, '__qualname__', name)}(name)"
+    if hasattr(function, "__arrow_compute_function__"):
+        written = f"col('name').apply(pyarrow.compute.{name})"
+    elif function in _CONVERTERS and function is not Decimal:
+        written = f"col('name').cast({name}), or {written}"
+    elif hasattr(Expr, name) and function not in (min, max, sum):
+        written = f"col('name').{name}(), or {written}"
+    return TypeError(
+        f"{name} does not say which column it is for. Write {written}, "
+        "with the column's name in the place of `name`."
+    )
+
+
+def _truths(values: list[Any]) -> pa.Array:
+    return booleans(map(bool, values))
+
+
+def condition_for(step: str, condition: object) -> Computation:
+    """What gives true, false or null for each row."""
+    if isinstance(condition, Expr):
+        test = _Test(step, condition)
+        if not may_be_true(condition):
+            raise TypeError(f"{step} needs true or false, not {test!r}. Compare it with something.")
+        return test
+    if callable(condition) and is_function(condition):
+        return _Calling(condition, _truths)
+    fix = "col('name').is_null() for `is None`" if condition is False else "col('name') > 0"
+    raise TypeError(
+        f"{step} takes col(...) expressions or a function of column names, "
+        f"not {describe(condition)}. Write {fix}, or lambda name: ..."
+    )
+
+
+def value_for(name: str, value: object) -> Computation:
+    """What gives the column `name` of `Derive`."""
+    if isinstance(value, pa.DataType):
+        raise TypeError(f"{value} is a type. Write Cast({{{name!r}: ...}}), or col(...).cast(...).")
+    if callable(value):
+        return _Calling(value, partial(to_column, name=name))
+    return Evaluation("Derive", literal(value))

@@ -1,0 +1,88 @@
+"""`check_processor`."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any
+
+from etlrelay.core.describe import describe
+from etlrelay.core.errors import require_exceptions
+from etlrelay.core.functions import as_step
+from etlrelay.testing import laws, lifecycle, order, tail
+from etlrelay.testing.compare import Items
+from etlrelay.testing.probes import label_of
+from etlrelay.testing.search import Search
+from etlrelay.testing.strategies import AnyInputs
+from etlrelay.testing.subject import Subject
+from etlrelay.testing.verdict import OPTIONAL_LAWS, STEP_LAWS, known_names, waived
+
+_NAMED_LAWS: dict[str, Callable[[Subject, Items], None]] = {
+    law.__name__: law
+    for law in (
+        laws.no_crash,
+        laws.accepts_empty,
+        laws.input_unchanged,
+        laws.output_unchanged,
+        laws.deterministic,
+        laws.stable_schema,
+        laws.split_invariant,
+        laws.keeps_row_count,
+        laws.idempotent,
+        laws.picklable,
+        laws.concurrent_safe,
+        lifecycle.starts_afresh,
+        lifecycle.lazy,
+        lifecycle.propagates_errors,
+        lifecycle.cleans_up,
+        order.keeps_order,
+        tail.keeps_tail,
+    )
+}
+
+
+def check_processor(
+    step: object,
+    inputs: AnyInputs,
+    *,
+    like: laws.Reference | None = None,
+    also: Iterable[str | Callable[[Any, Any], object]] = (),
+    skip: Iterable[str] = (),
+    allow: type[Exception] | Iterable[type[Exception]] = (),
+    max_examples: int = 100,
+) -> None:
+    """Feed `step` short and long input, and raise `AssertionError` if it breaks a law.
+
+    `inputs` gives the items: a type, a list of examples or a strategy. For batches, it is a mapping
+    of column to type or strategy, an Arrow schema or a sample batch. `like` is a function from a
+    list of inputs, or of rows, to the right outputs. `allow` names exceptions that are the right
+    answer to some input.
+
+    >>> from etlrelay import Filter, Where, col
+    >>> check_processor(Filter(bool), int, like=lambda xs: [x for x in xs if x], max_examples=9)
+    >>> check_processor(Where(col("age") > 17), {"age": int}, also=["idempotent"], max_examples=9)
+    """
+    __tracebackhide__ = True
+    lifted = as_step(step)
+    allowed = require_exceptions("allow", allow if isinstance(allow, type) else tuple(allow))
+    laws = {name: _NAMED_LAWS[name] for name in STEP_LAWS}
+    if like is not None:
+        if not callable(like):
+            raise TypeError(f"like must be a function of a list of inputs, not {describe(like)}")
+        laws["like"] = partial(laws.like, like)
+    for law in [also] if isinstance(also, str) or callable(also) else also:
+        if isinstance(law, str):
+            laws[law] = _NAMED_LAWS[known_names(law, OPTIONAL_LAWS, "also")[0]]
+        else:
+            name = describe(law)
+            laws[f"{name} #{len(laws)}" if name in laws else name] = partial(laws.users_law, law)
+    left_out = waived(lifted, laws, skip)
+    if "deterministic" in left_out:  # its runs differ anyway
+        left_out.add("starts_afresh")
+    subject = Subject(step, inputs, max_examples, allowed, left_out)
+    chosen = {name: partial(law, subject) for name, law in laws.items() if name not in left_out}
+    if error := Search(chosen, subject.examples).failure(label_of(lifted)):
+        raise error
+    if not subject.examples.accepted:
+        raise AssertionError(
+            f"{label_of(lifted)} raised on every example, so no law was tested. "
+            "Give its columns strategies that make input which it accepts."
+        )

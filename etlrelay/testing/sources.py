@@ -1,0 +1,97 @@
+"""`check_source`."""
+
+from collections.abc import Generator, Iterable
+from functools import partial
+from itertools import islice
+from typing import Any
+
+from more_itertools import consume
+
+from etlrelay.core.functions import as_source
+from etlrelay.core.operator import BaseSource
+from etlrelay.core.protocols import Source
+from etlrelay.runtime.side import snapshot
+from etlrelay.testing.compare import Items, rows_in, same
+from etlrelay.testing.probes import (
+    UpstreamError,
+    label_of,
+    raised_by,
+    require_outputs_kept,
+    require_tidy,
+    unwrapped,
+)
+from etlrelay.testing.resuming import resumable_part, resumes
+from etlrelay.testing.verdict import SOURCE_LAWS, Broken, failure, waived
+
+
+def check_source(source: Source[Any], *, skip: Iterable[str] = ()) -> None:
+    """Read `source` several times, and raise `AssertionError` if it breaks a law.
+
+    The laws are `cleans_up`, `reads_twice`, `output_unchanged`, `propagates_errors` and, for a
+    `ResumableSource`, `resumes`. It must be finite.
+
+    >>> import etlrelay
+    >>> check_source(etlrelay.source([1, 2]))
+    """
+    __tracebackhide__ = True
+    lifted = as_source(source)
+    left_out = waived(lifted, (*SOURCE_LAWS, "keeps_order"), skip)
+    resumable = resumable_part(lifted)
+    unread = snapshot(resumable)
+    first = list(map(snapshot, lifted))
+    if not first:
+        raise AssertionError(
+            f"{label_of(lifted)} gave no items, so no law was tested. Give it some."
+        )
+    in_order = "keeps_order" not in left_out
+    laws = {
+        "cleans_up": partial(_cleans_up, lifted, len(first)),
+        "reads_twice": partial(_reads_twice, lifted, first, in_order),
+        "output_unchanged": partial(require_outputs_kept, lifted),
+        "propagates_errors": partial(_propagates_errors, lifted),
+        "resumes": partial(resumes, resumable, unread),
+    }
+    for name in SOURCE_LAWS:
+        try:
+            if name not in left_out:
+                laws[name]()
+        except Broken as broken:
+            raise failure(label_of(lifted), name, broken) from broken.__cause__
+
+
+def _take(source: BaseSource[Any], count: int) -> None:
+    with source.open() as items:
+        consume(items, count)
+
+
+def _cleans_up(source: BaseSource[Any], length: int) -> None:
+    if raised_by(partial(_take, source, length + 1)):  # for `reads_twice` to judge
+        return
+    for count in sorted({1, (length + 1) // 2, length}):
+        require_tidy(partial(_take, source, count), "when stopped early")
+
+
+def _reads_twice(source: BaseSource[Any], first: Items, in_order: bool) -> None:
+    for what in ("two reads differ", "a read that stopped early changed the next"):
+        cause = "it opens its file or iterator, or keeps its place, outside read()."
+        try:
+            second = list(map(snapshot, source))
+            _take(source, 1)
+        except Exception as error:
+            raise Broken(f"a second read raised {error!r}", cause) from error
+        if not same(rows_in(first), rows_in(second), in_order=in_order):
+            differing = {"First read": first, "Second read": second}
+            raise Broken(what, cause, differing=differing, in_order=in_order)
+
+
+def _propagates_errors(source: BaseSource[Any]) -> None:
+    """A run never throws a step's error into a source, so this does, to see how it is handled."""
+    items, error = iter(unwrapped(source).read()), UpstreamError("planted")
+    if isinstance(items, Generator) and list(islice(items, 1)):
+        caught = raised_by(partial(items.throw, error))
+        items.close()
+        if caught is not error and getattr(caught, "__cause__", None) is not error:
+            raise Broken(
+                f"{error!r} arose in mid-read, and the caller did not get it",
+                "an `except` around its loop ends the stream, as if the data were complete.",
+            )
