@@ -9,17 +9,17 @@ from etlrelay.checkpoints.feed import Feed
 from etlrelay.checkpoints.ledger import Ledger, SavedLedger
 from etlrelay.checkpoints.refusals import require_segmentable, resumable
 from etlrelay.core.commit import Commit
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import Described, describe, without_secrets
 from etlrelay.core.errors import require_amount, require_count
-from etlrelay.core.execute import Execution
 from etlrelay.core.inspect import main_nodes
 from etlrelay.core.lift import lift, lift_input
 from etlrelay.core.operator import BaseSink, BaseStage, T, U, chain_of
 from etlrelay.core.pipeline import Segmenter
 from etlrelay.core.plan import Plan, Role, optimise
 from etlrelay.core.protocols import Sink, Stage
+from etlrelay.core.run import Run
 from etlrelay.core.scope import Scope
-from etlrelay.core.wanted import Wanted
 
 
 class Checkpoint(Described, Segmenter):
@@ -62,7 +62,7 @@ class Checkpoint(Described, Segmenter):
         for feed in self._feeds.copy():
             feed.stop()
 
-    def _drain(self, run: Execution, plan: Plan) -> None:
+    def _drain(self, run: Run, plan: Plan) -> None:
         source, *rest = plan
         require_segmentable(plan)
         wanted = _wanted_by(plan)
@@ -84,9 +84,9 @@ class Checkpoint(Described, Segmenter):
             self._feeds.remove(feed)
             self._stopping = False
 
-    def _commit_segment(self, whole: Execution, ledger: Ledger, feed: Feed, rest: Plan) -> None:
+    def _commit_segment(self, whole: Run, ledger: Ledger, feed: Feed, rest: Plan) -> None:
         commit, may_skip = Commit(ledger), any(node.per_segment for node in main_nodes(rest))
-        with Execution(Scope(whole._scope, commit)) as run:
+        with Run(Scope(whole._scope, commit)) as run:
             segment = feed.segment(run, self._rows, self._seconds)
             commit.flushes.append(partial(segment.finish, rest[-1], may_skip=may_skip))
             commit.afterwards.append(ledger.settle)

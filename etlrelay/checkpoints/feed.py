@@ -11,12 +11,12 @@ from typing import Any, Self
 from etlrelay.checkpoints.ledger import Ledger
 from etlrelay.checkpoints.listed import Listed
 from etlrelay.checkpoints.source import END, Piece, Puller, Resumed, SourceRun, ThreadPuller
-from etlrelay.core.execute import Execution
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.kinds import rows_in
 from etlrelay.core.plan import Node, Role
+from etlrelay.core.run import Run
 from etlrelay.core.scope import GRACE_SECONDS, Scope
-from etlrelay.core.wanted import Wanted
 from etlrelay.tables.values.batch import Batch
 
 
@@ -30,7 +30,7 @@ class Feed:
         self.stop_by: float | None = None
 
     @classmethod
-    def plain(cls, whole: Execution, ledger: Ledger, source: Node, wanted: Wanted) -> Self:
+    def plain(cls, whole: Run, ledger: Ledger, source: Node, wanted: Wanted) -> Self:
         run = SourceRun(whole._scope, ledger)
         puller = ThreadPuller(run, run._link([source], wanted))
         return cls(puller, whole._scope, ledger, resumes=False)
@@ -38,7 +38,7 @@ class Feed:
     @classmethod
     def resuming(
         cls,
-        whole: Execution,
+        whole: Run,
         ledger: Ledger,
         part: ResumableSource[Any],
         label: str,
@@ -75,7 +75,7 @@ class Feed:
             piece.item is not END or bool(piece.sends or piece.after_commit)
         )
 
-    def segment(self, run: Execution, rows: int | None, seconds: float | None) -> "Segment":
+    def segment(self, run: Run, rows: int | None, seconds: float | None) -> "Segment":
         run.on_stop(self._puller.wake)
         return Segment(self, run, self._scope, rows or math.inf, seconds or math.inf)
 
@@ -83,7 +83,7 @@ class Feed:
 class Segment(Iterator[Any]):
     """The items of one segment. The ledger follows them."""
 
-    def __init__(self, feed: Feed, run: Execution, whole: Scope, rows: float, seconds: float):
+    def __init__(self, feed: Feed, run: Run, whole: Scope, rows: float, seconds: float):
         self._feed, self._run, self._whole = feed, run, whole
         self._room, self._seconds = rows, seconds
         self._deadline: float | None = None

@@ -5,9 +5,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.tables.values.batch import Batch
 
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from etlrelay.checkpoints.listed import Listed
-from etlrelay.core.adapters import IterableSource
 from etlrelay.core.contracts import still_holds
 from etlrelay.core.extension import RecoverableSink, ResumableSource
+from etlrelay.core.functions import IterableSource
 from etlrelay.core.inspect import Side, inner_plans
 from etlrelay.core.plan import Node, Plan, Role
 

@@ -8,14 +8,12 @@ from typing import Any
 
 from etlrelay.checkpoints.ledger import Ledger
 from etlrelay.checkpoints.state import as_json
-from etlrelay.core.contracts import InRun
+from etlrelay.core.contracts import InRun, Wanted
 from etlrelay.core.describe import describe
-from etlrelay.core.execute import Execution
 from etlrelay.core.extension import ResumableSource, resumed
 from etlrelay.core.run import Run
 from etlrelay.core.scope import Scope, spawn
 from etlrelay.core.stream import Stream, close_iterator
-from etlrelay.core.wanted import Wanted
 
 END: Any = object()
 
@@ -31,7 +29,7 @@ class Piece:
     taken: int = 0  # rows that earlier segments cut off
 
 
-class SourceRun(Execution):
+class SourceRun(Run):
     """The run as the source sees it. What belongs to a commit goes with the next item."""
 
     def __init__(self, scope: Scope, ledger: Ledger) -> None:

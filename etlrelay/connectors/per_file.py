@@ -21,11 +21,11 @@ from etlrelay.connectors.files.listing import File, Listing
 from etlrelay.connectors.files.paths import INPUT_STEM
 from etlrelay.connectors.folders.sink import FolderSink
 from etlrelay.core.errors import add_note
-from etlrelay.core.execute import Execution
 from etlrelay.core.functions import Collect
 from etlrelay.core.inspect import sinks_of
 from etlrelay.core.pipeline import Pipeline
 from etlrelay.core.plan import Node, Role
+from etlrelay.core.run import Run
 from etlrelay.runtime.remote import Raised, capacity, guarded
 from etlrelay.storage.places import Place
 from etlrelay.storage.streams import split_name
@@ -140,6 +140,6 @@ def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
 
 
 def _run_one(pipeline: Pipeline, stem: str, _token: object) -> None:
-    with Execution() as run:
+    with Run() as run:
         run.resource(INPUT_STEM, lambda: stem)
         run._drain(pipeline._plan)

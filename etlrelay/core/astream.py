@@ -11,7 +11,6 @@ from more_itertools import split_before
 
 from etlrelay.core.contracts import still_holds
 from etlrelay.core.errors import blame, blaming
-from etlrelay.core.execute import Execution
 from etlrelay.core.inspect import is_threaded, sides_of
 from etlrelay.core.lift import lift_input
 from etlrelay.core.plan import Node, Plan, Role
@@ -69,7 +68,7 @@ async def _run(plan: Plan, given: AsyncIterable[Any]) -> Items:
     groups = list(split_before(plan, lambda node: node.role is not Role.PROCESSOR))
     try:
         async with AsyncExitStack() as stack:  # which closes downstream first, as a run does
-            run = stack.enter_context(Execution())
+            run = stack.enter_context(Run())
             items: Any = aiter(given)
             if hasattr(items, "aclose"):
                 stack.push_async_callback(items.aclose)
@@ -107,7 +106,7 @@ async def _fed(run: Run, node: Node, items: Items) -> Items:
         close_iterator(outputs, None)
 
 
-async def _processed(run: Execution, first: Node, nodes: Sequence[Node], items: Items) -> Items:
+async def _processed(run: Run, first: Node, nodes: Sequence[Node], items: Items) -> Items:
     plain = []
     for node in nodes:
         with blaming(node.label, _AT_THE_START):

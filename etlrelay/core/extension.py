@@ -10,24 +10,25 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
+from etlrelay.core.astream import Fed
 from etlrelay.core.contracts import (
+    EVERYTHING,
     Hosted,
     InRun,
     Transaction,
+    Wanted,
     call_hosted,
     host_of,
     overrides,
     still_holds,
     supplied,
 )
-from etlrelay.core.execute import Execution
 from etlrelay.core.kinds import rows_in
 from etlrelay.core.operator import BaseProcessor, BaseSink, BaseSource, BaseStage, chain_of
 from etlrelay.core.plan import Node, Role
 from etlrelay.core.protocols import In, Out
 from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
-from etlrelay.core.wanted import EVERYTHING, Wanted
 
 
 def _inherited(role: Role, part: object) -> Any:
@@ -66,7 +67,7 @@ class ResumableSource(RunSource[Out]):
         A position is a JSON value. None stands for the start.
         """
         host: Run | None = host_of(self)
-        with Execution() if host is None else nullcontext(host) as run:
+        with Run() if host is None else nullcontext(host) as run:
             for item, after in self.resume_in(run, position, EVERYTHING):
                 yield item, after(rows_in(item)) if callable(after) else after
 
@@ -166,3 +167,26 @@ class RecoverableSink(TransactionalSink[In]):
     @abstractmethod
     def recover(self, handle: Any, /) -> None:
         """Commit what `handle` stands for, unless that is done already."""
+
+
+class ItemStage(RunStage[In, Out], Fed):
+    """A stage that deals with each item as it is handed one, and so works under `astream` too.
+
+    Subclasses define `feeder`.
+
+    >>> from etlrelay.core.astream import Feeder
+    >>> class Twice(ItemStage[int, int]):
+    ...     def feeder(self, run):
+    ...         return Feeder(lambda item: (item, item))
+    >>> list(Twice()([1]))
+    [1, 1]
+    """
+
+    def stream_in(self, run: Run, items: Iterable[In], /) -> Iterator[Out]:
+        feeder = self.feeder(run)
+        feed = feeder.feed
+        for item in () if feeder.is_done else items:
+            yield from feed(item)
+            if feeder.is_done:
+                break
+        yield from feeder.flush()

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
 from functools import update_wrapper
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, overload
 
-from etlrelay.core.adapters import FunctionSink, FunctionStage, IterableSource
-from etlrelay.core.contracts import Declaring, Traits
+from etlrelay.core.contracts import Declaring, InRun, Traits, Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.kinds import Kind, has_method, is_frame, kind_of
-from etlrelay.core.lift import lift, lift_sink, lift_source, lift_step
+from etlrelay.core.lift import (
+    Adapter,
+    FunctionSink,
+    FunctionStage,
+    lift,
+    lift_sink,
+    lift_source,
+    lift_step,
+)
 from etlrelay.core.operator import (
     BaseProcessor,
     BaseSink,
@@ -24,6 +32,7 @@ from etlrelay.core.operator import (
 )
 from etlrelay.core.plan import Node, Operand, Role
 from etlrelay.core.protocols import Item, Processor, Sink, Source, Stage
+from etlrelay.core.run import Run
 
 P = ParamSpec("P")
 
@@ -50,6 +59,43 @@ def named_like(function: Any, role: Role, part: object) -> Any:
     """A chain of `part`, with the name and the docstring of the `function` that it calls."""
     assigned = ("__module__", "__name__", "__qualname__", "__doc__")
     return update_wrapper(chain_of((Node(role, part),)), function, assigned, updated=())
+
+
+class IterableSource(Adapter, InRun):
+    lifter = "source"
+    _claiming = threading.Lock()
+    _last: object = None
+
+    def read_in(self, run: Run, wanted: Wanted) -> Iterable[Any]:
+        items = self.target
+        if callable(items) and not isinstance(items, Iterable | AsyncIterable):
+            items = items()
+        if is_frame(items):
+            return (items,)
+        if isinstance(items, Operand):
+            return run.read(items, wanted)  # type: ignore[arg-type]
+        if isinstance(items, Iterable):
+            return self._claim(iter(items))
+        if isinstance(items, AsyncIterable):
+            from etlrelay.core.aio import iterate
+
+            return iterate(self._claim(aiter(items)), run._scope)
+        raise TypeError(f"{self!r} needs an iterable, but the function returned {describe(items)}")
+
+    def _claim(self, iterator: T) -> T:
+        with self._claiming:
+            finished = getattr(iterator, "gi_frame", getattr(iterator, "ag_frame", True)) is None
+            if finished or iterator is self._last:
+                raise RuntimeError(
+                    f"{self!r} is over a one-shot iterator that has been read already. "
+                    "Give source() a list, or a function that returns a new iterator."
+                )
+            self._last = iterator
+        return iterator
+
+    def __getstate__(self) -> dict[str, Any]:
+        spent = self._last is self.target
+        return {**super().__getstate__(), "_last": self.target if spent else None}
 
 
 @overload
@@ -131,7 +177,7 @@ def stage(function: Any, /, *args: Any, **kwargs: Any) -> BaseStep[Any, Any]:
 
 class _AsyncFunctionSink(FunctionSink):
     def write(self, items: Any) -> None:
-        from etlrelay.core.handover import write_on_loop
+        from etlrelay.core.aio import write_on_loop
 
         write_on_loop(self.target, items)
 

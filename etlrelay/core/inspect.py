@@ -2,11 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
+from typing import Any
 
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.lift import lift, lift_step
 from etlrelay.core.plan import Node, Plan, Role, optimise
-from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 
 
 class Side(ABC):
@@ -15,7 +15,7 @@ class Side(ABC):
     _plan: Plan
 
     @abstractmethod
-    def _open(self, run: Run) -> object:
+    def _open(self, run: Any) -> object:
         """Start it, so that even a run that sends it nothing replaces the last run's output."""
 
 

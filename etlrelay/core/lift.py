@@ -2,15 +2,108 @@
 
 import io
 import os
-from collections.abc import AsyncIterable, Iterable, Mapping
+import sys
+from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from typing import Any, TypeVar
 
 from toolz import curry
 
-from etlrelay.core.adapters import Adapter, Function, Given
-from etlrelay.core.describe import describe
+from etlrelay.core.describe import Described, describe, describe_call
 from etlrelay.core.errors import warn
-from etlrelay.core.kinds import Kind, has_method, is_frame, kind_of
+from etlrelay.core.kinds import Kind, cannot_take, has_method, is_frame, kind_of
 from etlrelay.core.plan import Node, Operand, Plan, Role
+
+T = TypeVar("T")
+
+
+def decorated_name(function: object) -> tuple[str, object] | None:
+    """The global name of `function`, and the step that has taken it by decorating it."""
+    module = getattr(function, "__module__", None) or ""
+    name = getattr(function, "__qualname__", None)
+    holder: Any = sys.modules.get(module)
+    for part in name.split(".") if isinstance(name, str) else [""]:
+        holder = getattr(holder, part, None)
+    if isinstance(holder, Operand) and getattr(holder, "__wrapped__", None) is function:
+        return f"{module}:{name}", holder
+    return None
+
+
+class _Pickled:
+    """Stands in a pickle for a function whose name now belongs to a step."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        import pkgutil
+
+        return pkgutil.resolve_name, (f"{self._name}.__wrapped__",)
+
+
+class Adapter(Described):
+    """Holds a user's `target`, and equals any other adapter of its class that holds the same."""
+
+    lifter: str
+
+    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
+        return super().__new__(cls)  # it keeps its own arguments, in a form that pickles
+
+    def __init__(self, target: Any, /, *args: Any, **kwargs: Any) -> None:
+        self.target, self.args, self.kwargs = target, args, kwargs
+
+    def __repr__(self) -> str:
+        return describe_call(self.lifter, (self.target, *self.args), self.kwargs)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Adapter)
+            and type(other) is type(self)
+            and (self.target, self.args, self.kwargs) == (other.target, other.args, other.kwargs)
+        )
+
+    def __hash__(self) -> int:
+        return hash(type(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        taken = decorated_name(self.target)
+        return vars(self) if taken is None else {**vars(self), "target": _Pickled(taken[0])}
+
+
+class Function(Adapter):
+    @property
+    def process(self) -> Callable[[Any], Any]:
+        return self.target  # type: ignore[no-any-return]
+
+    def __repr__(self) -> str:
+        return describe(self.target)
+
+
+class FunctionStage(Adapter):
+    lifter = "stage"
+
+    def stream(self, items: Iterable[Any]) -> Any:
+        return self.target(items, *self.args, **self.kwargs)
+
+
+class FunctionSink(Adapter):
+    lifter = "sink"
+
+    def write(self, items: Iterable[Any]) -> Any:
+        return self.target(items)
+
+
+class Given(Adapter):
+    """The iterable that was handed to `stream` or `write`, and maybe the node that takes it."""
+
+    def read(self) -> Any:
+        return self.target
+
+    def stream(self, items: Iterable[Any]) -> Any:
+        return items
+
+    def __repr__(self) -> str:
+        return f"the input of {self.args[0].label}" if self.args else "the input"
+
 
 # The modules of `toolz.curried`'s functions of a whole stream, and the names that do not count.
 _STREAM_MODULES = ("toolz.itertoolz", "toolz.recipes", "cytoolz.itertoolz", "cytoolz.recipes")
@@ -126,3 +219,21 @@ def expression(plan: Plan) -> str:
     if isinstance(part, Function) or not isinstance(part, Operand | Adapter):
         first = f"{plan[0].role.lifter}({first})"
     return " | ".join([first, *rest])
+
+
+T = TypeVar("T")
+
+
+def require_function(value: T, name: str, *takes: str, error: type[Exception] = TypeError) -> T:
+    """`value`, if it is a plain function that can be called with the arguments in `takes`."""
+    if not is_function(value):
+        problem = ""
+    elif (kind := kind_of(value)) is not Kind.FUNCTION:
+        problem = f", which is {kind.value}"
+    elif reason := cannot_take(value, len(takes)):
+        problem = f": {reason}"
+    else:
+        return value
+    raise error(
+        f"{name} must be a plain function of {' and '.join(takes)}, not {describe(value)}{problem}"
+    )

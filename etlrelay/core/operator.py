@@ -17,20 +17,47 @@ from collections.abc import (
 from functools import cached_property
 from importlib import import_module
 from operator import attrgetter
-from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Literal, SupportsIndex, TypeVar, overload
 
 from toolz import compose_left, dissoc
 
 from etlrelay.core.astream import astream
-from etlrelay.core.chain import Chain
 from etlrelay.core.contracts import Declaring, InRun, overrides, supplied
-from etlrelay.core.describe import describe
-from etlrelay.core.execute import Execution, Opened
+from etlrelay.core.describe import Described, describe
 from etlrelay.core.kinds import require_stream
-from etlrelay.core.lift import expression, lift, lift_input, node_of
+from etlrelay.core.lift import decorated_name, expression, lift, lift_input, node_of
 from etlrelay.core.pipeline import Pipeline
 from etlrelay.core.plan import Operand, Plan, Role
 from etlrelay.core.protocols import In, Out, Processor, Sink, Source, Stage
+from etlrelay.core.run import Opened, Run
+
+
+class Chain(Described):
+    """A plan that lacks a source, a sink or both."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+
+    def __plan__(self) -> Plan:
+        return self._plan
+
+    def __repr__(self) -> str:
+        return expression(self._plan)
+
+    def __eq__(self, other: object) -> bool:
+        return self._plan == other._plan if isinstance(other, Chain) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._plan)
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
+        taken = decorated_name(getattr(self, "__wrapped__", None))
+        if taken is None or taken[1] is not self:
+            return super().__reduce_ex__(protocol)
+        import pkgutil
+
+        return pkgutil.resolve_name, (taken[0],)
+
 
 if TYPE_CHECKING:
     from etlrelay.tables.values.batch import Batch
@@ -293,7 +320,7 @@ class ProcessorChain(StageChain, BaseProcessor[Any, Any]):
     def process(self, item: Any, /) -> Any:
         if self._composed is not None:
             return self._composed(item)
-        with Execution() as run:
+        with Run() as run:
             return run.bind(self)(item)
 
     __call__ = process
@@ -312,3 +339,77 @@ class ProcessorChain(StageChain, BaseProcessor[Any, Any]):
 class SinkChain(Chain, BaseSink[Any]):
     def write(self, items: Iterable[Any], /) -> None:
         Pipeline._of(lift_input(items) + self._plan).run()
+
+
+if TYPE_CHECKING:
+
+    class Whatever(Any):  # type: ignore[misc]
+        """Like `Any`, which in an operand would make mypy give up on the overloads of `|`."""
+else:
+    Whatever = Any
+
+
+class Typed(Shaped[In, Out, Shape]):
+    """A `Shaped` stage that can also stand first in a chain, or after a plain function."""
+
+    if TYPE_CHECKING:
+        # One that takes any item leaves it to the next step to say what the chain takes.
+        @overload
+        def __or__(self: Open, other: Sink[T], /) -> BaseSink[T]: ...
+        @overload
+        def __or__(self: Open, other: AnyItem, /) -> AnyItem: ...
+        @overload
+        def __or__(self: Open, other: Shaped[T, U, Same], /) -> Typed[T, U, Same]: ...
+        @overload
+        def __or__(self: Open, other: Shaped[T, U, Lists], /) -> Typed[T, U, Lists]: ...
+        @overload
+        def __or__(self: Open, other: Stage[T, U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self: Open, other: Processor[T, U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self: Open, other: Callable[[T], U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self: OpenLists, other: Callable[[list[T]], U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __or__(self, other: Sink[Out], /) -> BaseSink[In]: ...
+        @overload
+        def __or__(self, other: Shaped[Out, object, Same], /) -> Typed[In, Out, Shape]: ...
+        @overload
+        def __or__(self, other: Shaped[Out, object, Lists], /) -> BaseStage[In, list[Out]]: ...
+        @overload
+        def __or__(self, other: Stage[Out, U], /) -> BaseStage[In, U]: ...
+        @overload
+        def __or__(self, other: Processor[Out, U], /) -> BaseStage[In, U]: ...
+        @overload
+        def __or__(self, other: Callable[[Out], U], /) -> BaseStage[In, U]: ...
+        def __or__(self, other: object, /) -> Any: ...
+
+        @overload
+        def __ror__(self: Open, other: Source[T], /) -> BaseSource[T]: ...
+        @overload
+        def __ror__(self: Open, other: Callable[[T], U], /) -> BaseStage[T, U]: ...
+        @overload
+        def __ror__(self: OpenLists, other: Source[T], /) -> BaseSource[list[T]]: ...
+        @overload
+        def __ror__(self: OpenLists, other: Callable[[T], U], /) -> BaseStage[T, list[U]]: ...
+        @overload
+        def __ror__(self, other: Source[In], /) -> BaseSource[Out]: ...
+        @overload
+        def __ror__(self, other: Stage[T, In], /) -> BaseStage[T, Out]: ...
+        @overload
+        def __ror__(self, other: Processor[T, In], /) -> BaseStage[T, Out]: ...
+        @overload
+        def __ror__(self, other: Callable[[T], In], /) -> BaseStage[T, Out]: ...
+        def __ror__(self, other: object, /) -> Any: ...
+
+
+Open = Shaped[object, object, Same]
+OpenLists = Shaped[object, object, Lists]
+
+
+class AnyItem(Typed[object, object, Same]):
+    """A stage that takes items of any type, and passes on items of that type."""
+
+    if TYPE_CHECKING:
+
+        def __call__(self, items: Iterable[T], /) -> Iterator[T]: ...  # type: ignore[override]

@@ -1,7 +1,8 @@
-"""`Pipeline`: a chain that is complete."""
+"""`Pipeline`: a chain that is complete, and so can be run or drawn."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import Any, Self
@@ -9,19 +10,73 @@ from typing import Any, Self
 from more_itertools import flatten
 
 from etlrelay.core.describe import describe
-from etlrelay.core.diagram import Drawable, chain_diagram
-from etlrelay.core.execute import Execution
+from etlrelay.core.inspect import sides_of
 from etlrelay.core.lift import expression, lift_sink, lift_source, lift_step
-from etlrelay.core.plan import Plan
+from etlrelay.core.plan import Plan, Role
 from etlrelay.core.protocols import Processor, Sink, Source, Stage
+from etlrelay.core.run import Run
 from etlrelay.core.summary import Summary
+
+_DIRECTIONS = ("TD", "TB", "BT", "LR", "RL")
+_CLASSES = {Role.SOURCE: "read", Role.SINK: "write"}
+_STYLES = (
+    "classDef read fill:#dbeafe,stroke:#2563eb,color:#0b2a5b;",
+    "classDef transform fill:#e5e7eb,stroke:#4b5563,color:#111827;",
+    "classDef write fill:#dcfce7,stroke:#16a34a,color:#052e16;",
+    "classDef data fill:#fef3c7,stroke:#d97706,color:#451a03;",
+)
+# Whatever Mermaid could read as syntax, HTML or Markdown. An underscore inside a word is safe.
+_SPECIAL = re.compile(r"[^\w ,.'=/()+-]|(?<![^\W_])_|_(?![^\W_])|^[ +-]|(?<=\d)[.)](?= )")
+
+
+class Drawable(ABC):
+    """Shows as a diagram in Jupyter."""
+
+    @abstractmethod
+    def to_mermaid(self) -> str: ...
+
+    def _repr_markdown_(self) -> str:
+        return f"```mermaid\n{self.to_mermaid()}\n```"
+
+
+def quote(text: str) -> str:
+    """`text` as a label that stays text.
+
+    >>> print(quote('a_b "<i>"'))
+    "a_b #34;#60;i#62;#34;"
+    """
+    return '"' + (_SPECIAL.sub(lambda match: f"#{ord(match[0])};", text) or " ") + '"'
+
+
+def flowchart(direction: str, lines: Iterable[str]) -> str:
+    if direction not in _DIRECTIONS:
+        raise ValueError(f"direction must be one of {', '.join(_DIRECTIONS)}, not {direction!r}")
+    return "\n    ".join([f"flowchart {direction}", *lines, *_STYLES])
+
+
+def chain_diagram(plan: Plan, direction: str) -> str:
+    boxes: list[str] = []
+    edges: list[str] = []
+
+    def draw(chain: Plan, previous: str | None) -> None:
+        for node in chain:
+            box = f"n{len(boxes)}"
+            boxes.append(f"{box}[{quote(node.label)}]:::{_CLASSES.get(node.role, 'transform')}")
+            if previous is not None:
+                edges.append(f"{previous} --> {box}")
+            for side in sides_of((node,)):
+                draw(side._plan, box)
+            previous = box
+
+    draw(plan, None)
+    return flowchart(direction, boxes + edges)
 
 
 class Segmenter(ABC):
     """What the core knows of a `Checkpoint`."""
 
     @abstractmethod
-    def _drain(self, run: Execution, plan: Plan) -> None:
+    def _drain(self, run: Run, plan: Plan) -> None:
         """Move every item, in segments that each commit."""
 
 
@@ -55,7 +110,7 @@ class Pipeline(Drawable):
 
         A `checkpoint` commits as it goes, and resumes. A `summary` is filled with the counts.
         """
-        with _summing(run := Execution(), summary), run:
+        with _summing(run := Run(), summary), run:
             self._drain(run, checkpoint)
 
     async def arun(
@@ -64,10 +119,10 @@ class Pipeline(Drawable):
         """Run without blocking the caller's event loop. Async steps run on that loop."""
         from etlrelay.core.aio import RunThread
 
-        with _summing(run := Execution(), summary):
+        with _summing(run := Run(), summary):
             await RunThread(run._scope, partial(self._drain, run, checkpoint)).result()
 
-    def _drain(self, run: Execution, checkpoint: Segmenter | None) -> None:
+    def _drain(self, run: Run, checkpoint: Segmenter | None) -> None:
         if checkpoint is None:
             run._drain(self._plan)
         elif isinstance(checkpoint, Segmenter):
@@ -89,7 +144,7 @@ class Pipeline(Drawable):
         return hash(self._plan)
 
 
-def _summing(run: Execution, summary: Summary | None) -> AbstractContextManager[None]:
+def _summing(run: Run, summary: Summary | None) -> AbstractContextManager[None]:
     if not isinstance(summary, Summary | None):
         raise TypeError(f"summary must be Summary(), not {describe(summary)}")
     run._scope.summary = summary

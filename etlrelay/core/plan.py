@@ -6,9 +6,16 @@ from enum import Enum
 from functools import reduce
 from typing import Any
 
-from etlrelay.core.contracts import Declaring, InRun, Traits, overrides, still_holds
+from etlrelay.core.contracts import (
+    EVERYTHING,
+    Declaring,
+    InRun,
+    Traits,
+    Wanted,
+    overrides,
+    still_holds,
+)
 from etlrelay.core.describe import describe
-from etlrelay.core.wanted import EVERYTHING, Wanted
 
 
 class Role(Enum):

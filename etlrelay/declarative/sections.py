@@ -8,10 +8,9 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Generic, TypeVar
 
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.extension import RunProcessor, RunSource, RunStage
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.declarative import schema
 from etlrelay.declarative.file import PipelineFile
 from etlrelay.declarative.session import Session, Task, Worker

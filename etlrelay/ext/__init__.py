@@ -4,8 +4,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from etlrelay.core.astream import Feeder
-from etlrelay.core.contracts import Declaring, Traits, Transaction
+from etlrelay.core.contracts import Condition, Declaring, Traits, Transaction, Wanted
 from etlrelay.core.extension import (
+    ItemStage,
     RecoverableSink,
     ResumableSource,
     RunProcessor,
@@ -14,9 +15,7 @@ from etlrelay.core.extension import (
     TransactionalSink,
 )
 from etlrelay.core.inspect import needs_of
-from etlrelay.core.item_stage import ItemStage
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Condition, Wanted
 from etlrelay.runtime.side import SideSink
 
 if TYPE_CHECKING:

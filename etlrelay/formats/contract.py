@@ -8,13 +8,19 @@ from typing import Any, BinaryIO, Generic, Protocol, Self, runtime_checkable
 
 import pyarrow as pa
 
-from etlrelay.core.contracts import Hosted, call_hosted, host_of, overrides, supplied
+from etlrelay.core.contracts import (
+    EVERYTHING,
+    Hosted,
+    Wanted,
+    call_hosted,
+    host_of,
+    overrides,
+    supplied,
+)
 from etlrelay.core.describe import Described
-from etlrelay.core.execute import Execution
 from etlrelay.core.protocols import In, Out
 from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
-from etlrelay.core.wanted import EVERYTHING, Wanted
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.widening import as_batches
@@ -116,7 +122,7 @@ def _batches(reader: TableReader, stream: BinaryIO, reading: Reading) -> Iterato
 
 
 def _alone(reader: TableReader, stream: BinaryIO) -> Iterator[Batch]:
-    with Execution() as run:
+    with Run() as run:
         if reader.rejects is not None:
             reader.rejects._open(run)
         name = str(getattr(stream, "name", "the stream"))

@@ -8,8 +8,8 @@ from typing import Any, Generic
 
 from more_itertools import unique_everseen
 
-from etlrelay.core.diagram import Drawable, flowchart, quote
 from etlrelay.core.errors import did_you_mean
+from etlrelay.core.pipeline import Drawable, flowchart, quote
 from etlrelay.graph.data import Ctx, DataCatalog
 from etlrelay.graph.errors import PipelineValidationError
 from etlrelay.graph.execute import Execution

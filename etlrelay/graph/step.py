@@ -6,7 +6,7 @@ from functools import partial
 from types import CoroutineType, GeneratorType
 from typing import Any, Literal
 
-from etlrelay.core.contracts import Declaring, InRun, Traits
+from etlrelay.core.contracts import Declaring, InRun, Traits, Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.functions import as_sink, source, step
 from etlrelay.core.kinds import has_method
@@ -19,7 +19,6 @@ from etlrelay.core.operator import (
 from etlrelay.core.pipeline import Pipeline
 from etlrelay.core.plan import Node, Operand, Plan, Role
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.graph.errors import DataValidationError, PipelineValidationError, StepExecutionError
 
 StepKind = Literal["read", "transform", "write"]

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 from weakref import WeakValueDictionary
 
-from etlrelay.core.arguments import require_function
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_amount, require_exceptions
+from etlrelay.core.lift import require_function
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 10.0

@@ -11,13 +11,11 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any, TypeVar
 
-from etlrelay.core.adapters import FunctionStage
 from etlrelay.core.commit import Action
 from etlrelay.core.contracts import InRun
 from etlrelay.core.describe import Described
-from etlrelay.core.execute import Execution
 from etlrelay.core.inspect import Side
-from etlrelay.core.lift import lift_input, lift_sink
+from etlrelay.core.lift import FunctionStage, lift_input, lift_sink
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.protocols import Sink
 from etlrelay.core.run import Run
@@ -185,7 +183,7 @@ class _Branch:
         *steps, sink = self._plan
         if not isinstance(sink.part, InRun):
             steps.append(Node(Role.STAGE, FunctionStage(self._gate)))
-        with suppress(BaseException), Execution(self._scope) as run:  # the run keeps the error
+        with suppress(BaseException), Run(self._scope) as run:  # the run keeps the error
             run._drain((*lift_input(self._items()), *steps, sink), is_main=False)
         self._mailbox.is_served = self._satisfied = True
         self._wake()

@@ -5,20 +5,17 @@ from itertools import count
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeGuard, overload
 
-from etlrelay.core.arguments import require_function
 from etlrelay.core.astream import Feeder
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import EVERYTHING, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count
+from etlrelay.core.extension import ItemStage
 from etlrelay.core.inspect import sides_of
-from etlrelay.core.item_stage import ItemStage
 from etlrelay.core.kinds import Kind, as_items, kind_of, refuse_coroutine
-from etlrelay.core.lift import is_function
-from etlrelay.core.operator import BaseSource, Same, Shape, T, U
+from etlrelay.core.lift import is_function, require_function
+from etlrelay.core.operator import AnyItem, BaseSource, Same, Shape, T, Typed, U, Whatever
 from etlrelay.core.protocols import In, Item, Out
 from etlrelay.core.run import Run
-from etlrelay.core.typed import AnyItem, Typed, Whatever
-from etlrelay.core.wanted import EVERYTHING, Wanted
 from etlrelay.stages.keys import key_function
 
 if TYPE_CHECKING:

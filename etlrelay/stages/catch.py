@@ -3,12 +3,11 @@
 from collections.abc import Callable
 from typing import Any
 
-from etlrelay.core.arguments import require_function
 from etlrelay.core.contracts import Traits
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_exceptions
 from etlrelay.core.extension import RunProcessor
-from etlrelay.core.lift import lift_step
+from etlrelay.core.lift import lift_step, require_function
 from etlrelay.core.operator import chain_of
 from etlrelay.core.plan import Role
 from etlrelay.core.protocols import In, Out, Processor

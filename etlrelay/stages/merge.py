@@ -6,14 +6,13 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.extension import RunSource
 from etlrelay.core.functions import source
 from etlrelay.core.operator import BaseSource
 from etlrelay.core.protocols import Out, Source
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.runtime.reader import End, Reader
 
 

@@ -6,17 +6,26 @@ from copy import copy
 from dataclasses import dataclass
 from typing import Any, overload
 
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.extension import RunStage
 from etlrelay.core.functions import as_step
 from etlrelay.core.inspect import needs_of
 from etlrelay.core.kinds import rows_in
-from etlrelay.core.operator import BaseStage, Lists, Same, Shape, Shaped, T, U
+from etlrelay.core.operator import (
+    AnyItem,
+    BaseStage,
+    Lists,
+    Same,
+    Shape,
+    Shaped,
+    T,
+    Typed,
+    U,
+    Whatever,
+)
 from etlrelay.core.protocols import In, Out, Processor, Stage
 from etlrelay.core.run import Run
-from etlrelay.core.typed import AnyItem, Typed, Whatever
-from etlrelay.core.wanted import Wanted
 
 
 @dataclass

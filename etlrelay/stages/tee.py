@@ -3,15 +3,13 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.extension import RunStage
-from etlrelay.core.operator import Same
+from etlrelay.core.operator import Same, Typed
 from etlrelay.core.plan import optimise
 from etlrelay.core.protocols import In, Item, Out, Sink
 from etlrelay.core.run import Run
-from etlrelay.core.typed import Typed
-from etlrelay.core.wanted import Wanted
 from etlrelay.runtime.side import SideSink, snapshot
 
 

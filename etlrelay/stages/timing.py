@@ -7,18 +7,15 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from itertools import chain, islice
 from typing import Any, overload
 
-from etlrelay.core.arguments import require_function
 from etlrelay.core.astream import Feeder
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.errors import require_amount, require_count
-from etlrelay.core.extension import RunStage
-from etlrelay.core.item_stage import ItemStage
-from etlrelay.core.operator import Lists, T
+from etlrelay.core.extension import ItemStage, RunStage
+from etlrelay.core.lift import require_function
+from etlrelay.core.operator import AnyItem, Lists, T, Typed, Whatever
 from etlrelay.core.protocols import In, Item, Out
 from etlrelay.core.run import Run
-from etlrelay.core.typed import AnyItem, Typed, Whatever
-from etlrelay.core.wanted import Wanted
 from etlrelay.runtime.reader import ReadAhead
 from etlrelay.runtime.retry import RateLimit
 from etlrelay.stages.keys import key_function

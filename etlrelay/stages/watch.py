@@ -6,15 +6,13 @@ from itertools import count
 from typing import Any
 
 from etlrelay.core.astream import Feeder
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.errors import needs_extra
-from etlrelay.core.item_stage import ItemStage
+from etlrelay.core.extension import ItemStage
 from etlrelay.core.kinds import rows_in
-from etlrelay.core.operator import T
+from etlrelay.core.operator import AnyItem, T
 from etlrelay.core.run import Run
-from etlrelay.core.typed import AnyItem
-from etlrelay.core.wanted import Wanted
 
 _logger = logging.getLogger("etlrelay")
 

@@ -7,11 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.errors import require_count
-from etlrelay.core.execute import Execution
 from etlrelay.core.kinds import rows_in
 from etlrelay.core.operator import BaseSource
-from etlrelay.core.wanted import Wanted
+from etlrelay.core.run import Run
 from etlrelay.runtime.side import snapshot
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.cast import conform
@@ -22,7 +22,7 @@ from etlrelay.tables.values.widening import gather, widening
 def head(source: BaseSource[Any], n: int) -> Batch:
     require_count("n", n, 0)
     taken, rows = [], 0
-    with Execution() as run:
+    with Run() as run:
         for item in run._open(source.__plan__(), Wanted(rows=max(n, 1))):
             taken.append(snapshot(item))
             if (rows := rows + rows_in(item)) >= max(n, 1):

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from etlrelay.core.arguments import require_function
 from etlrelay.core.contracts import Traits, Transaction
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import TransactionalSink
+from etlrelay.core.lift import require_function
 from etlrelay.core.protocols import In, Sink
 from etlrelay.core.run import Run
 from etlrelay.runtime.side import SideSink, snapshot

@@ -12,9 +12,9 @@ from functools import partial
 from inspect import isroutine
 from typing import Any
 
-from etlrelay.core.adapters import Adapter
 from etlrelay.core.contracts import InRun
 from etlrelay.core.kinds import has_method
+from etlrelay.core.lift import Adapter
 from etlrelay.core.plan import Node, Operand
 from etlrelay.runtime.side import snapshot
 from etlrelay.testing.compare import Rows, rows_in, unbatched

@@ -8,13 +8,13 @@ from typing import Any
 from more_itertools import unique_everseen
 
 from etlrelay.checkpoints.state import as_json
+from etlrelay.core.contracts import EVERYTHING
 from etlrelay.core.describe import describe
-from etlrelay.core.execute import Execution
 from etlrelay.core.extension import ResumableSource, resumed
 from etlrelay.core.kinds import rows_in as count_rows
 from etlrelay.core.operator import BaseSource
+from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
-from etlrelay.core.wanted import EVERYTHING
 from etlrelay.runtime.side import snapshot
 from etlrelay.testing.compare import Items, Rows, rows_in, same, unbatched
 from etlrelay.testing.verdict import Broken
@@ -54,7 +54,7 @@ def resumable_part(source: BaseSource[Any]) -> ResumableSource[Any] | None:
 def _read(source: ResumableSource[Any], position: Any, most: int | None = None) -> _Read:
     read = _Read([], {})
     try:
-        with Execution() as run:
+        with Run() as run:
             pairs = resumed(source, run, snapshot(position), EVERYTHING)
             try:
                 for pair in pairs:

@@ -16,9 +16,9 @@ from typing import Any
 from more_itertools import all_equal
 from toolz import curry
 
-from etlrelay.core.adapters import Adapter
 from etlrelay.core.functions import as_step
 from etlrelay.core.inspect import main_nodes
+from etlrelay.core.lift import Adapter
 from etlrelay.testing.compare import Items, rows_in, unbatched, unchunked
 from etlrelay.testing.examples import Long, pattern
 from etlrelay.testing.subject import Subject

@@ -15,7 +15,6 @@ from etlrelay.checkpoints.ledger import Ledger
 from etlrelay.checkpoints.state import as_json
 from etlrelay.core.commit import Commit, Enlisted
 from etlrelay.core.contracts import Transaction
-from etlrelay.core.execute import Execution
 from etlrelay.core.extension import RecoverableSink, TransactionalSink
 from etlrelay.core.plan import Node
 from etlrelay.core.run import Run
@@ -93,7 +92,7 @@ class TransactionLaws:
 
     def _run(self, items: Items, after: Callable[[str], object]) -> Exception | None:
         def run_both() -> None:
-            with Execution() as run:
+            with Run() as run:
                 run.write(self._storage.sink, Feed(items))
                 run.write(_Neighbour(after), ())
 
@@ -154,7 +153,7 @@ class TransactionLaws:
     def _commit(self, segment: _Segment, items: Items, *, dies: bool) -> None:
         segment.dies = dies
         try:
-            with Execution(Scope(commit=Commit(segment))) as run:
+            with Run(Scope(commit=Commit(segment))) as run:
                 run.write(self._storage.sink, Feed(items))
         except _Crash:
             return

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from pyarrow.types import is_integer, is_temporal
 
 from etlrelay import Batch, FileSource, ParquetReader, ParquetWriter, Where, col
-from etlrelay.core.wanted import Condition, Wanted
+from etlrelay.core.contracts import Condition, Wanted
 from etlrelay.formats.contract import Reading
 from tests.helpers import Boom, our_threads, rows_of
 

@@ -15,10 +15,10 @@ from etlrelay.connectors.clickhouse.engines import (
 )
 from etlrelay.connectors.clickhouse.remote import RemoteEngine
 from etlrelay.connectors.clickhouse.values import ROW_FORMAT, escape, literal, parse_rows
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import describe_call, without_secrets
 from etlrelay.core.extension import RunSource
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.tables.values.batch import Batch
 
 _SYNTAX_ERROR = 62

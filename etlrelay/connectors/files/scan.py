@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 from etlrelay.connectors.files.listing import File, Listing
 from etlrelay.connectors.files.schemas import declared_type, on_other_header, outline
 from etlrelay.connectors.hive import FOOTER_KEY, parsed, schema_in_footer
+from etlrelay.core.contracts import EVERYTHING, Wanted
 from etlrelay.core.errors import warn
-from etlrelay.core.wanted import EVERYTHING, Wanted
 from etlrelay.formats.contract import ItemReader, Reading, SetAside, items_of, tables_of
 from etlrelay.storage.streams import decompressed
 from etlrelay.tables.expr.evaluate import evaluate

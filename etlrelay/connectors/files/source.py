@@ -14,12 +14,11 @@ from etlrelay.connectors.files.resuming import Resuming, cannot_resume, schema_a
 from etlrelay.connectors.files.scan import Scan
 from etlrelay.connectors.files.schemas import batch_count
 from etlrelay.connectors.files.sink import FileSink
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import warn
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.formats.contract import ItemReader, Reader, rejects_of, sender_of_rejects
 from etlrelay.formats.registry import require_format
 from etlrelay.storage.places import OpenFile, Place

@@ -8,10 +8,9 @@ from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 
 from etlrelay.connectors.iceberg.append import Append, recover
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.extension import RecoverableSink, RunSource
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.formats.spool import Spool
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.widening import TableItem

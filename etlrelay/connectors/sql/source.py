@@ -17,11 +17,11 @@ from etlrelay.connectors.sql.database import Database, UrlOrEngine
 from etlrelay.connectors.sql.dialects.general import Dialect
 from etlrelay.connectors.sql.position import Position
 from etlrelay.connectors.sql.results import Decoding, Result
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import require_amount
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.formats.text.declared import Declared, TypesOption
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.json import dumps

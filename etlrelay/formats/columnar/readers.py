@@ -8,7 +8,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from etlrelay.core.wanted import Condition
+from etlrelay.core.contracts import Condition
 from etlrelay.formats.columnar.parquet_file import BATCH_ROWS, ParquetFile
 from etlrelay.formats.columnar.statistics import each_group_may_match, rows_needed
 from etlrelay.formats.contract import Reading, TableReader

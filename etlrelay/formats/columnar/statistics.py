@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from pyarrow import types as is_
 
-from etlrelay.core.wanted import Condition
+from etlrelay.core.contracts import Condition
 from etlrelay.tables.values.constants import integer
 from etlrelay.tables.values.types import is_text, plain
 

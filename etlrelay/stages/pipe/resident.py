@@ -8,7 +8,6 @@ from contextlib import suppress
 from functools import cache, partial
 from typing import Any
 
-from etlrelay.core.execute import Execution
 from etlrelay.core.operator import BaseProcessor
 from etlrelay.core.run import Run
 from etlrelay.runtime.remote import Delegate, capacity
@@ -16,7 +15,7 @@ from etlrelay.runtime.remote import Delegate, capacity
 # No job can be addressed to one worker, so one that misses the end of a run drops the oldest.
 _KEPT_IN_A_WORKER = 8
 
-_bound: dict[bytes, tuple[Execution, Callable[[Any], Any]]] = {}
+_bound: dict[bytes, tuple[Run, Callable[[Any], Any]]] = {}
 _binding = threading.RLock()
 
 
@@ -66,7 +65,7 @@ def _bind(key: bytes, processor: BaseProcessor[Any, Any]) -> None:
     _drop_all_at_exit(os.getpid())
     if len(_bound) >= _KEPT_IN_A_WORKER:
         _drop(next(iter(_bound)))
-    run = Execution()
+    run = Run()
     try:
         _bound[key] = run, run.bind(processor)
     except BaseException as error:

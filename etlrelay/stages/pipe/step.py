@@ -10,21 +10,18 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
-from etlrelay.core.arguments import require_function
-from etlrelay.core.chain import Chain
-from etlrelay.core.contracts import Declaring, InRun, Traits
+from etlrelay.core.contracts import Declaring, InRun, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import blame, require_amount, require_count, warn
 from etlrelay.core.extension import RunStage
 from etlrelay.core.inspect import sides_of
 from etlrelay.core.kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
-from etlrelay.core.lift import is_function
-from etlrelay.core.operator import BaseProcessor, T, U
+from etlrelay.core.lift import is_function, require_function
+from etlrelay.core.operator import BaseProcessor, Chain, T, U
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.protocols import In, Out, Processor
 from etlrelay.core.run import Run
 from etlrelay.core.stream import Stream
-from etlrelay.core.wanted import Wanted
 from etlrelay.runtime.reader import Reader
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.runtime.remote import capacity, is_remote

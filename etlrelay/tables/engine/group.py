@@ -5,11 +5,10 @@ from itertools import islice
 
 import pyarrow as pa
 
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import RunStage
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.tables.engine.aggregates import Aggregate, plan
 from etlrelay.tables.engine.fetch import as_output, fetch
 from etlrelay.tables.engine.spool import Spool, no_rows, side_by_side

@@ -8,12 +8,11 @@ from typing import Any, Literal
 import pyarrow as pa
 from pyarrow import types as is_
 
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import EVERYTHING, Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.extension import RunStage
 from etlrelay.core.protocols import Source
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import EVERYTHING, Wanted
 from etlrelay.tables.engine.fetch import as_output, fetch
 from etlrelay.tables.engine.keys import On, common_type, paired_keys, refuse_clash
 from etlrelay.tables.engine.sources import table_source

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import RunStage
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.tables.engine.fetch import as_output, fetch
 from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike

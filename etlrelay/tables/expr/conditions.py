@@ -5,7 +5,7 @@ from datetime import date, time, timedelta
 from decimal import Decimal
 from typing import Any
 
-from etlrelay.core.wanted import Condition
+from etlrelay.core.contracts import Condition
 from etlrelay.tables.expr.node import Node, walk
 
 _COMPARISONS = {"==", "!=", "<", "<=", ">", ">="}

@@ -6,12 +6,11 @@ from typing import Any
 import pyarrow as pa
 
 from etlrelay.core.astream import Feeder
-from etlrelay.core.contracts import Traits
+from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.errors import require_count
-from etlrelay.core.item_stage import ItemStage
+from etlrelay.core.extension import ItemStage
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.tables.engine.sort import latest_rows
 from etlrelay.tables.engine.workspace import WHOLE_TABLE
 from etlrelay.tables.steps.base import with_columns

@@ -9,12 +9,11 @@ from typing import Any, Self
 
 import pyarrow as pa
 
-from etlrelay.core.contracts import Declaring, Traits
+from etlrelay.core.contracts import Declaring, Traits, Wanted
 from etlrelay.core.describe import Described, describe, describe_call
 from etlrelay.core.extension import RunProcessor
 from etlrelay.core.operator import BaseProcessor
 from etlrelay.core.run import Run
-from etlrelay.core.wanted import Wanted
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.tables.steps.computations import Computation, without
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch

@@ -6,9 +6,9 @@ from collections.abc import Callable
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etlrelay.core.contracts import EVERYTHING, Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import pinpoint
-from etlrelay.core.wanted import EVERYTHING, Wanted
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.tables.expr.branches import truth
 from etlrelay.tables.expr.tree import Expr

@@ -6,11 +6,11 @@ from inspect import signature
 
 import pyarrow as pa
 
+from etlrelay.core.contracts import EVERYTHING, Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.kinds import cannot_take
 from etlrelay.core.lift import is_function
 from etlrelay.core.operator import BaseSink
-from etlrelay.core.wanted import EVERYTHING, Wanted
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.tables.expr.conditions import conditions_of
 from etlrelay.tables.expr.tree import Expr

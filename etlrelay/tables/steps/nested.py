@@ -8,8 +8,8 @@ import pyarrow.compute as pc
 from more_itertools import duplicates_everseen
 from pyarrow import types as is_
 
+from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import describe
-from etlrelay.core.wanted import Wanted
 from etlrelay.tables.expr.mending import interleave
 from etlrelay.tables.steps.base import TableStep, passing_on, put
 from etlrelay.tables.values.cast import as_entries, whole
