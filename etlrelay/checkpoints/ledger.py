@@ -14,7 +14,7 @@ from uuid import uuid4
 from more_itertools import unique_everseen
 
 from etlrelay.checkpoints.state import PREPARED_FOLDER, State, as_json, damaged, load, save
-from etlrelay.core.commit import Enlisted
+from etlrelay.core.commit import Enlisted, SegmentId, reach
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import blaming
 from etlrelay.core.extension import RecoverableSink
@@ -34,8 +34,8 @@ class Ledger:
         self.position: Callable[[], Any] = lambda: None
 
     @property
-    def name(self) -> str:
-        return f"{self.id}-{self.number}"
+    def name(self) -> SegmentId:
+        return SegmentId(self.id, self.number)
 
     def folder(self) -> Path | None:
         return None
@@ -76,6 +76,7 @@ class SavedLedger(Ledger):
         self.id, self.rows, self.position = state.id, state.rows, lambda: state.position
         for entry in state.pending:
             sink = self._sink_of(entry)
+            reach("recover", SegmentId(state.id, state.segments), sink.label)
             with blaming(sink.label, "while finishing the last run's commit"):
                 sink.part.recover(_moved(entry["handle"], entry.get("folder"), str(folder)))
         self.settle()

@@ -8,6 +8,7 @@ from typing import Any
 
 from etlrelay.checkpoints.ledger import Ledger
 from etlrelay.checkpoints.state import as_json
+from etlrelay.core.commit import SegmentId
 from etlrelay.core.contracts import InRun, Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.extension import ResumableSource, resumed
@@ -37,7 +38,7 @@ class SourceRun(Run):
         self._ledger, self.next_piece = ledger, Piece(END)
 
     @property
-    def segment(self) -> str:
+    def segment(self) -> SegmentId:
         return self._ledger.name
 
     def after_commit(self, action: Callable[[], object]) -> None:

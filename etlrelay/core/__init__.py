@@ -1,5 +1,6 @@
 """The protocols, the `|` operator and the run. Generic over the item type."""
 
+from etlrelay.core.errors import DataWarning
 from etlrelay.core.functions import Collect, sink, source, stage, step
 from etlrelay.core.operator import BaseProcessor, BaseSink, BaseSource, BaseStage
 from etlrelay.core.pipeline import Pipeline
@@ -13,6 +14,7 @@ __all__ = [
     "BaseSource",
     "BaseStage",
     "Collect",
+    "DataWarning",
     "Pipeline",
     "Processor",
     "RunFailed",

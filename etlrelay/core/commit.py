@@ -2,17 +2,43 @@
 
 import operator
 from collections.abc import Callable, Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, Self
 
 from etlrelay.core.contracts import Transaction
 from etlrelay.core.errors import blaming
 from etlrelay.core.plan import Node
 
 Action = Callable[[], object]
+
+# Set by a simulator. It is told a step's name, the segment and the sink's label, before each step.
+watcher: ContextVar[Callable[[str, "SegmentId | None", str], object] | None] = ContextVar(
+    "watcher", default=None
+)
+
+
+def reach(step: str, segment: "SegmentId | None", label: str = "") -> None:
+    if (watch := watcher.get()) is not None:
+        watch(step, segment, label)
+
+
+class SegmentId(str):
+    """A checkpoint's random id and a segment's number. As text, it reads `9f0c...-3`."""
+
+    checkpoint: str
+    number: int
+
+    def __new__(cls, checkpoint: str, number: int) -> Self:
+        self = super().__new__(cls, f"{checkpoint}-{number}")
+        self.checkpoint, self.number = checkpoint, number
+        return self
+
+    def __getnewargs__(self) -> tuple[str, int]:  # type: ignore[override]
+        return self.checkpoint, self.number
 
 
 @dataclass
@@ -42,7 +68,7 @@ class Segment(Protocol):
     """A checkpoint's part in a commit."""
 
     @property
-    def name(self) -> str: ...
+    def name(self) -> SegmentId: ...
 
     def folder(self) -> Path | None: ...
 
@@ -71,16 +97,28 @@ class Commit:
 
     def to_succeed(self) -> Iterator[Action]:
         """The actions of a successful ending, in order. One may add to those that follow it."""
+
+        def each_of(step: str, enlisted: list[Enlisted], method: str) -> Iterator[Action]:
+            for each in enlisted:
+                reach(step, name, each.node.label)
+                yield getattr(each, method)
+
+        name = self.segment and self.segment.name
+        reach("flush", name)
         yield from chain(self.flushes, self.late_flushes)
-        yield from (each.prepare for each in self.enlisted)
+        yield from each_of("prepare", self.enlisted, "prepare")
+        reach("release", name)
         yield from self.releases
         ordered = sorted(self.enlisted, key=lambda each: each.node.traits.commits_last)
         segment = self.segment
         if segment is not None:
-            yield from (each.commit for each in ordered if not segment.can_recover(each.node))
+            early = [each for each in ordered if not segment.can_recover(each.node)]
+            yield from each_of("commit early", early, "commit")
             ordered = [each for each in ordered if segment.can_recover(each.node)]
+            reach("decide", name)
             yield partial(segment.decide, ordered)
-        yield from (each.commit for each in ordered)
+        yield from each_of("commit", ordered, "commit")
+        reach("settle", name)
         yield from self.afterwards
 
     def to_wind_up(self) -> Iterator[Action]:

@@ -55,12 +55,16 @@ def add_note(error: BaseException, note: str) -> None:
     vars(error).setdefault("__notes__", []).append(note)
 
 
+class DataWarning(UserWarning):
+    """The result is right, and may still not be what was meant."""
+
+
 def warn(message: str) -> None:
     """A warning that points at the user's own line."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, "<etlrelay")):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, DataWarning, stacklevel=level)
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:

@@ -7,6 +7,7 @@ Each supplies its protocol's plain method. Called by hand, that is a run of its 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import nullcontext
+from enum import Enum
 from functools import partial
 from typing import Any
 
@@ -52,6 +53,22 @@ class RunSource(InRun, BaseSource[Out]):
         run: Run | None = host_of(self)
         source = _inherited(Role.SOURCE, self)
         return iter(source) if run is None else run.read(source)
+
+
+class Splits(dict[str, Any]):
+    """A position that names only the splits which have moved, each with a JSON value.
+
+    The others stay where they are, and a None forgets its split. The source gets all of them back
+    as one dict.
+    """
+
+
+class _NoItem(Enum):
+    NO_ITEM = "NO_ITEM"
+
+
+# In place of an item, moves a source's position and nothing else.
+NO_ITEM: Any = _NoItem.NO_ITEM
 
 
 class ResumableSource(RunSource[Out]):
@@ -167,6 +184,14 @@ class RecoverableSink(TransactionalSink[In]):
     @abstractmethod
     def recover(self, handle: Any, /) -> None:
         """Commit what `handle` stands for, unless that is done already."""
+
+    @supplied
+    def can_recover(self, handle: Any, /) -> bool:
+        """True if `handle` was prepared for the very target that this sink writes.
+
+        Without it, a checkpoint tells sinks of one class apart by their plain attributes.
+        """
+        return True
 
 
 class ItemStage(RunStage[In, Out], Fed):

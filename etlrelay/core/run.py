@@ -16,7 +16,7 @@ from typing import Any, Generic, Self, TypeVar
 from more_itertools import split_before
 from toolz import compose_left
 
-from etlrelay.core.commit import Enlisted
+from etlrelay.core.commit import Enlisted, SegmentId, reach
 from etlrelay.core.contracts import EVERYTHING, Hosted, InRun, Wanted, call_hosted
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import blame
@@ -48,12 +48,12 @@ class Run:
         """
         return (self._scope.owner if per_commit else self._scope.root).resource(key, create)
 
-    def cleanup(self, action: Callable[[], object]) -> None:
+    def cleanup(self, action: Callable[[], object], *, last: bool = False) -> None:
         """Call `action` after the commit or the abort, however the run went. The newest goes first.
 
         If a resource's `create` asks for it, it waits as long as that resource lives.
         """
-        self._scope.cleanup(action)
+        self._scope.cleanup(action, last=last)
 
     def after_commit(self, action: Callable[[], object]) -> None:
         """Call `action` once every sink has committed, and never if one has not."""
@@ -66,6 +66,10 @@ class Run:
     def sleep(self, seconds: float) -> None:
         """Wait. If the run stops meanwhile, raise `GeneratorExit` to unwind the caller."""
         self._scope.stopped.wait(seconds)
+        self._scope.check()
+
+    def check(self) -> None:
+        """If the run has stopped, raise `GeneratorExit` to unwind the caller."""
         self._scope.check()
 
     def temporary_folder(self) -> Path:
@@ -92,7 +96,7 @@ class Run:
         return bool(self.resource((Run.claim, target), list[bool], per_commit=True))
 
     @property
-    def segment(self) -> str | None:
+    def segment(self) -> SegmentId | None:
         """The checkpoint's id and the number of this segment, or None without a checkpoint."""
         segment = self._scope.commit.segment
         return None if segment is None else segment.name
@@ -178,6 +182,7 @@ class Run:
                 self.claim(target, f"one {node.label}")
             refuse_coroutine(self._method_of(node)(stream), node.label)
             return
+        reach("begin", self.segment, node.label)
         enlisted = Enlisted(node, node.part.begin(self))
         if not node.traits.any_thread:
             enlisted.call = self._scope.pin()

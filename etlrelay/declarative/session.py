@@ -43,7 +43,7 @@ class Session:
         self._idle: dict[str, list[Connection]] | None = {}
         self.seconds: dict[str, float] = {}  # that each section's queries have taken
         self._lock = threading.Lock()
-        run._scope.cleanup(self._close, last=True)
+        run.cleanup(self._close, last=True)
 
     @classmethod
     def of(cls, file: PipelineFile, run: Run) -> "Session":
@@ -54,7 +54,7 @@ class Session:
         """A connection with `section`'s settings, which no other section will ever use."""
         with self._lock:
             if self._idle is None:
-                raise self.run._scope.interruption()
+                raise GeneratorExit  # the run has ended
             idle = self._idle.setdefault(name, [])
             self.seconds.setdefault(name, 0.0)
             connection = idle.pop() if idle else None
@@ -97,7 +97,7 @@ class Worker:
     def rows(self, query: Query, variables: Vars) -> list[Task]:
         """The rows of `query`, without the columns whose names start with an underscore."""
         session, secrets = self._session, self._session.file.secrets
-        session.run._scope.check()
+        session.run.check()
         try:
             sql = query.sql(variables)
         except ValueError as error:

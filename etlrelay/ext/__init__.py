@@ -4,14 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from etlrelay.core.astream import Feeder
+from etlrelay.core.commit import SegmentId
 from etlrelay.core.contracts import Condition, Declaring, Traits, Transaction, Wanted
 from etlrelay.core.extension import (
+    NO_ITEM,
     ItemStage,
     RecoverableSink,
     ResumableSource,
     RunProcessor,
     RunSource,
     RunStage,
+    Splits,
     TransactionalSink,
 )
 from etlrelay.core.inspect import needs_of
@@ -41,6 +44,7 @@ else:
 
 
 __all__ = [
+    "NO_ITEM",
     "Condition",
     "Declaring",
     "Expr",
@@ -55,7 +59,9 @@ __all__ = [
     "RunProcessor",
     "RunSource",
     "RunStage",
+    "SegmentId",
     "SideSink",
+    "Splits",
     "TableReader",
     "TableWriter",
     "Traits",

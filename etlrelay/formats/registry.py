@@ -21,12 +21,12 @@ def _built_in(name: str) -> Any:
 
 
 _BUILT_IN = {
-    (".csv", ".tsv"): ("_csv.reader:CsvReader", "_csv.writer:CsvWriter"),
-    (".jsonl", ".ndjson"): ("_json.readers:JsonlReader", "_json.writers:JsonlWriter"),
-    (".json",): ("_json.readers:JsonReader", "_json.writers:JsonWriter"),
-    (".parquet",): ("_columnar:ParquetReader", "_columnar:ParquetWriter"),
-    (".arrow", ".feather", ".ipc"): ("_columnar:ArrowReader", "_columnar:ArrowWriter"),
-    (".xlsx", ".xlsm", ".xls", ".ods"): ("_excel.reader:ExcelReader", "_excel.writer:ExcelWriter"),
+    (".csv", ".tsv"): ("csv.reader:CsvReader", "csv.writer:CsvWriter"),
+    (".jsonl", ".ndjson"): ("json.readers:JsonlReader", "json.writers:JsonlWriter"),
+    (".json",): ("json.readers:JsonReader", "json.writers:JsonWriter"),
+    (".parquet",): ("columnar:ParquetReader", "columnar:ParquetWriter"),
+    (".arrow", ".feather", ".ipc"): ("columnar:ArrowReader", "columnar:ArrowWriter"),
+    (".xlsx", ".xlsm", ".xls", ".ods"): ("excel.reader:ExcelReader", "excel.writer:ExcelWriter"),
 }
 _formats: dict[tuple[str, str], Any] = {
     (suffix, method): partial(_built_in, name)

@@ -17,7 +17,7 @@ from etlrelay.graph.errors import PipelineValidationError
 from etlrelay.graph.execute import Execution
 from etlrelay.graph.side_sinks import SideCapture
 from etlrelay.graph.step import Step, Validator
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import snapshot
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,8 @@ from etlrelay.core.inspect import Side
 from etlrelay.core.operator import BaseProcessor, BaseStage, T, U
 from etlrelay.core.protocols import Sink
 from etlrelay.core.run import Run
-from etlrelay.runtime.side import SideSink, snapshot
+from etlrelay.runtime.copies import snapshot
+from etlrelay.runtime.side import SideSink
 
 _SHOWN_AT_THE_LIMIT = 3
 

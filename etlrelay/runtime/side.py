@@ -6,10 +6,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
-from copy import deepcopy
 from functools import partial
 from queue import SimpleQueue
-from typing import Any, TypeVar
+from typing import Any
 
 from etlrelay.core.commit import Action
 from etlrelay.core.contracts import InRun
@@ -21,31 +20,10 @@ from etlrelay.core.protocols import Sink
 from etlrelay.core.run import Run
 from etlrelay.core.scope import Scope, spawn
 
-T = TypeVar("T")
-
 _BACKLOG = 4
 
 # Set by a graph's test run: gives the plan to run in place of a side sink's own.
 stand_in: ContextVar[Callable[["SideSink"], Plan] | None] = ContextVar("stand in", default=None)
-
-
-def snapshot(item: T, opens: Callable[[object], bool] | None = None, depth: int = 12) -> T:
-    """A copy that later changes to `item` cannot reach. What cannot be copied is shared.
-
-    The copy is made around such a part in dicts, lists, tuples and whatever `opens` accepts.
-    """
-    with suppress(Exception):
-        return deepcopy(item)
-    value: Any = item
-    inner = partial(snapshot, opens=opens, depth=depth - 1)
-    if depth and type(value) is dict:
-        value = {key: inner(each) for key, each in value.items()}
-    elif depth and type(value) in (list, tuple):
-        value = type(value)(map(inner, value))
-    elif depth and opens is not None and opens(value):
-        value = object.__new__(type(value))
-        vars(value).update(inner(vars(item)))
-    return value  # type: ignore[no-any-return]
 
 
 class SideSink(Described, Side):

@@ -12,7 +12,7 @@ from etlrelay.core.operator import chain_of
 from etlrelay.core.plan import Role
 from etlrelay.core.protocols import In, Out, Processor
 from etlrelay.core.run import Run
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import snapshot
 
 
 class Catch(Described, RunProcessor[In, Out]):

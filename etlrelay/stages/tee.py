@@ -10,7 +10,8 @@ from etlrelay.core.operator import Same, Typed
 from etlrelay.core.plan import optimise
 from etlrelay.core.protocols import In, Item, Out, Sink
 from etlrelay.core.run import Run
-from etlrelay.runtime.side import SideSink, snapshot
+from etlrelay.runtime.copies import snapshot
+from etlrelay.runtime.side import SideSink
 
 
 class Tee(Described, RunStage[In, Out], Typed[In, Out, Same]):

@@ -12,7 +12,7 @@ from etlrelay.core.errors import require_count
 from etlrelay.core.kinds import rows_in
 from etlrelay.core.operator import BaseSource
 from etlrelay.core.run import Run
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import snapshot
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.cast import conform
 from etlrelay.tables.values.types import spell

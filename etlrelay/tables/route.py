@@ -12,7 +12,8 @@ from etlrelay.core.extension import TransactionalSink
 from etlrelay.core.lift import require_function
 from etlrelay.core.protocols import In, Sink
 from etlrelay.core.run import Run
-from etlrelay.runtime.side import SideSink, snapshot
+from etlrelay.runtime.copies import snapshot
+from etlrelay.runtime.side import SideSink
 
 if TYPE_CHECKING:
     from etlrelay.tables.expr.tree import Expr

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from etlrelay.core.functions import as_step, source
 from etlrelay.core.kinds import is_frame
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import clone
 from etlrelay.tables.values.batch import Batch, as_batch
 from etlrelay.tables.values.types import widen_schema
 from etlrelay.tables.values.widening import gather
@@ -65,7 +65,7 @@ def accepts_empty(subject: Subject, items: Items) -> None:
 def input_unchanged(subject: Subject, items: Items) -> None:
     if isinstance(items[0], Batch):  # which nothing can change
         return
-    given = list(map(snapshot, items))
+    given = list(map(clone, items))
     raised_by(partial(subject.run, given))
     if rows_in(given) != rows_in(items):
         cause = "it changes an item in place, where it should return a new one."
@@ -171,7 +171,7 @@ def concurrent_safe(subject: Subject, items: Items) -> None:
 
 def _expected(reference: Reference, subject: Subject, items: Items) -> Output:
     try:
-        result: Any = reference(unbatched(map(snapshot, items)))
+        result: Any = reference(unbatched(map(clone, items)))
         return Output([result] if is_frame(result) else result)
     except subject.allowed as error:
         raise Inconclusive from error
@@ -204,7 +204,7 @@ def like(reference: Reference, subject: Subject, items: Items) -> None:
 
 def users_law(law: Callable[[Any, Any], object], subject: Subject, items: Items) -> None:
     output = subject.output(items)
-    arguments: Any = list(map(snapshot, items)), list(map(snapshot, output))
+    arguments: Any = list(map(clone, items)), list(map(clone, output))
     if _are_tables(items):
         as_table = not output or _are_tables(output)
         arguments = Batch(gather(items)), Batch(gather(output)) if as_table else arguments[1]

@@ -16,7 +16,7 @@ from etlrelay.core.contracts import InRun
 from etlrelay.core.kinds import has_method
 from etlrelay.core.lift import Adapter
 from etlrelay.core.plan import Node, Operand
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Rows, rows_in, unbatched
 from etlrelay.testing.verdict import Broken
 
@@ -31,7 +31,7 @@ class UpstreamError(
 
 def fresh_copy(step: Any) -> Any:
     """A deep copy of `step`, made around any part that cannot be copied, such as a lock."""
-    return snapshot(step, _is_part_of_a_step)
+    return clone(step, _is_part_of_a_step)
 
 
 def _is_part_of_a_step(value: object) -> bool:
@@ -65,7 +65,7 @@ class Feed(Iterator[Any]):
     def __next__(self) -> Any:
         for item in self._items:
             self.pulled += 1
-            return snapshot(item)
+            return clone(item)
         self.drained = True
         raise self._error or StopIteration
 
@@ -84,7 +84,7 @@ def require_outputs_kept(items: Iterable[Any]) -> None:
     with suppress(Exception):  # for another law to judge
         for item in items:
             # A batch is its own copy, but it may be a view of an array that is used again.
-            copy = unbatched([snapshot(item)])
+            copy = unbatched([clone(item)])
             if _rows_now(item) == rows_in(copy):  # some copies never compare equal
                 seen.append((item, copy))
     if any(_rows_now(item) != rows_in(copy) for item, copy in seen):

@@ -15,7 +15,7 @@ from etlrelay.core.kinds import rows_in as count_rows
 from etlrelay.core.operator import BaseSource
 from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Items, Rows, rows_in, same, unbatched
 from etlrelay.testing.verdict import Broken
 
@@ -55,7 +55,7 @@ def _read(source: ResumableSource[Any], position: Any, most: int | None = None) 
     read = _Read([], {})
     try:
         with Run() as run:
-            pairs = resumed(source, run, snapshot(position), EVERYTHING)
+            pairs = resumed(source, run, clone(position), EVERYTHING)
             try:
                 for pair in pairs:
                     _note(read, pair)
@@ -81,7 +81,7 @@ def _note(read: _Read, pair: Any) -> None:
     for cut in cuts:
         saved = as_json(position(cut) if callable(position) else position, "a position")
         read.positions[len(read.items) + cut] = saved
-    read.items.extend(unbatched([snapshot(item)]))
+    read.items.extend(unbatched([clone(item)]))
 
 
 def _likeliest_first(counts: list[int]) -> list[int]:

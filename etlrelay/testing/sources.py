@@ -10,7 +10,7 @@ from more_itertools import consume
 from etlrelay.core.functions import as_source
 from etlrelay.core.operator import BaseSource
 from etlrelay.core.protocols import Source
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Items, rows_in, same
 from etlrelay.testing.probes import (
     UpstreamError,
@@ -37,8 +37,8 @@ def check_source(source: Source[Any], *, skip: Iterable[str] = ()) -> None:
     lifted = as_source(source)
     left_out = waived(lifted, (*SOURCE_LAWS, "keeps_order"), skip)
     resumable = resumable_part(lifted)
-    unread = snapshot(resumable)
-    first = list(map(snapshot, lifted))
+    unread = clone(resumable)
+    first = list(map(clone, lifted))
     if not first:
         raise AssertionError(
             f"{label_of(lifted)} gave no items, so no law was tested. Give it some."
@@ -75,7 +75,7 @@ def _reads_twice(source: BaseSource[Any], first: Items, in_order: bool) -> None:
     for what in ("two reads differ", "a read that stopped early changed the next"):
         cause = "it opens its file or iterator, or keeps its place, outside read()."
         try:
-            second = list(map(snapshot, source))
+            second = list(map(clone, source))
             _take(source, 1)
         except Exception as error:
             raise Broken(f"a second read raised {error!r}", cause) from error

@@ -6,7 +6,7 @@ from typing import Any
 from etlrelay.core.functions import as_source
 from etlrelay.core.kinds import is_frame
 from etlrelay.core.operator import BaseSink
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Items, Rows, rows_in, same, shared_start, surplus, unbatched
 from etlrelay.testing.probes import Feed, raised_by, unwrapped
 from etlrelay.testing.verdict import Broken, Inconclusive
@@ -27,7 +27,7 @@ class Storage:
 
     def read(self) -> Items:
         stored = self._read_back() if callable(self._read_back) else as_source(self._read_back)
-        return [stored] if is_frame(stored) else list(map(snapshot, stored))
+        return [stored] if is_frame(stored) else list(map(clone, stored))
 
     def after(self, items: Items) -> Items:
         """What is stored after a successful run."""

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from etlrelay.core.functions import as_step
 from etlrelay.core.inspect import is_threaded
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import clone
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.widening import gather
 from etlrelay.testing.compare import Items, Rows, rows_in, same, unchunked
@@ -64,7 +64,7 @@ class Subject:
 
     def run(self, items: Iterable[Any], step: object = None) -> Output:
         """A new run, of `step` or else of a fresh copy, on `items` as they are."""
-        return Output(map(snapshot, as_step(self.fresh() if step is None else step).stream(items)))
+        return Output(map(clone, as_step(self.fresh() if step is None else step).stream(items)))
 
     def attempt(self, items: Items, step: object = None) -> Output | Exception:
         try:

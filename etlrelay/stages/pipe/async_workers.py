@@ -8,9 +8,9 @@ from functools import partial
 from typing import Any
 
 from etlrelay.core.aio import Background, post
+from etlrelay.runtime.copies import snapshot
 from etlrelay.runtime.remote import Raised
 from etlrelay.runtime.retry import Policy
-from etlrelay.runtime.side import snapshot
 from etlrelay.stages.pipe.reports import Returned, Yielded
 from etlrelay.stages.pipe.work import YIELD_BACKLOG, AfterYield, Work, Workers
 

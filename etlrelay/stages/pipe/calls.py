@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Any
 from etlrelay.core.operator import BaseProcessor
 from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
+from etlrelay.runtime.copies import snapshot
 from etlrelay.runtime.remote import Delegate, is_remote
-from etlrelay.runtime.side import snapshot
 from etlrelay.runtime.threads import DaemonPool, Slots
 from etlrelay.stages.pipe.reports import Yielded
 from etlrelay.stages.pipe.resident import Resident

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from etlrelay.core.scope import Scope
+from etlrelay.runtime.copies import snapshot
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.runtime.retry import Fatal, Policy
-from etlrelay.runtime.side import snapshot
 from etlrelay.stages.pipe.reports import Failed, Rejected, Reports
 
 # How far one generator may run ahead of the consumer.

@@ -8,7 +8,7 @@ from types import NoneType
 from typing import Any
 from uuid import UUID
 
-from etlrelay.runtime.side import snapshot
+from etlrelay.runtime.copies import snapshot
 from etlrelay.tables.values.dicts import MAX_DEPTH, Unstorable
 
 _ATOMS = (NoneType, bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta, UUID)
