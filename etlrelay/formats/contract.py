@@ -62,6 +62,9 @@ class Reading:
     _set_aside: SetAside | None = None  # None if the reader has no `rejects`
     # The columns that the source adds from the file's path, and so may be wanted but missing.
     supplied: frozenset[str] = frozenset()
+    # By column, the spelling of dates or numbers that a reader chose, as a JSON value. The reader
+    # adds to it before its first table, and obeys what earlier files and runs have put there.
+    notations: dict[str, Any] = field(default_factory=dict)
 
     @property
     def columns(self) -> frozenset[str] | None:
