@@ -14,8 +14,8 @@ import pyarrow as pa
 import sqlalchemy as sa
 from more_itertools import sliced
 
-from etlrelay.connectors.sql.dialects.general import Dialect
 from etlrelay.connectors.sql.position import DIGEST_BYTES, FORMS, Position, digests_of
+from etlrelay.connectors.sql.readers.general import Reader
 from etlrelay.connectors.sql.results import Chunk, Raw, Result, decoded
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import warn
@@ -28,7 +28,7 @@ _is_number = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?").fullmatch
 _EXACT = Context(prec=MAX_PREC)
 
 
-def ordered(dialect: Dialect, query: Any, name: str, start: Position) -> sa.Executable:
+def ordered(reader: Reader, query: Any, name: str, start: Position) -> sa.Executable:
     """`query` from `start` on, in the cursor's order, with the cursor and a rank as last columns.
 
     Rows that the database holds equal share a rank, which is 0 up to `start.last`.
@@ -36,13 +36,13 @@ def ordered(dialect: Dialect, query: Any, name: str, start: Position) -> sa.Exec
     rows = (query.columns() if isinstance(query, sa.TextClause) else query).subquery("etlrelay")
     # Qualified, or SQLite would take a mistyped name for a string.
     cursor: Any = sa.column(sa.quoted_name(name, True), _selectable=rows)
-    order = cursor.nulls_first() if dialect.sorts_nulls_last else cursor
+    order = cursor.nulls_first() if reader.sorts_nulls_last else cursor
     rank: Any = sa.literal_column("dense_rank()", sa.types.NullType())
     rank = sa.over(rank, order_by=order)
     conditions = []
     if start.last is not None:
         last, since = (
-            sa.bindparam(f"etlrelay_{mark}", dialect.bound(value), type_=sa.types.NullType())
+            sa.bindparam(f"etlrelay_{mark}", reader.bound(value), type_=sa.types.NullType())
             for mark, value in (("last", start.last), ("since", start.since))
         )
         rank = sa.case((cursor <= last, sa.literal_column("0")), else_=rank)

@@ -14,8 +14,11 @@ from toolz import valmap
 
 from etlrelay.connectors.sql.cursor import After, Cursor, Lag, ordered
 from etlrelay.connectors.sql.database import Database, UrlOrEngine
-from etlrelay.connectors.sql.dialects.general import Dialect
 from etlrelay.connectors.sql.position import Position
+from etlrelay.connectors.sql.readers.general import Reader
+from etlrelay.connectors.sql.readers.mysql import MysqlReader
+from etlrelay.connectors.sql.readers.postgres import PostgresReader
+from etlrelay.connectors.sql.readers.sqlite import SqliteReader
 from etlrelay.connectors.sql.results import Decoding, Result
 from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import describe
@@ -25,6 +28,13 @@ from etlrelay.core.run import Run
 from etlrelay.formats.text.declared import Declared, TypesOption
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.json import dumps
+
+_READERS: dict[str, type[Reader]] = {
+    "postgresql": PostgresReader,
+    "sqlite": SqliteReader,
+    "mysql": MysqlReader,
+    "mariadb": MysqlReader,
+}
 
 
 class SqlSource(ResumableSource[Batch]):
@@ -108,22 +118,23 @@ class SqlSource(ResumableSource[Batch]):
             )
         with ExitStack() as files, ExitStack() as reading:
             dialect = reading.enter_context(closing(self.__database.connect()))
-            result = reading.enter_context(dialect.read(*self.__statement(dialect, start)))
+            reader = _READERS.get(dialect.connection.dialect.name, Reader)(dialect)
+            result = reading.enter_context(reader.read(*self.__statement(reader, start)))
             # While SQLite reads, no segment could commit to the same file.
             if self.__database.is_sqlite and run.segment is not None:
                 result = _spooled(result, files.enter_context(tempfile.TemporaryFile()))
                 reading.close()
             yield result
 
-    def __statement(self, dialect: Dialect, start: Position | None) -> tuple[Any, dict[str, Any]]:
+    def __statement(self, reader: Reader, start: Position | None) -> tuple[Any, dict[str, Any]]:
         query, parameters = self.__query, self.__parameters
         if isinstance(query, str):
-            text = query if start is None else dialect.syntax.enclosable(query)
-            query = dialect.text(text, parameters)
+            text = query if start is None else reader.dialect.syntax.enclosable(query)
+            query = reader.text(text, parameters)
         if isinstance(query, sa.TextClause):
-            parameters = valmap(dialect.parameter, parameters)
+            parameters = valmap(reader.parameter, parameters)
         if start is not None:
-            query = ordered(dialect, query, self.__require_cursor(), start)
+            query = ordered(reader, query, self.__require_cursor(), start)
         return query, parameters
 
 

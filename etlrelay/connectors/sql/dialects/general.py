@@ -1,15 +1,14 @@
 """The general path, through SQLAlchemy alone. Other dialects override what they do better."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, ClassVar, NoReturn
+from typing import Any, ClassVar
 
 import pyarrow as pa
 import sqlalchemy as sa
 from pyarrow import types as is_
 
 from etlrelay.connectors.sql.query import QUOTED_NAME, STRING, Syntax
-from etlrelay.connectors.sql.results import BATCH_ROWS, Field, Result, from_values, transposed
 from etlrelay.connectors.sql.tables import Child, Column, Destination, Group
 from etlrelay.connectors.sql.values import to_clock, to_decimal, to_json, to_stored, to_text
 from etlrelay.tables.values.convert import to_python
@@ -17,7 +16,6 @@ from etlrelay.tables.values.dicts import to_dicts
 from etlrelay.tables.values.types import decimal_type, is_bytes
 
 SqlType = sa.types.TypeEngine[Any]
-Parameters = Mapping[str, Any]
 
 CHANGES_CHILDREN = ("CASCADE", "SET NULL", "SET DEFAULT")
 _ROWS_PER_STATEMENT = 10_000
@@ -33,17 +31,12 @@ _DECLARED: dict[type, pa.DataType] = {
 }
 
 
-class _Compiled(Exception):
-    """Carries a statement out of SQLAlchemy just before it would run."""
-
-
 class Dialect:
     """One connection, and how its database is spoken to."""
 
     can_upsert: ClassVar[bool] = False
     compares_values_in_text: ClassVar[bool] = False  # for `newer`, numbers and times by value
     ignores_case: ClassVar[bool] = False
-    sorts_nulls_last: ClassVar[bool] = False
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -77,52 +70,9 @@ class Dialect:
         except base as error:
             raise sa.exc.DBAPIError.instance(sql, None, error, base, dialect=dialect) from error
 
-    # Reading
-
     @property
     def syntax(self) -> Syntax:
         return Syntax(STRING, QUOTED_NAME)
-
-    def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
-        """A user's query, in which only a `:name` outside quotes and comments is a mark."""
-        return sa.text(self.syntax.for_sqlalchemy(sql, frozenset(parameters)))
-
-    def parameter(self, value: Any) -> Any:
-        """A query's parameter, in the form in which the sink writes such a value."""
-        return value
-
-    def bound(self, value: Any) -> Any:
-        """A value that was read, as a parameter that the database finds equal to it."""
-        return value
-
-    @contextmanager
-    def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
-        declared = self.declared_types(query, parameters)
-        streaming = {"stream_results": True, "max_row_buffer": BATCH_ROWS}
-        with self.connection.execute(query, parameters, execution_options=streaming) as result:
-            names = map(str, result.keys())
-            fields = [Field(name, from_values(declared.get(name))) for name in names]
-            yield Result(fields, transposed(result.partitions(BATCH_ROWS), len(fields)))
-
-    def declared_types(self, query: sa.Executable, parameters: Parameters) -> dict[str, Any]:
-        """The Arrow types of the result's columns, as far as they are known before it runs."""
-        kinds = {name: _arrow_type(kind) for name, kind in sqlalchemy_types(query).items()}
-        return {name: kind for name, kind in kinds.items() if kind is not None}
-
-    def for_driver(self, query: sa.Executable, parameters: Parameters) -> tuple[str, Any]:
-        """The SQL and the values that SQLAlchemy would give the driver."""
-
-        def intercept(_connection: Any, _cursor: Any, sql: str, values: Any, *_: Any) -> NoReturn:
-            raise _Compiled(sql, values)
-
-        sa.event.listen(self.connection, "before_cursor_execute", intercept)
-        try:
-            self.connection.execute(query, parameters)
-        except _Compiled as compiled:
-            return compiled.args[0], compiled.args[1]
-        finally:
-            sa.event.remove(self.connection, "before_cursor_execute", intercept)
-        raise TypeError(f"{type(query).__name__} is not a query")
 
     # Tables
 
@@ -222,9 +172,9 @@ class Dialect:
         if isinstance(target, sa.Numeric) and target.precision is not None:
             return to_decimal(array, name, target.precision, target.scale or 0)
         if isinstance(target, sa.DateTime | sa.Time):
-            return to_clock(array, name, _arrow_type(target), getattr(target, "precision", None))
+            return to_clock(array, name, arrow_type(target), getattr(target, "precision", None))
         if isinstance(target, sa.Boolean | sa.Integer | sa.Date):
-            return to_stored(array, name, _arrow_type(target))
+            return to_stored(array, name, arrow_type(target))
         return array
 
     def insert(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
@@ -253,12 +203,7 @@ class Dialect:
         self.connection.close()
 
 
-def sqlalchemy_types(query: sa.Executable) -> dict[str, SqlType]:
-    """The columns of a statement that was built with SQLAlchemy. Plain text has none."""
-    return {name: column.type for name, column in getattr(query, "selected_columns", {}).items()}
-
-
-def _arrow_type(kind: SqlType) -> pa.DataType | None:
+def arrow_type(kind: SqlType) -> pa.DataType | None:
     if isinstance(kind, sa.DateTime):
         return pa.timestamp("us", "UTC" if kind.timezone else None)
     if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):

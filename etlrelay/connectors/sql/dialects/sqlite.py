@@ -3,11 +3,10 @@
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
-from datetime import UTC, date, datetime, time
+from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import count
 from typing import Any
-from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -17,7 +16,6 @@ from pyarrow import types as is_
 from etlrelay.connectors.sql.dialects.general import (
     CHANGES_CHILDREN,
     Dialect,
-    Parameters,
     SqlType,
     locate,
     tuples,
@@ -34,20 +32,13 @@ from etlrelay.connectors.sql.values import (
 )
 from etlrelay.formats.text.render import TEXT, as_text
 from etlrelay.tables.values.cast import try_cast
-from etlrelay.tables.values.convert import to_array
-from etlrelay.tables.values.types import decimal_type, is_number, is_text
+from etlrelay.tables.values.types import is_number, is_text
 
 _SYNTAX = Syntax(STRING, QUOTED_NAME, "`[^`]*`", r"\[[^\]]*\]")
 # Columns of these types keep text, unless it looks like a number.
 _MAY_CONVERT = (sa.JSON, sa.Date, sa.DateTime, sa.Time, sa.NUMERIC)
 _NUMERIC = r"^\s*[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?\s*$"
 _PLAIN_NUMBER = r"^-?(0|[1-9]\d{0,8})(\.\d{0,5}[1-9])?$"
-_BY_NAME = {
-    "INT|BOOL": pa.int64(),
-    "CHAR|CLOB|TEXT|DATE|TIME|JSON|UUID": pa.string(),
-    "BLOB": pa.binary(),
-    "REAL|FLOA|DOUB|NUM|DEC": pa.float64(),
-}
 _declares_more = re.compile(
     r"\b(CHECK|DEFAULT|UNIQUE|COLLATE|REFERENCES|AS|STRICT|WITHOUT|AUTOINCREMENT|VIRTUAL|ON)\b",
     re.I,
@@ -70,36 +61,6 @@ class Sqlite(Dialect):
     @property
     def syntax(self) -> Syntax:
         return _SYNTAX
-
-    def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
-        # SQLAlchemy takes "%(a)s" for a mark of its own, even in a string, unless it is disguised.
-        def undisguise(_connection: Any, _cursor: Any, sent: str, values: Any, *_: Any) -> Any:
-            return sent.replace("%\0(", "%("), values
-
-        sa.event.listen(self.connection, "before_cursor_execute", undisguise, retval=True)
-        return super().text(sql.replace("%(", "%\0("), parameters)
-
-    def parameter(self, value: Any) -> Any:
-        if not isinstance(value, date | time | UUID):
-            return value
-        return _stored(to_array([value]), "a parameter")[0].as_py()
-
-    def declared_types(self, query: sa.Executable, parameters: Parameters) -> dict[str, Any]:
-        """The driver does not pass them on, but a view of the query shows them."""
-        pieces = _SYNTAX.pieces(self.for_driver(query, parameters)[0])
-        sql = "".join(
-            text.replace("?", "NULL") if kind == "code" else text for kind, text in pieces
-        )
-        try:
-            self.execute(f"CREATE TEMP VIEW _etlrelay_types AS {sql}")
-            try:
-                found = self.ask("SELECT name, type FROM pragma_table_info('_etlrelay_types')")
-            finally:
-                self.execute("DROP VIEW _etlrelay_types")
-        except sa.exc.DBAPIError:  # a PRAGMA, say. A faulty query fails again when it runs.
-            found = []
-        kinds = {name: _arrow_type(declared.upper()) for name, declared in found}
-        return kinds | super().declared_types(query, parameters)
 
     def column_type(self, kind: pa.DataType) -> SqlType:
         if is_.is_null(kind):
@@ -192,7 +153,7 @@ class Sqlite(Dialect):
             array = to_stored(array, name, pa.float64())
         elif isinstance(target, sa.Numeric) and not is_text(array.type):
             array = _for_numeric(array, name)
-        array = _stored(array, name)
+        array = as_stored(array, name)
         if is_text(array.type) and isinstance(target, _MAY_CONVERT):
             matches = [pc.match_substring_regex(array, p) for p in (_NUMERIC, _PLAIN_NUMBER)]
             refuse_as_numbers(array, pc.and_not(*matches), name)
@@ -266,13 +227,6 @@ def _moments_in_order(old: Any, new: Any) -> bool:
     return (before, int(nanoseconds[0])) <= (after, int(nanoseconds[1]))
 
 
-def _arrow_type(declared: str) -> pa.DataType | None:
-    if digits := re.fullmatch(r"(?:NUMERIC|DECIMAL) *\( *(\d+) *(?:, *(\d+) *)?\)", declared):
-        scale = int(digits[2] or 0)
-        return decimal_type(max(int(digits[1]) - scale, 0), scale)
-    return next((kind for names, kind in _BY_NAME.items() if re.search(names, declared)), None)
-
-
 def _for_numeric(array: pa.Array, name: str) -> pa.Array:
     """A NUMERIC column makes an integer of a whole float, with digits that it never printed."""
     if is_.is_floating(array.type):
@@ -284,7 +238,7 @@ def _for_numeric(array: pa.Array, name: str) -> pa.Array:
     return floats
 
 
-def _stored(array: pa.Array, name: str) -> pa.Array:
+def as_stored(array: pa.Array, name: str) -> pa.Array:
     kind = array.type
     if is_.is_floating(kind) and pc.is_nan(array).true_count:
         raise ValueError(

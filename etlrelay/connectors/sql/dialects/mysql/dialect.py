@@ -11,19 +11,15 @@ from uuid import uuid4
 import pyarrow as pa
 import sqlalchemy as sa
 from sqlalchemy.dialects import mysql
-from sqlalchemy.types import NullType
 
 from etlrelay.connectors.sql.dialects.general import (
     CHANGES_CHILDREN,
     Dialect,
-    Parameters,
     locate,
-    sqlalchemy_types,
     tuples,
 )
-from etlrelay.connectors.sql.dialects.mysql import catalog, reading, values
+from etlrelay.connectors.sql.dialects.mysql import catalog, values
 from etlrelay.connectors.sql.query import Syntax
-from etlrelay.connectors.sql.results import Result
 from etlrelay.connectors.sql.tables import Child, Column, Destination, Group
 from etlrelay.tables.values.types import is_bytes
 
@@ -49,23 +45,6 @@ class Mysql(Dialect):
     def syntax(self) -> Syntax:
         escapes = getattr(self.connection.dialect, "_backslash_escapes", True)
         return catalog.SYNTAX if escapes else catalog.SYNTAX_WITHOUT_ESCAPES
-
-    def parameter(self, value: Any) -> Any:
-        return values.in_utc(value)
-
-    @contextmanager
-    def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
-        # The server gives up on a reader that pauses for a minute, as a slow step makes it do.
-        self.execute(f"SET SESSION net_write_timeout = {_A_YEAR}")
-        is_typed = any(type(kind) is not NullType for kind in sqlalchemy_types(query).values())
-        if is_typed or self.connection.dialect.driver != "pymysql":
-            with super().read(query, parameters) as result:
-                yield result
-            return
-        sql, bound = self.for_driver(query, parameters)
-        comments = self.ask(reading.COMMENTS, query=sql)
-        with self.driver_errors(sql), reading.read(self.connection, sql, bound, comments) as result:
-            yield result
 
     def _about(self, table: Destination, query: str) -> Sequence[Any]:
         schema = table.schema or self.connection.dialect.default_schema_name

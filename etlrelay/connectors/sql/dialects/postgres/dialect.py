@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, closing, contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,25 +10,23 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from etlrelay.connectors.sql.dialects.general import Dialect, Parameters, locate, sqlalchemy_types
-from etlrelay.connectors.sql.dialects.postgres import catalog, copying, decoding
+from etlrelay.connectors.sql.dialects.general import Dialect, locate
+from etlrelay.connectors.sql.dialects.postgres import catalog, copying
 from etlrelay.connectors.sql.dialects.postgres.encoding import Encoder, Type
 from etlrelay.connectors.sql.dialects.postgres.upsert import NUMBER, STAGE, Upsert
 from etlrelay.connectors.sql.query import Syntax
-from etlrelay.connectors.sql.results import Field, Result
 from etlrelay.connectors.sql.tables import Child, Column, Destination, Group
 from etlrelay.core.errors import warn
 
-_CURSOR = "etlrelay_rows"
 _ROWS_AT_ONCE = 8192
-_TEXT_FORMS = (
+TEXT_FORMS = (
     "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex;"
     "SET LOCAL extra_float_digits = 3; SET LOCAL client_encoding = UTF8"
 )
 
 
 class Postgres(Dialect):
-    can_upsert = sorts_nulls_last = True
+    can_upsert = True
 
     def __init__(self, connection: sa.Connection) -> None:
         super().__init__(connection)
@@ -45,43 +43,6 @@ class Postgres(Dialect):
     @property
     def _has_copy(self) -> bool:
         return self.connection.dialect.driver == "psycopg"
-
-    def bound(self, value: Any) -> Any:
-        # Text takes the type of the column, whereas a float would not equal a `real`.
-        return repr(value) if isinstance(value, float) else value
-
-    @contextmanager
-    def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
-        if not self._has_copy or any(map(_converts, sqlalchemy_types(query).values())):
-            with super().read(query, parameters) as result:
-                yield result
-            return
-        sql, values = self.for_driver(query, parameters)
-        self.execute(_TEXT_FORMS)
-        has_timeout = self.execute("SHOW statement_timeout").scalar() != "0"
-        # Declaring a cursor gives the columns' types, and does not run the query.
-        with self.driver_errors(sql), self.driver.cursor(_CURSOR) as cursor:
-            described = cursor.execute(sql, values).pgresult
-            fields = [self._field(described, index) for index in range(described.nfields)]
-            if has_timeout:
-                chunks = copying.fetched_chunks(self.driver, _CURSOR)
-            else:
-                whole = copying.with_literals(self.driver, self.syntax.enclosable(sql), values)
-                chunks = copying.copied_chunks(self.driver, whole, len(fields))
-            with closing(chunks):  # type: ignore[type-var]
-                yield Result(fields, chunks)
-
-    def _field(self, described: Any, index: int) -> Field:
-        oid = described.ftype(index)
-        known = self.driver.adapters.types.get(oid)
-        zone = pa.lib.tzinfo_to_string(self.driver.info.timezone)
-        return decoding.field(
-            described.fname(index).decode(),
-            known.name if known else "",
-            described.fmod(index),
-            bool(known) and known.array_oid == oid,
-            "UTC" if zone == "Etc/UTC" else zone,
-        )
 
     def _about(self, table: Destination, query: str, **more: Any) -> Sequence[Any]:
         parts = (part.replace('"', '""') for part in (table.schema, table.name) if part is not None)
@@ -121,7 +82,7 @@ class Postgres(Dialect):
             if not any(self._about(table, catalog.EXISTS_NOW)[0][0] for table in missing):
                 break
             self.connection.rollback()
-        self.execute(_TEXT_FORMS)
+        self.execute(TEXT_FORMS)
 
     def fit(self, array: pa.Array, name: str, target: Any) -> pa.Array:
         def ask(sql: str, **parameters: Any) -> Sequence[Any]:
@@ -221,11 +182,3 @@ class Postgres(Dialect):
 def _numbered(group: Group) -> Group:
     numbers = pa.arange(group.start, group.start + len(group.rows)).cast(pa.large_string())
     return Group(group.start, group.rows.append_column(NUMBER, numbers))
-
-
-def _converts(kind: Any) -> bool:
-    """True for a SQLAlchemy type that asks for other values than the database's own."""
-    if isinstance(kind, sa.Numeric) and not isinstance(kind, sa.Float):
-        return not kind.asdecimal
-    is_custom = isinstance(kind, sa.TypeDecorator) and not isinstance(kind, sa.Interval)
-    return is_custom or not getattr(kind, "as_uuid", True)

@@ -7,8 +7,11 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import sqlalchemy as sa
+from sqlalchemy.types import NullType
 
 from etlrelay.connectors.sql.dialects.mysql import values
+from etlrelay.connectors.sql.readers.general import Parameters, Reader, sqlalchemy_types
 from etlrelay.connectors.sql.results import (
     BATCH_ROWS,
     Decode,
@@ -28,6 +31,7 @@ _FLOAT, _DOUBLE, _NULL, _TIME, _BIT, _CHAR = 4, 5, 6, 11, 16, 254
 _STRINGS = (15, 249, 250, 251, 252, 253, 254, 255)
 _UNSIGNED, _ENUM_OR_SET = 32, 256 | 2048
 _BINARY = 63
+_A_YEAR = 365 * 86_400
 _TYPE_BY_COMMENT = {values.IN_UTC: 12, values.TIME_OF_DAY: _TIME, values.UUIDS: _CHAR}
 
 # The columns of the tables that a query mentions.
@@ -39,8 +43,30 @@ AND LOCATE(CONVERT(table_name USING utf8mb4), :query) AND data_type IN ('datetim
 """
 
 
+class MysqlReader(Reader):
+    def parameter(self, value: Any) -> Any:
+        return values.in_utc(value)
+
+    @contextmanager
+    def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
+        # The server gives up on a reader that pauses for a minute, as a slow step makes it do.
+        self.dialect.execute(f"SET SESSION net_write_timeout = {_A_YEAR}")
+        is_typed = any(type(kind) is not NullType for kind in sqlalchemy_types(query).values())
+        if is_typed or self.connection.dialect.driver != "pymysql":
+            with super().read(query, parameters) as result:
+                yield result
+            return
+        sql, bound = self.for_driver(query, parameters)
+        comments = self.dialect.ask(COMMENTS, query=sql)
+        with (
+            self.dialect.driver_errors(sql),
+            _read(self.connection, sql, bound, comments) as result,
+        ):
+            yield result
+
+
 @contextmanager
-def read(connection: Any, sql: str, parameters: Any, comments: Sequence[Any]) -> Iterator[Result]:
+def _read(connection: Any, sql: str, parameters: Any, comments: Sequence[Any]) -> Iterator[Result]:
     driver = connection.connection.driver_connection
     cursor, decoders = (
         driver.cursor(connection.dialect.loaded_dbapi.cursors.SSCursor),

@@ -1,0 +1,1 @@
+"""How each database is read. `general.Reader` is the interface, and the general path."""
