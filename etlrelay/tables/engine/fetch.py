@@ -1,4 +1,4 @@
-"""Fetching a spool's rows by their numbers, reading the disk only from start to end."""
+"""Fetching a pile's rows by their numbers, reading the disk only from start to end."""
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import peekable
 
-from etlrelay.tables.engine.spool import Spool, no_rows, restored, slices
+from etlrelay.tables.engine.pile import Pile, no_rows, restored, slices
 from etlrelay.tables.engine.workspace import Workspace
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.cast import whole
@@ -18,7 +18,7 @@ _MOST_PILES = 64
 
 def fetch(
     work: Workspace,
-    spool: Spool,
+    pile: Pile,
     numbers: Iterable[pa.Table],
     schema: pa.Schema,
     *,
@@ -29,12 +29,12 @@ def fetch(
     A null asks for a row of nulls. `ascending` promises that the numbers never fall.
     """
     blocks: Iterator[pa.Table]
-    if not spool.on_disk and not (ascending and spool.rows):
-        blocks = work.take(spool.whole(schema.names), (table[0] for table in numbers))
+    if not pile.on_disk and not (ascending and pile.rows):
+        blocks = work.take(pile.whole(schema.names), (table[0] for table in numbers))
     elif ascending:
-        blocks = (block for block, _ in _along(work, spool.blocks(schema.names), numbers))
+        blocks = (block for block, _ in _along(work, pile.blocks(schema.names), numbers))
     else:
-        blocks = _shuffled(work, spool.blocks(schema.names), numbers)
+        blocks = _shuffled(work, pile.blocks(schema.names), numbers)
     for block in blocks:
         yield from restored(block, schema)
 
@@ -76,7 +76,7 @@ def _shuffled(
             yield pa.Table.from_arrays([table[0], places], ["row", "place"])
             start += len(table)
 
-    wanted = work.spool(on_disk=True).fill(requests())
+    wanted = work.pile(on_disk=True).fill(requests())
     if not wanted.rows:
         return
     work.register("wanted", wanted)
@@ -104,7 +104,7 @@ def _in_place(
     count = min(2 * nbytes // fitting + 2, _MOST_PILES)
     span = -(-len(places) // count)
     ranges = [places[start : start + span] for start in range(0, len(places), span)]
-    piles = [work.spool(on_disk=True) for _ in ranges]
+    piles = [work.pile(on_disk=True) for _ in ranges]
     for block in work.room.blocks(tables):
         homes = pc.divide(pc.subtract(block[0], integer(places.start)), integer(span))
         order = pc.sort_indices(homes)

@@ -11,7 +11,7 @@ from etlrelay.core.extension import RunStage
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.aggregates import Aggregate, plan
 from etlrelay.tables.engine.fetch import as_output, fetch
-from etlrelay.tables.engine.spool import Spool, no_rows, side_by_side
+from etlrelay.tables.engine.pile import Pile, no_rows, side_by_side
 from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.node import AGGREGATES, Node, aggregates_in, brief
@@ -73,9 +73,9 @@ class GroupBy(Described, RunStage[TableLike, Batch]):
 
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
         with Workspace(run) as work:
-            rows = work.spool().fill(self._inputs(items))
-            # Spooled, as one large sum widens its whole column.
-            result = work.spool().fill(self._groups(work, rows))
+            rows = work.pile().fill(self._inputs(items))
+            # Piled, as one large sum widens its whole column.
+            result = work.pile().fill(self._groups(work, rows))
             rows.close()
             yield from as_output(result, result.schema)
 
@@ -104,7 +104,7 @@ class GroupBy(Described, RunStage[TableLike, Batch]):
         read = {name: used[name] for name in (*self._keys, *self._operands) if name in used}
         return pa.table(read | computed or {"": nothing})
 
-    def _groups(self, work: Workspace, rows: Spool) -> Iterator[pa.Table]:
+    def _groups(self, work: Workspace, rows: Pile) -> Iterator[pa.Table]:
         keys = pa.schema(map(rows.schema.field, self._keys))
         operands = [_NOTHING if n is None else rows.schema.field(n) for n in self._operands]
         plans = [
@@ -120,7 +120,7 @@ class GroupBy(Described, RunStage[TableLike, Batch]):
             column = answer.blocks([name])
             if not picked:
                 return column
-            return work.spool().fill(fetch(work, rows, column, picked, ascending=name == "head"))
+            return work.pile().fill(fetch(work, rows, column, picked, ascending=name == "head"))
 
         names = iter(answer.schema.names)
         parts = [read(next(names), keys)]
@@ -136,8 +136,8 @@ class GroupBy(Described, RunStage[TableLike, Batch]):
 
 
 def _ask(
-    work: Workspace, rows: Spool, keys: pa.Schema, plans: list[Aggregate], operands: list[pa.Field]
-) -> Spool:
+    work: Workspace, rows: Pile, keys: pa.Schema, plans: list[Aggregate], operands: list[pa.Field]
+) -> Pile:
     """A row for each group: `head`, the number of its first row, and then each plan's selects."""
     typed = [
         operand if each.operand_type is None else operand.with_type(each.operand_type)

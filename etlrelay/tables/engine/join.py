@@ -15,8 +15,8 @@ from etlrelay.core.protocols import Source
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.fetch import as_output, fetch
 from etlrelay.tables.engine.keys import On, common_type, paired_keys, refuse_clash
+from etlrelay.tables.engine.pile import Pile, restored, side_by_side, stored
 from etlrelay.tables.engine.sources import table_source
-from etlrelay.tables.engine.spool import Spool, restored, side_by_side, stored
 from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.cast import conform
@@ -85,7 +85,7 @@ class Join(Described, RunStage[TableLike, Batch]):
             for key, other in self._keys.items()
         }
 
-    def _register(self, work: Workspace, ours: Spool, theirs: Spool) -> str:
+    def _register(self, work: Workspace, ours: Pile, theirs: Pile) -> str:
         """Give DuckDB both sides' keys. Returns their names in SQL."""
         work.database.execute("SET disabled_optimizers = 'join_order, build_side_probe_side'")
         kinds = self._common_types(stored(ours.schema), stored(theirs.schema)).values()
@@ -105,7 +105,7 @@ class Join(Described, RunStage[TableLike, Batch]):
         return pa.schema([*kept, *added], ours.metadata)
 
     def _pairs(
-        self, work: Workspace, ours: Spool, theirs: Spool, keys: str, schema: pa.Schema
+        self, work: Workspace, ours: Pile, theirs: Pile, keys: str, schema: pa.Schema
     ) -> Iterator[pa.Table]:
         # DuckDB hashes the second table, and cannot tell which is the smaller.
         if theirs.rows <= ours.rows:
@@ -126,7 +126,7 @@ class Join(Described, RunStage[TableLike, Batch]):
             yield pa.Table.from_arrays(columns, schema=schema)
 
     def _unmatched(
-        self, work: Workspace, theirs: Spool, keys: str, schema: pa.Schema
+        self, work: Workspace, theirs: Pile, keys: str, schema: pa.Schema
     ) -> Iterator[pa.Table]:
         numbers = _filtered(work, "theirs", "anti", "ours", keys)
         our_name = {other: key for key, other in self._keys.items()}
@@ -135,7 +135,7 @@ class Join(Described, RunStage[TableLike, Batch]):
             yield from restored(conform(table.rename_columns(names), stored(schema)), schema)
 
 
-def _filtered(work: Workspace, side: str, how: str, other: str, keys: str) -> Spool:
+def _filtered(work: Workspace, side: str, how: str, other: str, keys: str) -> Pile:
     """The numbers of the rows of `side` that pass a semi or anti join with `other`."""
     # DuckDB cannot spill a hash table in which one key has most of the rows.
     work.register("known", work.query(f"SELECT DISTINCT {keys} FROM {other}"))

@@ -13,8 +13,8 @@ from etlrelay.core.errors import warn
 from etlrelay.core.extension import RunStage
 from etlrelay.core.protocols import Source
 from etlrelay.core.run import Run
+from etlrelay.tables.engine.pile import Pile
 from etlrelay.tables.engine.sources import table_source
-from etlrelay.tables.engine.spool import Spool
 from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike
 
@@ -77,17 +77,17 @@ class Query(Described, RunStage[TableLike, Batch]):
                     raise
 
 
-def _register(work: Workspace, name: str, spool: Spool) -> None:
-    spool.schema = spool.schema or pa.schema([("no_columns", pa.null())])  # DuckDB needs one
-    for column in duplicates_everseen(spool.schema.names, key=str.lower):
+def _register(work: Workspace, name: str, pile: Pile) -> None:
+    pile.schema = pile.schema or pa.schema([("no_columns", pa.null())])  # DuckDB needs one
+    for column in duplicates_everseen(pile.schema.names, key=str.lower):
         warn(
             f"SQL ignores case, so in this Query {column!r} means an earlier column of {name}. "
             f"Put Rename({{{column!r}: ...}}) before it."
         )
-    for field in spool.schema:
+    for field in pile.schema:
         if "decimal256" in str(field.type) or "halffloat" in str(field.type):
             raise TypeError(
                 f"column {field.name!r} of {name} is {field.type}, which DuckDB cannot read. "
                 "Cast or Drop it before the Query."
             )
-    work.register(name, spool)
+    work.register(name, pile)

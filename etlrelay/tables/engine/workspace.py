@@ -1,4 +1,4 @@
-"""One step's DuckDB database, with its memory, its folder and its spools."""
+"""One step's DuckDB database, with its memory, its folder and its piles."""
 
 import os
 import re
@@ -12,7 +12,7 @@ import pyarrow as pa
 from etlrelay.core.errors import needs_extra
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.keys import sortable
-from etlrelay.tables.engine.spool import BLOCK_ROWS, Room, Spool, no_rows, stored
+from etlrelay.tables.engine.pile import BLOCK_ROWS, Pile, Room, no_rows, stored
 from etlrelay.tables.engine.threads import ahead, interruptibly
 from etlrelay.tables.values.cast import cast_column, whole
 from etlrelay.tables.values.widening import widening
@@ -71,23 +71,23 @@ class Workspace:
         with self._closing:
             self.database.close()
 
-    def spool(self, *, on_disk: bool = False) -> Spool:
-        spool = Spool(self.room, on_disk=on_disk)
-        self._closing.callback(spool.close)
-        return spool
+    def pile(self, *, on_disk: bool = False) -> Pile:
+        pile = Pile(self.room, on_disk=on_disk)
+        self._closing.callback(pile.close)
+        return pile
 
-    def drain(self, items: Iterable[Any]) -> Spool:
+    def drain(self, items: Iterable[Any]) -> Pile:
         """All of a stream, pulled on this thread."""
-        return self.spool().fill(widening(items, guesses=False))
+        return self.pile().fill(widening(items, guesses=False))
 
-    def register(self, name: str, spool: Spool) -> None:
-        if not spool.is_uniform():
-            spool, widened = self.spool().fill(spool.blocks()), spool
+    def register(self, name: str, pile: Pile) -> None:
+        if not pile.is_uniform():
+            pile, widened = self.pile().fill(pile.blocks()), pile
             widened.close()
-        spool.seal()
-        self.database.register(name, spool)
+        pile.seal()
+        self.database.register(name, pile)
 
-    def register_keys(self, name: str, spool: Spool, keys: Sequence[pa.Field]) -> list[str]:
+    def register_keys(self, name: str, pile: Pile, keys: Sequence[pa.Field]) -> list[str]:
         """Give DuckDB a table of `row`, counted from 0, and `keys`. Returns their names in SQL."""
         columns = [f"k{number}" for number in range(len(keys))]
         needed = list(dict.fromkeys(key.name for key in keys)) or None
@@ -95,13 +95,13 @@ class Workspace:
 
         def tables() -> Iterator[pa.Table]:
             start = 0
-            for block in spool.blocks(needed) if spool.rows else [no_rows(spool.schema)]:
+            for block in pile.blocks(needed) if pile.rows else [no_rows(pile.schema)]:
                 values = [sortable(whole(cast_column(block[k.name], k.type, k.name))) for k in keys]
                 rows = pa.arange(start, start + len(block))
                 yield pa.Table.from_arrays([rows, *values], ["row", *columns])
                 start += len(block)
 
-        self.register(name, self.spool().fill(tables(), copy=spool.on_disk))
+        self.register(name, self.pile().fill(tables(), copy=pile.on_disk))
         return columns
 
     def stream(self, sql: str, parameters: Any = None) -> Iterator[pa.Table]:
@@ -119,13 +119,13 @@ class Workspace:
             if is_empty:
                 yield no_rows(reader.schema)
 
-    def query(self, sql: str, *, order_by: str = "") -> Spool:
+    def query(self, sql: str, *, order_by: str = "") -> Pile:
         """The whole result of a query.
 
         Give each query one large job: DuckDB can spill a join or a sort, but under a tight limit
         one starves the other. That is why `order_by` is a query of its own.
         """
-        result = self.spool().fill(self.stream(sql))
+        result = self.pile().fill(self.stream(sql))
         if not order_by or result.rows < 2:
             return result
         with closing(result):

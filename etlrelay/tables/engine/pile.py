@@ -12,6 +12,7 @@ from more_itertools import peekable
 from pyarrow import types as is_
 
 from etlrelay.tables.values.cast import conform
+from etlrelay.tables.values.spool import Spool
 from etlrelay.tables.values.types import is_list, require_columns, widen_schema
 
 BLOCK_ROWS = 65_536
@@ -20,7 +21,7 @@ _LARGEST_BLOCK = 16 << 20
 
 @dataclass
 class Room:
-    """The memory and the folder that one step's spools share."""
+    """The memory and the folder that one step's piles share."""
 
     size: int
     folder: Path
@@ -28,8 +29,8 @@ class Room:
     used: int = 0
     _numbers: Iterator[int] = field(default_factory=count)
 
-    def new_file(self) -> str:
-        return str(self.folder / f"{next(self._numbers)}.arrows")
+    def new_file(self) -> Path:
+        return self.folder / f"{next(self._numbers)}.arrows"
 
     def block_rows(self, table: pa.Table) -> int:
         """How many rows like those of `table` to handle at once."""
@@ -55,7 +56,7 @@ class Room:
             yield pa.concat_tables(small).combine_chunks()
 
 
-class Spool:
+class Pile:
     """Rows that can be read many times. `schema` is the widest so far, and all are read with it."""
 
     def __init__(self, room: Room, *, on_disk: bool = False) -> None:
@@ -64,12 +65,13 @@ class Spool:
         self.on_disk = on_disk
         self._room = room
         self._held: list[pa.Table] = []
-        self._files: list[str] = []
-        self._writing: tuple[pa.Schema, Any] | None = None
-        self._open_writer, self._open_readers = ExitStack(), ExitStack()
+        self._spool: Spool | None = None
+        self._path = room.new_file()
+        self._is_uniform = True
+        self._closing = ExitStack()
 
     def fill(self, tables: Iterable[pa.Table], *, copy: bool = True) -> Self:
-        """Columns need no `copy` if they are new, or held by another spool."""
+        """Columns need no `copy` if they are new, or held by another pile."""
         for block in self._room.blocks(filter(len, map(self._admit, tables))):
             self.append(block, copy=copy)
         return self
@@ -96,17 +98,12 @@ class Spool:
         self.rows, self.nbytes = self.rows + len(block), self.nbytes + size
 
     def _write(self, block: pa.Table) -> None:
-        if self._writing is None or self._writing[0] != block.schema:
-            self._end_file()
-            self._files.append(self._room.new_file())
-            file = self._open_writer.enter_context(pa.OSFile(self._files[-1], "wb"))
-            writer = self._open_writer.enter_context(pa.ipc.new_stream(file, block.schema))
-            self._writing = block.schema, writer
-        self._writing[1].write_table(block)
-
-    def _end_file(self) -> None:
-        self._writing = None
-        self._open_writer.close()
+        if self._spool is None:
+            self._closing.callback(self._path.unlink, missing_ok=True)
+            self._spool = self._closing.enter_context(Spool(self._path))
+        elif block.schema != self._spool.schema:
+            self._is_uniform = False
+        self._spool.append(block)
 
     def require(self, names: Sequence[str]) -> None:
         """Fail unless these are columns. A stream that brought no columns may have had any."""
@@ -117,16 +114,10 @@ class Spool:
     def blocks(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The rows in their `stored` form, with all the columns or with `names`."""
         schema = stored(self.schema if names is None else pa.schema(map(self.schema.field, names)))
-        for block in self._read() if self.on_disk else self._held:
+        for block in self._held if self._spool is None else self._spool.as_written():
             self._room.check()
             present = set(block.column_names)
             yield conform(block.select([n for n in schema.names if n in present]), schema)
-
-    def _read(self) -> Iterator[pa.Table]:
-        self._end_file()
-        for path in self._files:
-            with self._open_readers.enter_context(pa.OSFile(path)) as file:
-                yield from (pa.Table.from_batches([batch]) for batch in pa.ipc.open_stream(file))
 
     def whole(self, names: Sequence[str] | None = None) -> pa.Table:
         """The `blocks` as one table, each column in one piece."""
@@ -144,31 +135,32 @@ class Spool:
             yield from restored(block, self.schema)
 
     def is_uniform(self) -> bool:
-        """True if it can be exported: it is in memory, or in one file."""
-        return not self.on_disk or len(self._files) == 1
+        """True if it can be exported: it is in memory, or on disk with one schema."""
+        if self._spool is None:
+            return True
+        return self._is_uniform and self._spool.schema == stored(self.schema)
 
     def __arrow_c_schema__(self) -> Any:
         return stored(self.schema).__arrow_c_schema__()
 
     def __arrow_c_stream__(self, requested_schema: Any = None) -> Any:
         """A stream that Arrow serves on its own, so that DuckDB's threads run none of our code."""
-        if not self.on_disk:
+        if self._spool is None:
             return pa.concat_tables(self._held or [self.whole()]).__arrow_c_stream__()
-        file = self._open_readers.enter_context(pa.OSFile(self._files[0]))
+        file = self._closing.enter_context(pa.OSFile(str(self._path)))
         return pa.ipc.open_stream(file).__arrow_c_stream__()
 
     def seal(self) -> None:
         """Get ready to be exported."""
-        self._end_file()
-        self._held = [] if self.on_disk else list(self.blocks())
+        if self._spool is None:
+            self._held = list(self.blocks())
+        else:
+            self._spool.flush()
 
     def close(self) -> None:
         self._room.used -= 0 if self.on_disk else self.nbytes
         self._held, self.nbytes = [], 0
-        with self._open_readers:
-            self._end_file()
-        while self._files:
-            Path(self._files.pop()).unlink(missing_ok=True)
+        self._closing.close()
 
 
 def _copied(table: pa.Table) -> pa.Table:
