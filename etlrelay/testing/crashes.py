@@ -1,0 +1,235 @@
+"""`check_pipeline`: where to kill a run, and what to say if the rows come out wrong."""
+
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from itertools import count, takewhile
+from pathlib import Path
+from typing import Any, TypeVar
+from uuid import uuid4
+
+from more_itertools import map_reduce, unique_everseen
+
+from etlrelay.core.describe import describe
+from etlrelay.core.errors import require_count
+from etlrelay.core.pipeline import Pipeline
+from etlrelay.testing.doomed import Job, Moment
+from etlrelay.testing.processes import Launchers, Life, launched, own_module_files, packed
+from etlrelay.testing.stored import Stored, differences, report, stored_in
+
+T = TypeVar("T")
+
+PATIENCE = 60.0  # seconds that a run may take from one step to the next
+_MOST_CHANGES = 6  # kills inside one step
+_MOST_RESTARTS = 30  # in the try that restarts after each segment
+_CAUSES = {
+    "lost": "a position that passes over rows, such as ties, or a handle that relies on memory",
+    "doubled": "a recover() that repeats a commit, or a position that lags behind its item",
+    "changed": "a step that keeps state from one item to the next, which a new process lacks",
+    "misplaced": "handles that depend on the order in which sinks arrive",
+    "unexpected": "a step that keeps state, or a sink that shows rows which it has not committed",
+}
+
+
+def check_pipeline(
+    build: Callable[[Path], Pipeline], read_back: Callable[[Path], Any], *, rows: int = 3
+) -> None:
+    """Assert that a pipeline stores each row exactly once, wherever its process is killed.
+
+    `build(folder)` gives a pipeline that stores under `folder`. Each try has an empty folder, and
+    each of its processes calls `build`. `read_back(folder)` gives what is stored: a list, or a dict
+    of lists by name. That must be what a run with no checkpoint stores, in any order. A segment has
+    `rows` rows.
+    """
+    __tracebackhide__ = True
+    for name, function in {"build": build, "read_back": read_back}.items():
+        if isinstance(function, Pipeline) or not callable(function):
+            raise TypeError(f"{name} must be a function of a folder, not {describe(function)}")
+    require_count("rows", rows)
+    with tempfile.TemporaryDirectory(prefix="etlrelay-check-") as scratch:
+        pool = ThreadPoolExecutor(3, "etlrelay-check")
+        try:
+            with launched() as launchers:
+                _Simulation(build, read_back, rows, Path(scratch), launchers, pool).check()
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@dataclass
+class _Try:
+    """One folder, and the processes that ran on it in turn."""
+
+    folder: Path
+    kills: Sequence[Moment] | None  # None for a run with no checkpoint
+    lives: list[Life] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        deaths = [[*life.moments.values()][-1] for life in self.lives if life.was_killed]
+        if not deaths:
+            return "with no checkpoint" if self.kills is None else "in segments, with no kill"
+        if len(deaths) > 2:
+            return f"when killed {deaths[0]}, likewise in {len(deaths) - 1} more, and resumed"
+        return f"when killed {', then again '.join(deaths)}, and resumed"
+
+    def failure(self, what: str) -> AssertionError:
+        text = f"the pipeline fails {self}: {what}"
+        return AssertionError(text.replace(str(self.folder), "FOLDER"))
+
+
+class _Simulation:
+    def __init__(
+        self,
+        build: Callable[[Path], Pipeline],
+        read_back: Callable[[Path], Any],
+        rows: int,
+        scratch: Path,
+        launchers: Launchers,
+        pool: ThreadPoolExecutor,
+    ) -> None:
+        self._build, self._module_files = packed(build), own_module_files()
+        self._read_back, self._rows = read_back, rows
+        self._scratch, self._launchers, self._pool = scratch.resolve(), launchers, pool
+        self._seeds = count(step=_MOST_RESTARTS + 1)
+        self._expected: Stored = {}
+        self._unrecoverable: list[str] = []
+        self._repeats: list[AssertionError] = []
+
+    def check(self) -> None:
+        __tracebackhide__ = True
+        [plain] = self._tries([None])
+        self._expected, self._unrecoverable = self._read(plain), plain.lives[0].unrecoverable
+        if not any(self._expected.values()):
+            raise plain.failure(
+                "read_back finds nothing stored, so there is nothing to check. The pipeline runs "
+                "in another process, and must store its rows under the folder that build is given."
+            )
+        [traced] = self._judged([[]])
+        segments = _by_segment(traced.lives[0].moments)
+        tries = self._judged([moment] for moment in _in_the_commit(segments))
+        self._judged([*_while_recovering(tries), _past_each_decision(segments)])
+        if self._repeats:
+            raise self._repeats[0]
+
+    def _tries(self, plans: Iterable[Sequence[Moment] | None]) -> Iterator[_Try]:
+        # A folder's name is fit to name a schema or a table too, for what is stored elsewhere.
+        tries = [_Try(self._scratch / f"try_{uuid4().hex[:16]}", kills) for kills in plans]
+        return self._pool.map(self._play, tries, [next(self._seeds) for _ in tries])
+
+    def _play(self, attempt: _Try, first_seed: int) -> _Try:
+        folder = attempt.folder
+        folder.mkdir()
+        for seed, moment in enumerate([*(attempt.kills or ()), None], first_seed):
+            job = Job(
+                build=self._build,
+                module_files=self._module_files,
+                folder=folder,
+                checkpoint=None if attempt.kills is None else folder.with_suffix(".checkpoint"),
+                rows=self._rows,
+                die_at=moment and tuple(moment),
+                seed=seed,
+                patience=PATIENCE,
+                log=folder.with_suffix(".log"),
+                output=folder.with_suffix(".output"),
+                libraries=self._launchers.libraries,
+            )
+            attempt.lives.append(life := self._launchers.run(seed, job))
+            if not life.was_killed:
+                break
+        return attempt
+
+    def _read(self, attempt: _Try) -> Stored:
+        __tracebackhide__ = True
+        if error := attempt.lives[-1].error:
+            raise attempt.failure(error)
+        try:
+            return stored_in(self._read_back(attempt.folder), attempt.folder.name)
+        except Exception as error:
+            if attempt.kills is None:
+                raise
+            raise attempt.failure(f"read_back raised {error!r}") from error
+
+    def _judged(self, plans: Iterable[Sequence[Moment]]) -> list[_Try]:
+        __tracebackhide__ = True
+        judged = []
+        for attempt in self._tries(plans):
+            judged.append(attempt)
+            wrong = differences(self._expected, self._read(attempt))
+            if wrong.keys() == {"doubled"} and self._unrecoverable and attempt.kills:
+                # Go on, since such a sink may have a worse fault too.
+                sinks = ", ".join(self._unrecoverable)
+                self._repeats.append(
+                    attempt.failure(
+                        f"{report(wrong)}\n\nIt stores each row at least once, which is all that "
+                        f"these sinks promise: {sinks}. For exactly once, use an "
+                        "etlrelay.ext.RecoverableSink. If that is fine, drop repeats in read_back."
+                    )
+                )
+            elif wrong:
+                raise attempt.failure(f"{report(wrong)}\n\n{self._cause_of(wrong, attempt)}")
+        return judged
+
+    def _cause_of(self, wrong: Iterable[str], attempt: _Try) -> str:
+        again = _Try(self._scratch / f"try_{uuid4().hex[:16]}", None)
+        if differences(self._expected, self._read(self._play(again, 1))):
+            return (
+                "Two runs with no checkpoint differ too. Have read_back leave out what varies, "
+                "such as times and random values."
+            )
+        if not attempt.kills:
+            return "Usual cause: a step or a sink whose result depends on where segments end."
+        return f"Usual cause: {'; '.join(_CAUSES[kind] for kind in wrong)}."
+
+
+def _by_segment(moments: Iterable[Moment]) -> list[list[Moment]]:
+    """What comes before the first segment counts as part of it."""
+    return list(map_reduce(moments, lambda moment: max(moment.segment, 1)).values())
+
+
+def _spread(values: Sequence[T], most: int) -> list[T]:
+    """At most so many, evenly from the first to the last.
+
+    >>> _spread(range(9), 3), _spread("ab", 3)
+    ([0, 4, 8], ['a', 'b'])
+    """
+    places = {index * (len(values) - 1) // (most - 1) for index in range(most)}
+    return [value for index, value in enumerate(values) if index in places]
+
+
+def _inside(step: str, moments: Iterable[Moment]) -> list[Moment]:
+    changes = (moment for moment in moments if moment.step == step and moment.change)
+    turns = map_reduce(changes, lambda moment: moment.turn).values()
+    return [moment for turn in turns for moment in _spread(turn, _MOST_CHANGES)]
+
+
+def _in_the_commit(segments: list[list[Moment]]) -> Iterator[Moment]:
+    """Each step of three segments. In the middle one, that is for each sink, and inside commits."""
+    chosen = _spread(segments, 3)
+    middle = chosen[(len(chosen) - 1) // 2]
+    for segment in chosen:
+        steps = [moment for moment in segment if not moment.change]
+        if segment is middle:
+            yield from steps + _inside("commit", segment)
+        else:
+            for turns in map_reduce(steps, lambda moment: moment.step).values():
+                yield from _spread(turns, 2)
+
+
+def _while_recovering(tries: list[_Try]) -> Iterator[list[Moment]]:
+    """Second kills, after the first kill that leaves the most to recover."""
+
+    def recovery(attempt: _Try) -> list[Moment]:
+        moments = list(takewhile(lambda each: each.step != "begin", attempt.lives[-1].moments))
+        return [each for each in moments if not each.change] + _inside("recover", moments)
+
+    attempt = max(tries, key=lambda attempt: len(recovery(attempt)))
+    return ([*(attempt.kills or ()), moment] for moment in recovery(attempt))
+
+
+def _past_each_decision(segments: list[list[Moment]]) -> list[Moment]:
+    """Kills for one try, so that the source resumes from the end of every segment."""
+    kills = []
+    for segment in _spread(segments, _MOST_RESTARTS):
+        firsts = list(unique_everseen(segment, key=lambda moment: moment.step))
+        kills.append(firsts[[moment.step for moment in firsts].index("decide") + 1])
+    return kills
