@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import pyarrow as pa
 from pyarrow import types as is_
 
-from etlrelay.tables.values.cast import as_entries, whole
+from etlrelay.tables.values.cast import as_entries, relist, whole
 from etlrelay.tables.values.types import is_list, plain
 
 
@@ -37,6 +37,25 @@ def with_innermost(kind: pa.DataType, change: Callable[[pa.DataType], pa.DataTyp
     return pa.list_(*after) if is_list(kind) else kind
 
 
+def with_empty_objects(array: pa.Array, kind: pa.DataType) -> pa.Array:
+    """`array`, with objects of no keys in place of its empty maps, wherever `kind` has those."""
+    found, nulls = array.type, array.is_null()
+    if is_.is_map(found) and kind == pa.struct([]):
+        if len(as_entries(array).flatten()):
+            raise ValueError("a map that stands for an empty object has keys")
+        return pa.array([None if is_null else {} for is_null in nulls.to_pylist()], kind)
+    if is_.is_struct(found) and is_.is_struct(kind) and found.names == kind.names:
+        children = list(map(with_empty_objects, array.flatten(), inner_types(kind)))
+        return pa.StructArray.from_arrays(children, found.names, mask=nulls)
+    if is_list(found) and is_list(kind):
+        return relist(array, lambda values: with_empty_objects(values, kind.value_type))
+    if is_.is_map(found) and is_.is_map(kind):
+        entries = relist(as_entries(array), lambda values: values)
+        keys, items = map(with_empty_objects, entries.values.flatten(), inner_types(kind))
+        return pa.MapArray.from_arrays(entries.offsets, keys, items, mask=nulls)
+    return array
+
+
 def require_depth(
     schema: pa.Schema, most: int, counts_twice: Callable[[pa.DataType], bool] = lambda _: False
 ) -> None:
@@ -56,6 +75,10 @@ def require_depth(
 def leaves(column: pa.Array | pa.ChunkedArray) -> Iterator[pa.Array]:
     """The flat arrays that hold the values of `column`."""
     array = whole(column)
+    if is_.is_dictionary(array.type):
+        array = array.dictionary_decode()
+    if isinstance(array.type, pa.BaseExtensionType) and not isinstance(array.type, pa.JsonType):
+        array = array.storage
     if is_.is_map(array.type):
         array = as_entries(array)
     if is_.is_struct(array.type):

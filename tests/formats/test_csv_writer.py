@@ -40,7 +40,7 @@ awkward = st.text(st.sampled_from('a,;|\t" \r\n\ufeff=sep'), max_size=4)
 def test_awkward_names_and_text_come_back(names, data, delimiter):
     row = st.fixed_dictionaries(dict.fromkeys(names, st.none() | awkward))
     rows = data.draw(st.lists(row.filter(lambda r: set(r.values()) != {None}), max_size=4))
-    text = written(rows, dict.fromkeys(names, str), delimiter=delimiter)
+    text = written(rows, dict.fromkeys(names, str), delimiter=delimiter, for_spreadsheet=False)
     assert read_bytes(text, CsvReader(types=str)) == rows
     assert list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)) == [
         names,
@@ -58,9 +58,11 @@ def test_a_row_of_only_nulls_survives(schema, line):
     assert read_bytes(written(rows, schema), CsvReader(types=schema)) == rows
 
 
-def test_where_all_columns_are_text_the_null_row_survives_with_a_warning():
-    with pytest.warns(UserWarning, match="read back as empty text"):
-        assert written([{"a": None, "b": None}], {"a": str, "b": str}) == 'a,b\n"",\n'
+def test_a_null_row_among_text_columns_is_refused_until_it_is_allowed():
+    rows, schema = [{"a": None, "b": None}], {"a": str, "b": str}
+    with pytest.raises(ValueError, match="read back as empty text.*allow_blank_rows=True"):
+        written(rows, schema)
+    assert written(rows, schema, allow_blank_rows=True) == 'a,b\n"",\n'
 
 
 def test_formulas_stay_text_for_a_spreadsheet():
@@ -69,4 +71,44 @@ def test_formulas_stay_text_for_a_spreadsheet():
         "'=h,n",
         *(f"{text},-1" for text in ("'=1+1", "'+1", "'-x", "'@a", "' =a", "a=b")),
     ]
-    assert written(rows[:1]) == "=h,n\n=1+1,-1\n"
+    assert written(rows[:1], for_spreadsheet=False) == "=h,n\n=1+1,-1\n"
+
+
+FORMULAS = [
+    "=2*3",
+    " =B7",
+    "\t=x",
+    "\r\n=1",
+    '="a"',
+    "\uff1dSUM(1)",
+    "@MAX(A1:A9)",
+    "+now()",
+    "-7+8",
+]
+FORMULAS += ["+2*(3-1)", "-$B$2", "+A1-B1", "-1-A1", "-5+cmd|' /C calc'!A0", "@x|y!z", "+Data!B2"]
+FORMULAS += [
+    '+hyperlink ("http://h")',
+    "-x WEBSERVICE(A1)",
+    "-'file:///x'#$S.A1",
+    "--1+1",
+    "+1+\n1",
+]
+PLAIN = ["+44 20 7946", "+1 (555) 010-0100", "+1(555)0100", "+1-555-0100", "+49/30/1234", "@bob99"]
+PLAIN += ["-", "--", "=", "===", "=)", "+", "+/-", "-5 kg", "-1.5e+10", "-5%", "- milk (2 pints)"]
+PLAIN += ["@ann (admin)", "@ann thanks! see the file(s)", "-v", "--force", "a=b", "1+1", "", " "]
+
+
+@pytest.mark.parametrize("text", FORMULAS)
+def test_a_formula_is_refused_in_a_value_and_in_the_header(text):
+    with pytest.raises(ValueError, match="column 'a' holds.*for_spreadsheet=True.*=False"):
+        written([{"a": "x"}, {"a": None, "n": 1}, {"a": text}, {"a": ""}])
+    with pytest.raises(ValueError, match="the header holds"):
+        written([{"a": 1, text: 2}])
+    assert read_bytes(written([{"a": text}], for_spreadsheet=True), CsvReader()) == [
+        {"a": f"'{text}"}
+    ]
+
+
+def test_text_that_only_starts_like_a_formula_is_written():
+    rows = [{"a": text} for text in PLAIN]
+    assert read_bytes(written(rows), CsvReader(types=str)) == rows

@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from etlrelay import JsonlReader
 from etlrelay.formats.contract import Reading
+from etlrelay.formats.json.direct import _SAMPLE_LINES
 from tests.helpers import read_bytes
 
 READERS = "etlrelay.formats.json.readers"
@@ -67,6 +68,34 @@ def test_the_two_parsers_agree(seed, types, block):
         quick = outcome(data, types)
         with patch(f"{READERS}.read_directly", return_value=None):
             assert quick == outcome(data, types)
+
+
+@settings(max_examples=60, deadline=None, derandomize=True)
+@given(st.integers(0), st.sampled_from(TYPES))
+def test_they_agree_past_the_sample_and_across_the_edge_of_a_block(seed, types):
+    chance = random.Random(seed)
+    usual = '{"n":1,"i":7,"s":"2024-01-02","o":{"l":[2]}}\n'
+    lines = [usual] * 3 * _SAMPLE_LINES
+    edge = 3 * _SAMPLE_LINES // 2
+    for place in chance.sample([_SAMPLE_LINES - 1, _SAMPLE_LINES, edge - 1, edge, -1], 2):
+        lines[place] = line(chance)
+    data = "".join(lines).encode()
+    with patch(f"{READERS}.BLOCK_BYTES", edge * len(usual)):
+        quick = outcome(data, types)
+        with patch(f"{READERS}.read_directly", return_value=None):
+            assert quick == outcome(data, types)
+
+
+@pytest.mark.parametrize("odd", ['{"a":"tax"}', '{"a":[0.5]}', '{"a":0.5,', '{"a":0.5,"b":"x"}'])
+@pytest.mark.parametrize("place", [1, _SAMPLE_LINES - 1, _SAMPLE_LINES, 150, 151, 299])
+def test_a_rejected_line_does_not_make_floats_of_integers(odd, place):
+    lines = ['{"a":1,"b":2}\n'] * 300
+    lines[place] = odd + "\n"
+    reading = Reading("f", _set_aside=lambda *_: None)
+    with patch(f"{READERS}.BLOCK_BYTES", 150 * len(lines[0])):
+        tables = list(JsonlReader().read_tables(io.BytesIO("".join(lines).encode()), reading))
+    assert {kind for table in tables for kind in table.schema.types} == {pa.int64()}
+    assert sum(map(len, tables)) == 299
 
 
 @pytest.mark.parametrize(

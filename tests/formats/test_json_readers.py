@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etlrelay import FileSink, FileSource, JsonlReader, JsonReader
+from etlrelay import FileSink, FileSource, JsonlReader, JsonReader, Select
 from tests.helpers import read_bytes, rows_of
 
 
@@ -94,6 +94,31 @@ def test_forms_of_the_same_file():
 def test_errors_name_the_line(second, message, block):
     with blocks_of(block), pytest.raises(ValueError, match=f"line 2: {message}"):
         read(f'{{"a":1}}\n{second}\n'.encode(errors="surrogateescape"))
+
+
+@pytest.mark.parametrize(("name", "text"), [("a.jsonl", ""), ("a.jsonl", "\n"), ("a.json", "[]")])
+def test_a_file_with_no_records_lacks_no_column(tmp_path, name, text):
+    (path := tmp_path / name).write_text(text)
+    reader = (JsonReader if text == "[]" else JsonlReader)(types={"day": date})
+    assert rows_of(FileSource(path, reader) | Select("other")) == []
+
+
+@pytest.mark.parametrize("block", [16, 1 << 20])
+@pytest.mark.parametrize(("reader", "form"), [(JsonlReader, "{}\n{}"), (JsonReader, "[{},\n{}]")])
+def test_a_record_of_too_many_objects_is_refused(reader, form, block):
+    def text(objects):
+        return form.format(
+            '{"a":[{}],"s":""}', json.dumps({"a": [{}] * objects, "s": '\\"{[' * 99})
+        )
+
+    with (
+        patch("etlrelay.formats.json.records.MAX_CONTAINERS", 50),
+        patch("etlrelay.formats.json.direct.MAX_CONTAINERS", 50),
+        blocks_of(block),
+    ):
+        assert len(read_bytes(text(48), reader())[1]["a"]) == 48
+        with pytest.raises(ValueError, match="line 2: .*limit of 50 objects and arrays"):
+            read_bytes(text(49), reader())
 
 
 def test_endless_distinct_keys_are_refused():

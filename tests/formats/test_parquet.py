@@ -11,7 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyarrow.types import is_integer, is_temporal
 
-from etlrelay import Batch, FileSource, ParquetReader, ParquetWriter, Where, col
+from etlrelay import Batch, FileSink, FileSource, ParquetReader, ParquetWriter, Where, col
 from etlrelay.core.contracts import Condition, Wanted
 from etlrelay.formats.contract import Reading
 from tests.helpers import Boom, our_threads, rows_of
@@ -46,13 +46,15 @@ def test_int96_keeps_far_dates_and_nanoseconds(store_schema):
     assert [table[name].type.unit for name in ("far", "fine", "usual")] == ["us", "ns", "ns"]
 
 
-def test_int96_warns_where_no_unit_holds_a_column():
+def test_int96_is_refused_where_no_unit_holds_a_column():
     data = int96(
         {"t": pa.array([1, 0], pa.timestamp("ns"))}, use_dictionary=False, compression=None
     )
     epoch, far = ((2440588 + days).to_bytes(4, "little") for days in (0, 2932896))
-    with pytest.warns(UserWarning, match="'t' reach beyond"):
-        table = read(data.replace(bytes(8) + epoch, bytes(8) + far, 1))
+    data = data.replace(bytes(8) + epoch, bytes(8) + far, 1)
+    with pytest.raises(ValueError, match="'t' have nanoseconds.*drop_nanoseconds=True"):
+        read(data)
+    table = FileSource(io.BytesIO(data), ParquetReader(drop_nanoseconds=True)).to_batch().table
     assert table["t"].to_pylist() == [datetime(1970, 1, 1), datetime(9999, 12, 31)]
 
 
@@ -185,7 +187,6 @@ def test_stopping_inside_a_group_changes_no_batch(kind, chance):
     )
     condition = Condition("a", chance.choice(["==", "!=", "<", "<=", ">", ">="]), constant())
     with (
-        patch("etlrelay.formats.columnar.readers.BATCH_ROWS", 3),
         patch("etlrelay.formats.columnar.parquet_file.BATCH_ROWS", 3),
     ):
         assert kept(Wanted(conditions=(condition, Condition("first", "==", True)))) == kept(
@@ -207,12 +208,46 @@ def test_the_schema_alone_needs_only_the_footer():
     assert not len(empty)
 
 
+@pytest.mark.parametrize(
+    "values",
+    [
+        [f"{n:04}" * 500 for n in range(400)],
+        [None] * 100 + ["x" * 5000] * 300,
+        [[]] * 100 + [[b"x" * 5000]] * 300,
+        [{"k": "x" * 5000}] * 400,
+        [[0] * 500] * 400,
+    ],
+    ids=["distinct", "repeated", "in a list", "in a struct", "runs"],
+)
+def test_batches_are_bounded_in_bytes(values):
+    data = parquet(pa.table({"n": range(400), "v": values}), compression="zstd")
+
+    def tables(wanted):
+        return list(ParquetReader().read_tables(io.BytesIO(data), Reading("f", wanted)))
+
+    with patch("etlrelay.formats.columnar.parquet_file._BATCH_BYTES", 100_000):
+        found = tables(Wanted())
+        skipped = tables(Wanted(frozenset("n"), (Condition("n", "<", 0),)))
+    assert 40_000 < max(table.nbytes for table in found) < 110_000
+    assert pa.concat_tables(found)["v"].to_pylist() == values
+    assert len(skipped) == len(found)
+
+
+def test_empty_objects_come_back_and_may_gain_keys_in_a_later_file(tmp_path):
+    rows = [{"m": {}, "in": {"l": [{}, None], "n": 1}}, {"m": None, "in": None}]
+    FileSink(tmp_path / "1.parquet").write(rows)
+    assert rows_of(FileSource(tmp_path / "1.parquet")) == rows
+    FileSink(tmp_path / "2.parquet").write([{"m": {"k": 1}, "in": None}])
+    found = rows_of(FileSource(tmp_path / "*.parquet"))
+    assert [row["m"] for row in found[1:]] == [None, {"k": 1}]
+
+
 def test_a_failure_leaves_no_footer_and_no_thread():
     def batches():
         yield from [Batch(pa.table({"n": range(10)}))] * 3
         raise Boom
 
-    with patch("etlrelay.formats.spool._GROUP_ROWS", 10), pytest.raises(Boom):
+    with patch("etlrelay.formats.writing._GROUP_ROWS", 10), pytest.raises(Boom):
         ParquetWriter().write(batches(), out := io.BytesIO())
     assert out.getvalue().count(b"PAR1") == 1
     assert not our_threads()

@@ -12,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import etlrelay
-from etlrelay import Batch, CsvWriter
+from etlrelay import Batch
 from etlrelay.formats.csv.syntax import NEEDS_QUOTES
 from etlrelay.formats.csv.writer import needs_quotes
 from etlrelay.formats.text.render import TEXT, as_text, concat, wrapped
@@ -128,8 +128,7 @@ def round_trip(form, table):
 @given(tables())
 def test_names_and_values_come_back(form, table):
     if refusal := refusal_of(form, table):
-        assert form == "Csv"
-        assert "starts with the name" in refusal
+        assert re.search("the name|empty name|only nulls|allow_nan|formula", refusal)
     else:
         round_trip(form, table)
 
@@ -153,7 +152,7 @@ def test_deep_nesting_comes_back_or_is_refused(form, wrap, depth):
 def test_nested_dictionaries_may_differ_between_batches(form):
     kind = pa.list_(pa.dictionary(pa.int32(), pa.string()))
     batches = [Batch(pa.table({"a": pa.array([[label]], kind)})) for label in "xy"]
-    with patch("etlrelay.formats.spool._GROUP_ROWS", 1):
+    with patch("etlrelay.formats.writing._GROUP_ROWS", 1):
         back = read_back(form, written(form, batches), batches[0].schema)
     assert back["a"].to_pylist() == [["x"], ["y"]]
 
@@ -170,16 +169,9 @@ def test_a_record_too_long_to_read_is_refused(form):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-def test_rows_with_no_columns_get_a_warning(form):
-    with pytest.warns(UserWarning, match="no columns"):
-        data = written(form, [Batch(pa.table({"a": [1, 2]}).select([]))]).getvalue()
-    assert data.count(b"{}") == (2 if form.startswith("Json") else 0)
-
-
-def test_one_warning_for_all_the_rows_of_nulls():
-    with pytest.warns(UserWarning, match="only nulls") as caught:
-        CsvWriter().write([Batch.from_rows([{}], {"a": str})] * 3, io.BytesIO())
-    assert len(caught) == 1
+def test_rows_with_no_columns_are_refused(form):
+    with pytest.raises(ValueError, match="no columns"):
+        written(form, [Batch(pa.table({"a": [1, 2]}).select([]))])
 
 
 @given(st.lists(st.none() | texts | st.tuples(texts, texts).map("".join)), st.sampled_from(",: "))

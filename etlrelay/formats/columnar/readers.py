@@ -9,9 +9,10 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from etlrelay.core.contracts import Condition
-from etlrelay.formats.columnar.parquet_file import BATCH_ROWS, ParquetFile
+from etlrelay.formats.columnar.parquet_file import ParquetFile
 from etlrelay.formats.columnar.statistics import each_group_may_match, rows_needed
 from etlrelay.formats.contract import Reading, TableReader
+from etlrelay.formats.writing import require_flag
 from etlrelay.storage.streams import seekable
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.frames import with_range_index
@@ -56,13 +57,21 @@ def _numbered(batches: Iterable[pa.RecordBatch], start: int = 0) -> Iterator[Par
 
 
 class ParquetReader(_ColumnarReader):
-    """Reads Parquet, with no more than one row group in memory."""
+    """Reads Parquet, with no more than one row group in memory.
+
+    `drop_nanoseconds=True` allows that for INT96 times whose years are beyond a count of them.
+    """
 
     _format = "Parquet"
 
+    def __init__(self, *, drop_nanoseconds: bool = False) -> None:
+        self._drop_nanoseconds = require_flag("drop_nanoseconds", drop_nanoseconds)
+
     def _open(self, stream: BinaryIO, reading: Reading) -> tuple[pa.Schema, Iterable[Part]]:
-        file = ParquetFile(stream, reading)
-        return file.schema, _parts_of(file, reading.wanted.conditions)
+        file = ParquetFile(stream, reading, cut_times=self._drop_nanoseconds)
+        parts = _parts_of(file, reading.wanted.conditions)
+        schema = file.restored(_no_rows(file.schema)).schema
+        return schema, ((file.restored(batch), start) for batch, start in parts)
 
 
 def _parts_of(file: ParquetFile, conditions: Sequence[Condition]) -> Iterator[Part]:
@@ -73,9 +82,10 @@ def _parts_of(file: ParquetFile, conditions: Sequence[Condition]) -> Iterator[Pa
         needed, end = rows if may_match else 0, start + rows
         if may_match and not next_may:  # in sorted data, the matches end inside this group
             needed = rows_needed(rows, partial(file.column, group), file.schema, conditions)
-        places = iter(range(start, end, BATCH_ROWS))
+        size = file.batch_rows(group)
+        places = iter(range(start, end, size))
         if needed:
-            size = BATCH_ROWS if needed == rows else min(needed, BATCH_ROWS)
+            size = size if needed == rows else min(needed, size)
             for batch, at in _numbered(file.batches(group, size), start):
                 yield batch, at
                 next(places, None)

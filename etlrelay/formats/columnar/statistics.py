@@ -39,7 +39,8 @@ def each_group_may_match(
 ) -> Iterator[bool]:
     """For each row group, False if none of its rows can meet all of `conditions`."""
     columns = enumerate(metadata.schema if conditions else ())
-    flat = {c.name: index for index, c in columns if c.path == c.name and c.name in schema.names}
+    names = set(schema.names)
+    flat = {c.name: index for index, c in columns if c.path == c.name and c.name in names}
     tests = [
         (flat[each.column], plain(schema.field(each.column).type), each)
         for each in conditions
@@ -56,8 +57,9 @@ def rows_needed(
     conditions: Sequence[Condition],
 ) -> int:
     """How many of a group's first `rows` hold all its matches, going by integers and times."""
+    names = set(schema.names)
     for each in conditions:
-        if each.column not in schema.names or each.operator not in _LOOSELY:
+        if each.column not in names or each.operator not in _LOOSELY:
             continue
         kind = schema.field(each.column).type
         is_whole = is_.is_signed_integer(kind) or is_.is_date32(kind) or is_.is_timestamp(kind)

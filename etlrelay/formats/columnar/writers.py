@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pyarrow import types as is_
 
-from etlrelay.core.errors import warn
+from etlrelay.formats.columnar.parquet_file import stored_field
 from etlrelay.formats.columnar.readers import ArrowReader, ParquetReader
 from etlrelay.formats.nesting import require_depth, with_innermost
-from etlrelay.formats.spool import OneSchemaWriter, row_groups
+from etlrelay.formats.writing import OneSchemaWriter, row_groups
 from etlrelay.storage.streams import Borrowed, Lent
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.types import SchemaLike, plain
@@ -23,7 +23,6 @@ _COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 # distinct numbers, which is several times slower to write than the plain values, and larger.
 _DICTIONARY_BYTES = 128 << 10
 _PARQUET_LEVELS, _ARROW_LEVELS = 98, 63  # what Arrow's readers take
-_MAP = pa.map_(pa.string(), pa.string())
 
 
 class ParquetWriter(OneSchemaWriter):
@@ -35,18 +34,8 @@ class ParquetWriter(OneSchemaWriter):
             raise ValueError(f"compression must be one of {_COMPRESSIONS}, not {compression!r}")
         self._compression = compression
 
-    def _storable(self, kind: pa.DataType) -> pa.DataType:
-        # Parquet has no struct without fields.
-        return with_innermost(kind, lambda inner: _MAP if inner == pa.struct([]) else inner)
-
-    def _store(self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO) -> None:
-        if names := [field.name for field in schema if self._storable(field.type) != field.type]:
-            warn(
-                "Parquet has no type for objects that never have a key, so those in "
-                f"{', '.join(map(repr, names))} will read back as empty maps. "
-                "Arrow IPC and JSON Lines keep them as they are."
-            )
-        super()._store(tables, schema, stream)
+    def _stored(self, field: pa.Field) -> pa.Field:
+        return stored_field(field)
 
     def _write_tables(
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
@@ -83,9 +72,9 @@ def _move(encoded: io.BytesIO, stream: BinaryIO) -> None:
 class ArrowWriter(OneSchemaWriter):
     """Writes an Arrow IPC file."""
 
-    def _storable(self, kind: pa.DataType) -> pa.DataType:
+    def _stored(self, field: pa.Field) -> pa.Field:
         # The file form allows a column one dictionary, not one for each batch.
-        return with_innermost(kind, plain)
+        return field.with_type(with_innermost(field.type, plain))
 
     def _write_tables(
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO

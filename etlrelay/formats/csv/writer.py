@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import closing, suppress
 from copy import copy
-from functools import cache, partial, reduce
+from functools import cache, reduce
 from typing import BinaryIO, Self
 
 import pyarrow as pa
@@ -12,14 +12,13 @@ import pyarrow.compute as pc
 import pyarrow.csv
 from more_itertools import peekable
 
-from etlrelay.core.errors import warn
+from etlrelay.core.describe import describe
 from etlrelay.formats.contract import TableWriter
+from etlrelay.formats.csv.formulas import defused, first_formula
 from etlrelay.formats.csv.header import MAX_COLUMNS
 from etlrelay.formats.csv.syntax import DELIMITERS, delimiter_by_name, require_mark
 from etlrelay.formats.nesting import require_depth
-from etlrelay.formats.spool import warn_of_bare_rows
 from etlrelay.formats.text.blocks import MAX_RECORD_BYTES
-from etlrelay.formats.text.names import unique_names
 from etlrelay.formats.text.render import (
     TEXT,
     as_text,
@@ -30,15 +29,14 @@ from etlrelay.formats.text.render import (
     translated,
     wrapped,
 )
+from etlrelay.formats.writing import require_flag, tables_to_write
 from etlrelay.storage.streams import Borrowed
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.constants import integer, strings
 from etlrelay.tables.values.constants import large_text as text
 from etlrelay.tables.values.dicts import MAX_DEPTH
 from etlrelay.tables.values.types import SchemaLike, is_bytes, is_text, optional_schema, plain
-from etlrelay.tables.values.widening import widening
 
-_FORMULA = r"^(\s*[=+@\-\x{ff1d}\x{ff0b}\x{ff0d}\x{ff20}]|[\t\r])"
 _is_sep_line = re.compile(rb'"?sep=."?[,;\t|]*[\r\n]', re.I).match
 _EDGES = (
     (pc.starts_with, " "),
@@ -51,7 +49,8 @@ _EDGES = (
 class CsvWriter(TableWriter):
     """Writes delimited text, with null as nothing and empty text as `""`.
 
-    `for_spreadsheet=True` puts `'` before text that a spreadsheet would run as a formula.
+    Text that a spreadsheet would run as a formula is refused, unless `for_spreadsheet` is True,
+    which puts `'` before it, or False, which writes it as it is.
 
     >>> from io import BytesIO
     >>> CsvWriter().write([Batch.from_rows([{"a": None, "b": "", "c": "x,y"}])], out := BytesIO())
@@ -64,7 +63,8 @@ class CsvWriter(TableWriter):
         *,
         delimiter: str | None = None,
         schema: SchemaLike | None = None,
-        for_spreadsheet: bool = False,
+        for_spreadsheet: bool | None = None,
+        allow_blank_rows: bool = False,
     ) -> None:
         self._chosen = delimiter is not None
         self._delimiter = delimiter = require_mark(
@@ -72,10 +72,11 @@ class CsvWriter(TableWriter):
         )
         if delimiter == '"' or delimiter.isalnum() or delimiter in ".+-":
             raise ValueError(f"delimiter cannot be {delimiter!r}, which is part of values")
-        if not isinstance(for_spreadsheet, int):
-            raise TypeError(f"for_spreadsheet takes True or False, not {for_spreadsheet!r}")
+        if for_spreadsheet is not None:
+            for_spreadsheet = require_flag("for_spreadsheet", for_spreadsheet)
         self.schema = optional_schema(schema)
         self._for_spreadsheet = for_spreadsheet
+        self._allow_blank_rows = require_flag("allow_blank_rows", allow_blank_rows)
 
     def for_file(self, name: str) -> Self:
         if self._chosen or (delimiter := delimiter_by_name(name)) is None:
@@ -86,20 +87,13 @@ class CsvWriter(TableWriter):
 
     def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
         """Write a header and all of `batches` to `stream`."""
-        out, tables = Borrowed(stream), peekable(widening(batches, self.schema))
-        warn_of_bare_rows(first := tables.peek(pa.table({})))
-        if not (names := first.column_names):
+        out, tables = Borrowed(stream), peekable(tables_to_write(batches, self.schema))
+        schema = tables.peek(pa.table({})).schema
+        if not (names := schema.names):
             return
-        out.write(self._header(first.schema))
-        changed: list[str] = []  # the columns in which a null had to be written as empty text
-        render = partial(self._lines, changed)
-        with closing(rendered(render, (_within(names, table) for table in tables))) as lines:
+        out.write(self._header(schema))
+        with closing(rendered(self._lines, (_within(names, table) for table in tables))) as lines:
             out.writelines(lines)
-        if changed:
-            warn(
-                f'a row of only nulls is written with "" under {changed[0]!r}, where it will read '
-                "back as empty text. Parquet and JSON Lines keep the difference."
-            )
 
     def _header(self, schema: pa.Schema) -> bytes:
         if len(names := schema.names) > MAX_COLUMNS:
@@ -109,13 +103,11 @@ class CsvWriter(TableWriter):
             )
         require_depth(schema, MAX_DEPTH)
         if "" in names:
-            warn(
+            raise ValueError(
                 f"column {names.index('') + 1} has an empty name, which CSV cannot keep. "
                 "Give it one, with Rename({'': 'name'})."
             )
-            # Only the first may go unnamed: a header with more gaps can be taken for a title.
-            names[1:] = unique_names(names)[1:]
-        cells = self._cells(strings(names)).to_pylist()
+        cells = self._cells(strings(names), "the header").to_pylist()
         cells = [f'"{cell}"' if cell != cell.strip() else cell for cell in cells]
         header = (self._delimiter.join(cells) + "\n").encode()
         if b"\0" in header[:2] or _is_sep_line(header):
@@ -125,8 +117,11 @@ class CsvWriter(TableWriter):
             )
         return header
 
-    def _lines(self, changed: list[str], table: pa.Table) -> pa.Buffer:
-        cells = [c if pa.types.is_integer(c.type) else self._cells(c) for c in table.columns]
+    def _lines(self, table: pa.Table) -> pa.Buffer:
+        cells = [
+            column if pa.types.is_integer(column.type) else self._cells(column, f"column {name!r}")
+            for name, column in zip(table.column_names, table.columns, strict=True)
+        ]
         may_have_null_rows = all(column.null_count for column in cells)
         if not may_have_null_rows and not any(map(_has_quotes, cells)):
             with suppress(pa.ArrowInvalid):  # Arrow's writer is quicker, but refuses our quotes
@@ -139,19 +134,34 @@ class CsvWriter(TableWriter):
                 if out.tell() <= MAX_RECORD_BYTES:
                     return out.getvalue()
         cells = list(map(as_text, cells))
-        if may_have_null_rows and not _mark_null_rows(cells, table.schema):
-            changed[:] = table.column_names[:1]
+        is_kept = not may_have_null_rows or _mark_null_rows(cells, table.schema)
+        if not is_kept and not self._allow_blank_rows:
+            raise ValueError(
+                f'a row has only nulls, so it needs "" under {table.column_names[0]!r}, which '
+                "would read back as empty text. Pass CsvWriter(allow_blank_rows=True) if that "
+                "will do, or write Parquet or JSON Lines."
+            )
         nulls_as_nothing = pc.JoinOptions("replace", "")
         cells[-1] = wrapped(pc.coalesce(cells[-1], text("")), "", "\n")
         lines = pc.binary_join_element_wise(*cells, text(self._delimiter), options=nulls_as_nothing)
         return readable_records(lines)
 
-    def _cells(self, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    def _cells(self, column: pa.Array | pa.ChunkedArray, place: str) -> pa.Array:
         cells, kind = as_text(column), plain(column.type)
-        if pa.types.is_primitive(kind) and self._delimiter != ":":
+        is_primitive = pa.types.is_primitive(kind)
+        if is_primitive and self._delimiter != ":":
             return cells
-        if self._for_spreadsheet and not pa.types.is_decimal(kind):
-            cells = pc.replace_substring_regex(cells, _FORMULA, r"'\1")
+        if self._for_spreadsheet and not is_primitive and not pa.types.is_decimal(kind):
+            cells = defused(cells)
+        is_undecided = self._for_spreadsheet is None and is_text(
+            getattr(kind, "storage_type", kind)
+        )
+        if is_undecided and (formula := first_formula(cells)):
+            raise ValueError(
+                f"{place} holds {describe(formula)}, which a spreadsheet would run as a formula. "
+                "Pass CsvWriter(for_spreadsheet=True) to put ' before such text, or "
+                "CsvWriter(for_spreadsheet=False) to write it as it is."
+            )
         return changed_where(cells, needs_quotes(cells, self._delimiter), _quoted)
 
 

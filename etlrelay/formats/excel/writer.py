@@ -18,13 +18,13 @@ from etlrelay.core.describe import describe
 from etlrelay.core.errors import needs_extra, warn
 from etlrelay.formats.contract import TableWriter
 from etlrelay.formats.excel.cells import text_of
-from etlrelay.formats.spool import Spool
 from etlrelay.formats.text.names import listed
 from etlrelay.formats.text.render import as_text
 from etlrelay.storage.streams import Borrowed, split_name
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.cast import FLOAT_DIGITS, whole
 from etlrelay.tables.values.convert import to_python
+from etlrelay.tables.values.spool import Spool
 from etlrelay.tables.values.types import SchemaLike, is_number, optional_schema, plain
 from etlrelay.tables.values.widening import widening
 

@@ -6,6 +6,7 @@ It does not mind how records lie on lines, and it rounds long numbers, so those 
 
 import io
 from collections.abc import Mapping
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -15,7 +16,7 @@ import pyarrow.json
 from pyarrow import types as is_
 
 from etlrelay.formats.json.keys import MOST_RARE_KEYS
-from etlrelay.formats.json.records import require_object
+from etlrelay.formats.json.records import MAX_CONTAINERS, decode_record, require_object
 from etlrelay.formats.nesting import leaves
 from etlrelay.formats.text.declared import FAILURES, Declared, ExactDecoder
 from etlrelay.formats.text.floats import to_floats
@@ -53,7 +54,7 @@ def guess_types(block: bytes, declared: Declared) -> Types:
     found = pa.struct([])
     lines = filter(bytes.strip, islice(io.BytesIO(block), _SAMPLE_LINES))
     try:
-        for record in map(ExactDecoder().decode, map(bytes.decode, lines)):
+        for record in map(partial(decode_record, ExactDecoder()), map(bytes.decode, lines)):
             items = require_object(record).items()
             undeclared = {k: v if declared.get(k) is None else None for k, v in items}
             found = _widened(found, _type_of(undeclared, 0))
@@ -90,6 +91,8 @@ def _widened(old: pa.DataType, new: pa.DataType) -> pa.DataType:
 def read_directly(block: bytes, lines: int, types: Types, declared: Declared) -> pa.Table | None:
     """The records of `block`, if each of its `lines` is blank or a record that fits `types`."""
     if not types:
+        return None
+    if len(block) > 2 * MAX_CONTAINERS and sum(map(block.count, b"{[")) > MAX_CONTAINERS:
         return None
     try:
         schema = pa.schema(

@@ -4,7 +4,7 @@ import json
 import re
 from abc import abstractmethod
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from functools import partial
 from itertools import islice
 from typing import BinaryIO
@@ -23,16 +23,17 @@ from etlrelay.formats.json.document import (
     spell_path,
 )
 from etlrelay.formats.json.records import (
+    Crowded,
     Fault,
     Record,
     TableBuilder,
+    decode_record,
     explain,
     require_object,
     spell_types,
 )
 from etlrelay.formats.json.scanner import Scanner
 from etlrelay.formats.text.blocks import (
-    TOO_LONG,
     Cutter,
     Malformed,
     blocks_or_fault,
@@ -46,6 +47,7 @@ from etlrelay.formats.text.declared import Declared, ExactDecoder, TypesOption
 from etlrelay.runtime.rejects import Rejects, require_rejects
 
 BLOCK_BYTES = 1 << 20
+_BLOCK_RECORDS = 65_536
 _SAMPLE_RECORDS = 1000
 _NAME_THE_ARRAY = "If the records are an array inside this object, name its key with at=."
 _starts_a_document = re.compile(r"\s*(\[\s*)?\{").match
@@ -78,7 +80,10 @@ class _JsonReader(TableReader):
             for table in tables:
                 yield table
         if table is None and self._declared.types:
-            yield pa.table({name: pa.nulls(0, kind) for name, kind in self._declared.types.items()})
+            # With no record to say otherwise, the file has any column that is asked of it.
+            asked = sorted((reading.columns or frozenset()) - reading.supplied)
+            types = {name: pa.null() for name in asked if name not in self._declared.types}
+            yield pa.table({n: pa.nulls(0, k) for n, k in (self._declared.types | types).items()})
 
 
 class JsonlReader(_JsonReader):
@@ -141,7 +146,7 @@ def _decoded(block: bytes, first: int, decoder: ExactDecoder) -> tuple[list[Reco
         if not text.strip(" \t"):
             continue
         try:
-            records.append(Record(line, text, require_object(decoder.decode(text))))
+            records.append(Record(line, text, require_object(decode_record(decoder, text))))
         except ValueError as error:
             fix = "Mend the line, or set it aside with rejects=."
             if first == 1 and not records and not faults and _is_one_document(block):
@@ -154,7 +159,12 @@ def _is_one_document(block: bytes) -> bool:
     """True if `block` is an object or an array of objects, or the start of a long one."""
     text = block.decode().rstrip()
     try:
-        value = ExactDecoder().decode(text)
+        value = decode_record(ExactDecoder(), text)
+    except Crowded:
+        with suppress(ValueError):
+            ExactDecoder().raw_decode(text[:BLOCK_BYTES])
+            return False  # its first value is not all of it
+        return bool(_starts_a_document(text))
     except json.JSONDecodeError as error:
         is_cut = error.pos == len(text) and 2 * len(block) >= BLOCK_BYTES
         return is_cut and bool(_starts_a_document(text))
@@ -204,12 +214,12 @@ class JsonReader(_JsonReader):
 
     def _one_row(self, scanner: Scanner, reading: Reading) -> pa.Table:
         first = scanner.line
-        if not scanner.value_fits_a_record():
+        if limit := scanner.limit_passed():
             paths = list(islice(arrays_ahead(scanner), _SAMPLE_RECORDS))
             fix = _NAME_THE_ARRAY
             if paths:
                 fix = f"To read its records, pass JsonReader({spell_path(paths[-1])})."
-            raise reading.error(f"this object cannot be one row: {TOO_LONG}. {fix}", first)
+            raise reading.error(f"this object cannot be one row: {limit}. {fix}", first)
         record = scanner.record()
         last = scanner.line
         if start := scanner.peek():
@@ -239,4 +249,6 @@ class JsonReader(_JsonReader):
 
 
 def _blocks_of(records: Iterable[Record]) -> Iterable[Sequence[Record]]:
-    return constrained_batches(records, BLOCK_BYTES, get_len=lambda r: len(r.text), strict=False)
+    return constrained_batches(
+        records, BLOCK_BYTES, _BLOCK_RECORDS, get_len=lambda r: len(r.text), strict=False
+    )

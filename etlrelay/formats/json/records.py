@@ -2,6 +2,7 @@
 
 import heapq
 import json
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -29,6 +30,9 @@ _KEYS_AS_DATA = (
     "or decode the records yourself."
 )
 _line = attrgetter("line")
+# Each takes hundreds of bytes once it is decoded, though it can be written in three.
+MAX_CONTAINERS = 1_000_000
+_UP_TO_A_CONTAINER = r"""(?:[^"{[]++|"(?:[^"\\]++|\\.)*+")*+[{[]"""
 
 
 class Record(NamedTuple):
@@ -47,6 +51,24 @@ class Fault(NamedTuple):
 
 class _Misfit(Exception):
     """A column that cannot hold its values."""
+
+
+class Crowded(ValueError):
+    def __str__(self) -> str:
+        return f"a record has more than the limit of {MAX_CONTAINERS:,} objects and arrays"
+
+
+def is_crowded(text: str) -> bool:
+    """True if `text` opens more objects and arrays than one record may have."""
+    if len(text) <= MAX_CONTAINERS or text.count("{") + text.count("[") <= MAX_CONTAINERS:
+        return False
+    return bool(re.match(f"(?:{_UP_TO_A_CONTAINER}){{{MAX_CONTAINERS + 1}}}+", text))
+
+
+def decode_record(decoder: json.JSONDecoder, text: str) -> Any:
+    if is_crowded(text):
+        raise Crowded
+    return decoder.decode(text)
 
 
 def require_object(value: Any) -> dict[str, Any]:

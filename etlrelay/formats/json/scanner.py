@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
-from etlrelay.formats.json.records import Record, explain, require_object
+from etlrelay.formats.json.records import Crowded, Record, explain, is_crowded, require_object
 from etlrelay.formats.text.blocks import (
     MAX_RECORD_BYTES,
     TOO_LONG,
@@ -66,21 +66,24 @@ class Scanner:
             except ValueError as error:
                 raise Malformed(str(error)) from None
             else:
-                text = self._text[self._at : end]
+                if is_crowded(text := self._text[self._at : end]):
+                    raise Malformed(f"{Crowded()}. Split it.")
                 may_be_cut = text[-1].isdigit() and len(self._text) - end < _LONGEST_CUT_TOKEN
                 if not (may_be_cut and self._fill()):
                     self._advance(self._at + len(text))
                     return value, text
 
-    def value_fits_a_record(self) -> bool:
-        """True if the next value ends in what is read, or else the document within the limit."""
+    def limit_passed(self) -> str | None:
+        """Why the next value, if it is all the rest of the document, is too much for a record."""
         with suppress(ValueError):
             self._decoder.raw_decode(self._text, self._at)
-            return True
-        while len(self._text) - self._at <= MAX_RECORD_BYTES:
+            return None
+        while not is_crowded(self._text[self._at :]):
+            if len(self._text) - self._at > MAX_RECORD_BYTES:
+                return TOO_LONG
             if not self._fill():
-                return True
-        return False
+                return None
+        return str(Crowded())
 
     def _read_on_after(self, error: json.JSONDecodeError) -> None:
         """Raises, unless the fault may be only that the rest is unread."""
@@ -90,6 +93,8 @@ class Scanner:
             raise fault from None
         if len(self._text) - self._at > MAX_RECORD_BYTES:
             raise Malformed(f"{TOO_LONG}, or it is {fault}", fault.line) from None
+        if is_crowded(self._text[self._at :]):
+            raise Malformed(f"{Crowded()}. Split it.") from None
         if not self._fill():
             raise fault from None
 

@@ -8,26 +8,46 @@ import pyarrow as pa
 
 from etlrelay.formats.json.readers import JsonlReader, JsonReader
 from etlrelay.formats.nesting import require_depth
-from etlrelay.formats.spool import OneSchemaWriter
-from etlrelay.formats.text.render import (
-    json_objects,
-    readable_records,
-    rendered,
-)
+from etlrelay.formats.text.render import json_fault, json_objects, readable_records, rendered
+from etlrelay.formats.writing import OneSchemaWriter, require_flag
 from etlrelay.storage.streams import Borrowed
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.dicts import MAX_DEPTH
+from etlrelay.tables.values.types import SchemaLike
 
 
-def _objects(
-    tables: Iterable[pa.Table], schema: pa.Schema, end: str
-) -> "closing[Generator[pa.Buffer, None, None]]":
-    require_depth(schema, MAX_DEPTH)
-    return closing(rendered(lambda table: readable_records(json_objects(table, end)), tables))
+class _JsonWriter(OneSchemaWriter):
+    def __init__(self, *, schema: SchemaLike | None = None, allow_nan: bool = False) -> None:
+        super().__init__(schema=schema)
+        self._allow_nan = require_flag("allow_nan", allow_nan)
+
+    def _objects(
+        self, tables: Iterable[pa.Table], schema: pa.Schema, end: str
+    ) -> "closing[Generator[pa.Buffer, None, None]]":
+        def render(table: pa.Table) -> pa.Buffer:
+            for name, column in zip(table.column_names, table.columns, strict=True):
+                self._require_json(name, column)
+            return readable_records(json_objects(table, end))
+
+        require_depth(schema, MAX_DEPTH)
+        return closing(rendered(render, tables))
+
+    def _require_json(self, name: str, column: pa.ChunkedArray) -> None:
+        if (value := json_fault(column, allow_nan=self._allow_nan)) is None:
+            return
+        fix = f"Mend it, or write the column as text with Cast({{{name!r}: str}})."
+        if json_fault(column, allow_nan=True) is None:
+            fix = (
+                f"Replace it, or pass {type(self).__name__}(allow_nan=True) to write it as Python "
+                "does, which strict parsers refuse."
+            )
+        raise ValueError(f"column {name!r} holds {value}, which is not valid JSON. {fix}")
 
 
-class JsonlWriter(OneSchemaWriter):
+class JsonlWriter(_JsonWriter):
     """Writes one JSON object a line, each with every key.
+
+    JSON has no NaN or infinity, so those are refused unless `allow_nan` is True.
 
     >>> from io import BytesIO
     >>> JsonlWriter().write([Batch.from_rows([{"a": 1}, {"z": "x"}])], out := BytesIO())
@@ -38,14 +58,14 @@ class JsonlWriter(OneSchemaWriter):
     def _write_tables(
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
     ) -> None:
-        with _objects(tables, schema, "\n") as lines:
+        with self._objects(tables, schema, "\n") as lines:
             Borrowed(stream).writelines(lines)
 
     def _read_back(self, stream: BinaryIO, schema: pa.Schema) -> Iterable[Batch]:
         return JsonlReader(types=schema).read(stream)
 
 
-class JsonWriter(OneSchemaWriter):
+class JsonWriter(_JsonWriter):
     """Writes one JSON array of objects."""
 
     def _write_tables(
@@ -53,7 +73,7 @@ class JsonWriter(OneSchemaWriter):
     ) -> None:
         out, separator = Borrowed(stream), b"\n"
         out.write(b"[")
-        with _objects(tables, schema, ",\n") as parts:
+        with self._objects(tables, schema, ",\n") as parts:
             for objects in parts:
                 out.writelines([separator, objects[:-2]])
                 separator = b",\n"

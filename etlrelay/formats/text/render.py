@@ -1,6 +1,7 @@
 """Whole columns as text, for the writers of CSV and JSON."""
 
 import base64
+import json
 from collections.abc import Callable, Generator, Iterable
 from contextlib import suppress
 from itertools import groupby
@@ -11,8 +12,11 @@ import pyarrow.compute as pc
 from more_itertools import peekable
 from pyarrow import types as is_
 
+from etlrelay.core.describe import describe
+from etlrelay.formats.nesting import leaves
 from etlrelay.formats.text.blocks import MAX_RECORD_BYTES, TOO_LONG, in_parallel
 from etlrelay.tables.values.cast import as_entries, cast, in_range, relist, whole
+from etlrelay.tables.values.constants import integer
 from etlrelay.tables.values.constants import large_text as text
 from etlrelay.tables.values.json import quote
 from etlrelay.tables.values.types import is_bytes, is_list, is_number, is_text
@@ -48,11 +52,24 @@ def wrapped(array: pa.Array, before: str, after: str) -> pa.Array:
     return pc.binary_replace_slice(array, _PAST_THE_END, _PAST_THE_END, after)
 
 
+def _ends(array: pa.Array) -> pa.Array:
+    offsets = array.buffers()[1]
+    return pa.Array.from_buffers(pa.int64(), len(array) + 1, [None, offsets], offset=array.offset)
+
+
 def characters(array: pa.Array) -> pa.Buffer:
     """The bytes of all the values of a text array, end to end."""
-    _, offsets, data = array.buffers()
-    ends = pa.Array.from_buffers(pa.int64(), len(array) + 1, [None, offsets], offset=array.offset)
-    return data[ends[0].as_py() : ends[-1].as_py()]
+    ends = _ends(array)
+    return array.buffers()[2][ends[0].as_py() : ends[-1].as_py()]
+
+
+def first_bytes(array: pa.Array) -> bytes:
+    """The first byte of each value of a text array. An empty one gives a neighbour's."""
+    if not len(array) or not (data := array.buffers()[2]):
+        return b""
+    starts = pc.min_element_wise(_ends(array)[:-1], integer(len(data) - 1))
+    firsts = pa.Array.from_buffers(pa.uint8(), len(data), [None, data]).take(starts)
+    return bytes(firsts.buffers()[1])
 
 
 def translated(array: pa.Array, table: bytes) -> pa.Array:
@@ -118,6 +135,30 @@ def as_json(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     array = _decoded(column)
     values = _joined(array)
     return values.fill_null(text("null")) if values.null_count else values
+
+
+def json_fault(column: pa.Array | pa.ChunkedArray, *, allow_nan: bool = False) -> str | None:
+    """The first value in `column`, at any depth, of which `as_json` would make invalid JSON.
+
+    >>> json_fault(pa.array([[0.5], [float("-inf")]]))
+    '-Infinity'
+    """
+    for array in leaves(column):
+        if is_.is_floating(array.type) and not allow_nan:
+            numbers = array.cast(pa.float64())
+            if (is_finite := pc.is_finite(numbers)).false_count:
+                return json.dumps(numbers.filter(pc.invert(is_finite))[0].as_py())
+        elif array.type == pa.json_():
+            constants: list[str] = []
+            decode = json.JSONDecoder(parse_int=len, parse_constant=constants.append).decode
+            for value in array.storage.drop_null().unique().to_pylist():
+                try:
+                    decode(value)
+                except (ValueError, RecursionError):
+                    return describe(value)
+            if constants and not allow_nan:
+                return constants[0]
+    return None
 
 
 def json_objects(table: pa.Table, end: str) -> pa.Array:
