@@ -1,8 +1,6 @@
 """`check_pipeline`: where to kill a run, and what to say if the rows come out wrong."""
 
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 from pathlib import Path
@@ -19,6 +17,7 @@ from etlrelay.testing.processes import Launchers, Life, launched, own_module_fil
 from etlrelay.testing.stored import Stored, differences, report, stored_in
 
 T = TypeVar("T")
+Kills = list[Moment]  # for one try: where each of its processes dies, in turn
 
 PATIENCE = 60.0  # seconds that a run may take from one step to the next
 _MOST_CHANGES = 6  # kills inside one step
@@ -47,13 +46,8 @@ def check_pipeline(
         if isinstance(function, Pipeline) or not callable(function):
             raise TypeError(f"{name} must be a function of a folder, not {describe(function)}")
     require_count("rows", rows)
-    with tempfile.TemporaryDirectory(prefix="etlrelay-check-") as scratch:
-        pool = ThreadPoolExecutor(3, "etlrelay-check")
-        try:
-            with launched() as launchers:
-                _Simulation(build, read_back, rows, Path(scratch), launchers, pool).check()
-        finally:
-            pool.shutdown(cancel_futures=True)
+    with launched() as launchers:
+        Simulation(launchers, build, read_back, rows).check()
 
 
 @dataclass
@@ -61,7 +55,7 @@ class _Try:
     """One folder, and the processes that ran on it in turn."""
 
     folder: Path
-    kills: Sequence[Moment] | None  # None for a run with no checkpoint
+    kills: Kills | None  # None for a run with no checkpoint
     lives: list[Life] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -77,27 +71,27 @@ class _Try:
         return AssertionError(text.replace(str(self.folder), "FOLDER"))
 
 
-class _Simulation:
+class Simulation:
+    """The tries of one pipeline. Several may use the same launchers, one after another."""
+
     def __init__(
         self,
+        launchers: Launchers,
         build: Callable[[Path], Pipeline],
         read_back: Callable[[Path], Any],
         rows: int,
-        scratch: Path,
-        launchers: Launchers,
-        pool: ThreadPoolExecutor,
     ) -> None:
         self._build, self._module_files = packed(build), own_module_files()
-        self._read_back, self._rows = read_back, rows
-        self._scratch, self._launchers, self._pool = scratch.resolve(), launchers, pool
+        self._launchers, self._read_back, self._rows = launchers, read_back, rows
         self._seeds = count(step=_MOST_RESTARTS + 1)
         self._expected: Stored = {}
         self._unrecoverable: list[str] = []
         self._repeats: list[AssertionError] = []
 
-    def check(self) -> None:
+    def check(self, choose: Callable[[list[Kills]], list[Kills]] = list) -> None:
+        """`choose` may pick some of the tries, to save time."""
         __tracebackhide__ = True
-        [plain] = self._tries([None])
+        plain = self._play(None, next(self._seeds))
         self._expected, self._unrecoverable = self._read(plain), plain.lives[0].unrecoverable
         if not any(self._expected.values()):
             raise plain.failure(
@@ -106,25 +100,22 @@ class _Simulation:
             )
         [traced] = self._judged([[]])
         segments = _by_segment(traced.lives[0].moments)
-        tries = self._judged([moment] for moment in _in_the_commit(segments))
-        self._judged([*_while_recovering(tries), _past_each_decision(segments)])
+        tries = self._judged(choose([[moment] for moment in _in_the_commit(segments)]))
+        self._judged([*choose(_while_recovering(tries)), _past_each_decision(segments)])
         if self._repeats:
             raise self._repeats[0]
 
-    def _tries(self, plans: Iterable[Sequence[Moment] | None]) -> Iterator[_Try]:
-        # A folder's name is fit to name a schema or a table too, for what is stored elsewhere.
-        tries = [_Try(self._scratch / f"try_{uuid4().hex[:16]}", kills) for kills in plans]
-        return self._pool.map(self._play, tries, [next(self._seeds) for _ in tries])
-
-    def _play(self, attempt: _Try, first_seed: int) -> _Try:
-        folder = attempt.folder
+    def _play(self, kills: Kills | None, first_seed: int) -> _Try:
+        # The name is fit to name a schema or a table too, for what is stored elsewhere.
+        folder = self._launchers.scratch / f"try_{uuid4().hex[:16]}"
         folder.mkdir()
-        for seed, moment in enumerate([*(attempt.kills or ()), None], first_seed):
+        attempt = _Try(folder, kills)
+        for seed, moment in enumerate([*(kills or ()), None], first_seed):
             job = Job(
                 build=self._build,
                 module_files=self._module_files,
                 folder=folder,
-                checkpoint=None if attempt.kills is None else folder.with_suffix(".checkpoint"),
+                checkpoint=None if kills is None else folder.with_suffix(".checkpoint"),
                 rows=self._rows,
                 die_at=moment and tuple(moment),
                 seed=seed,
@@ -149,10 +140,10 @@ class _Simulation:
                 raise
             raise attempt.failure(f"read_back raised {error!r}") from error
 
-    def _judged(self, plans: Iterable[Sequence[Moment]]) -> list[_Try]:
+    def _judged(self, plans: list[Kills]) -> list[_Try]:
         __tracebackhide__ = True
         judged = []
-        for attempt in self._tries(plans):
+        for attempt in self._launchers.pool.map(self._play, plans, self._seeds):
             judged.append(attempt)
             wrong = differences(self._expected, self._read(attempt))
             if wrong.keys() == {"doubled"} and self._unrecoverable and attempt.kills:
@@ -170,8 +161,7 @@ class _Simulation:
         return judged
 
     def _cause_of(self, wrong: Iterable[str], attempt: _Try) -> str:
-        again = _Try(self._scratch / f"try_{uuid4().hex[:16]}", None)
-        if differences(self._expected, self._read(self._play(again, 1))):
+        if differences(self._expected, self._read(self._play(None, first_seed=1))):
             return (
                 "Two runs with no checkpoint differ too. Have read_back leave out what varies, "
                 "such as times and random values."
@@ -182,8 +172,13 @@ class _Simulation:
 
 
 def _by_segment(moments: Iterable[Moment]) -> list[list[Moment]]:
-    """What comes before the first segment counts as part of it."""
-    return list(map_reduce(moments, lambda moment: max(moment.segment, 1)).values())
+    """What comes before the first segment, or after the last, counts as part of it."""
+    segments: dict[int, list[Moment]] = {}
+    number = 1
+    for moment in moments:
+        number = max(number, moment.segment)
+        segments.setdefault(number, []).append(moment)
+    return list(segments.values())
 
 
 def _spread(values: Sequence[T], most: int) -> list[T]:
@@ -211,11 +206,11 @@ def _in_the_commit(segments: list[list[Moment]]) -> Iterator[Moment]:
         if segment is middle:
             yield from steps + _inside("commit", segment)
         else:
-            for turns in map_reduce(steps, lambda moment: moment.step).values():
+            for turns in map_reduce(steps, lambda moment: (moment.step, moment.segment)).values():
                 yield from _spread(turns, 2)
 
 
-def _while_recovering(tries: list[_Try]) -> Iterator[list[Moment]]:
+def _while_recovering(tries: list[_Try]) -> list[Kills]:
     """Second kills, after the first kill that leaves the most to recover."""
 
     def recovery(attempt: _Try) -> list[Moment]:
@@ -223,10 +218,10 @@ def _while_recovering(tries: list[_Try]) -> Iterator[list[Moment]]:
         return [each for each in moments if not each.change] + _inside("recover", moments)
 
     attempt = max(tries, key=lambda attempt: len(recovery(attempt)))
-    return ([*(attempt.kills or ()), moment] for moment in recovery(attempt))
+    return [[*(attempt.kills or ()), moment] for moment in recovery(attempt)]
 
 
-def _past_each_decision(segments: list[list[Moment]]) -> list[Moment]:
+def _past_each_decision(segments: list[list[Moment]]) -> Kills:
     """Kills for one try, so that the source resumes from the end of every segment."""
     kills = []
     for segment in _spread(segments, _MOST_RESTARTS):

@@ -19,7 +19,7 @@ import traceback
 from collections import Counter
 from contextlib import suppress
 from importlib import import_module
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from random import Random
@@ -134,11 +134,12 @@ class _ByFile:
     def __init__(self, files: dict[str, str]) -> None:
         self._files = files
 
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
+    def find_spec(self, name: str, path: Any, *_: object) -> ModuleSpec | None:
         if name in self._files:
             return spec_from_file_location(name, self._files[name])
-        is_parent = any(known.startswith(f"{name}.") for known in self._files)
-        return ModuleSpec(name, None, is_package=True) if is_parent else None
+        if any(known.startswith(f"{name}.") for known in self._files):
+            return PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
+        return None
 
 
 def _record(log: TextIO, kind: str, details: object) -> None:

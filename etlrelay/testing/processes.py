@@ -13,6 +13,7 @@ import tempfile
 import threading
 import traceback
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -72,7 +73,7 @@ def packed(build: Callable[[Path], object]) -> bytes:
     registered = cloudpickle.list_registry_pickle_by_value()
     with ExitStack() as stack:
         for name, module in sys.modules.copy().items():
-            is_made_up = getattr(module, "__spec__", None) is None
+            is_made_up = "." not in name and getattr(module, "__spec__", None) is None
             is_module = type(module) is type(sys) and module.__name__ == name
             if is_module and name not in registered and (name in under_way or is_made_up):
                 cloudpickle.register_pickle_by_value(module)
@@ -140,6 +141,10 @@ class Launchers:
     """Two launchers. Forks of one have the same addresses and string hashes; of both, neither."""
 
     def __init__(self, stack: ExitStack) -> None:
+        scratch = tempfile.TemporaryDirectory(prefix="etlrelay-check-")
+        self.scratch = Path(stack.enter_context(scratch)).resolve()
+        self.pool = ThreadPoolExecutor(3, "check_pipeline")  # enough to keep both busy
+        stack.callback(self.pool.shutdown, cancel_futures=True)
         self._both = Launcher(1, stack), Launcher(2, stack)
         self.libraries: list[str] = []  # that runs have needed so far
 

@@ -61,24 +61,28 @@ def differences(expected: Stored, found: Stored) -> dict[str, list[str]]:
     names = list({**expected, **found})
     missing = {name: surplus(expected.get(name, []), found.get(name, [])) for name in names}
     wrong: dict[str, list[str]] = {}
+    strangers: list[tuple[Any, Row]] = []
 
     def note(kind: str, name: Any, text: object) -> None:
         wrong.setdefault(kind, []).append(f"{text}" if name is None else f"in {name!r}: {text}")
 
     for name in names:
         for row in surplus(found.get(name, []), expected.get(name, [])):
-            if homes := [other for other in names if row in missing[other]]:
-                missing[homes[0]].remove(row)
-                note("misplaced", name, f"{row}, which belongs in {homes[0]!r}")
-            elif row in expected.get(name, []):
+            homes = [other for other in expected if row in expected[other]]
+            if name in homes:
                 note("doubled", name, row)
-            elif homes := [other for other in expected if row in expected[other]]:
-                note("misplaced", name, f"{row}, which belongs in {homes[0]!r}")
-            elif missing[name]:
-                missing[name].remove(original := _most_like(row, missing[name]))
-                note("changed", name, f"{row}, which should be {original}")
+            elif homes:
+                home = next((other for other in homes if row in missing[other]), homes[0])
+                missing[home] = surplus(missing[home], [row])
+                note("misplaced", name, f"{row}, which belongs in {home!r}")
             else:
-                note("unexpected", name, row)
+                strangers.append((name, row))
+    for name, row in strangers:
+        if missing[name]:
+            missing[name].remove(original := _most_like(row, missing[name]))
+            note("changed", name, f"{row}, which should be {original}")
+        else:
+            note("unexpected", name, row)
     for name in names:
         for row in missing[name]:
             note("lost", name, row)

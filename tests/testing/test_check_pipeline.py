@@ -1,0 +1,406 @@
+"""`check_pipeline` finds the faults that users make, and passes their correct twins."""
+
+import inspect
+import json
+import os
+import sqlite3
+import sys
+import threading
+import time
+from contextlib import closing
+from itertools import count
+from pathlib import Path
+
+import pytest
+
+from etlrelay import Batch, Collect, PerSegment, Tee, sink, source
+from etlrelay.ext import RecoverableSink, ResumableSource, Transaction
+from etlrelay.testing import check_pipeline, crashes
+from etlrelay.testing.crashes import Simulation
+from etlrelay.testing.processes import launched
+from etlrelay.testing.stored import differences, stored_in
+from tests.helpers import ROOT, run_python
+
+pytestmark = pytest.mark.timeout(400)
+
+ITEMS = list(range(10, 17))
+
+
+class Posting(Transaction):
+    def __init__(self, outbox, name):
+        self.outbox, self.name = outbox, name
+
+    def write(self, items):
+        self.name = self.outbox.prepared(self.name, items)
+
+    def prepare(self):
+        return self.name
+
+    def commit(self):
+        self.outbox.publish(self.name)
+
+
+class Outbox(RecoverableSink):
+    """A correct sink. Each subclass changes one thing."""
+
+    def __init__(self, folder, box="out"):
+        self.folder, self.box = folder, box
+
+    def begin(self, run):
+        return Posting(self, f"{self.box}-{run.segment}")
+
+    def prepared(self, name, items):
+        (self.folder / f"{name}.draft").write_text(json.dumps(list(items)))
+        return name
+
+    def publish(self, name):
+        if (draft := self.folder / f"{name}.draft").exists():
+            draft.rename(draft.with_suffix(".json"))
+
+    def recover(self, handle):
+        self.publish(handle)
+
+
+def posted(folder, box="out"):
+    return [item for path in folder.glob(f"{box}-*.json") for item in json.loads(path.read_text())]
+
+
+@pytest.fixture(scope="module")
+def check():
+    with launched() as launchers:
+        yield lambda build, read_back=posted: Simulation(launchers, build, read_back, 3).check()
+
+
+@pytest.fixture
+def failure_of(check):
+    def failure(*functions):
+        with pytest.raises(AssertionError) as caught:
+            check(*functions)
+        return str(caught.value)
+
+    return failure
+
+
+def into(kind):
+    return lambda folder: source(ITEMS) | kind(folder)
+
+
+class Numbering:
+    def __init__(self):
+        self.seen = 0
+
+    def process(self, item):
+        self.seen += 1
+        return {"item": item, "number": self.seen}
+
+
+def test_state_on_a_step_that_was_made_outside_build(failure_of):
+    step = Numbering()
+    message = failure_of(lambda folder: source(ITEMS) | step | Outbox(folder))
+    assert "in segment 1, and resumed: 4 rows changed." in message
+    assert "{'item': 13, 'number': 1}, which should be {'item': 13, 'number': 4}" in message
+    assert step.seen == 0
+
+
+class ByTime(ResumableSource):
+    def __init__(self, times):
+        self.events = [[time, index] for index, time in enumerate(times)]
+
+    def position_of(self, event):
+        return event[:1]
+
+    def read_from(self, position):
+        for event in self.events:
+            if position is None or self.position_of(event) > position:
+                yield event, self.position_of(event)
+
+
+class ByTimeAndIndex(ByTime):
+    def position_of(self, event):
+        return event
+
+
+# The one tie lies across the end of segment 2 of 9, next to no first, middle or last segment.
+TIMES = [*range(6), *range(5, 26)]
+
+
+def test_a_position_that_skips_ties(failure_of):
+    message = failure_of(lambda folder: ByTime(TIMES) | Outbox(folder))
+    assert "1 row lost.\n\nRows lost:\n    [5, 6]\n" in message
+
+
+def test_a_position_that_tells_ties_apart(check):
+    check(lambda folder: ByTimeAndIndex(TIMES[3:10]) | Outbox(folder))
+
+
+HELD = {}
+
+
+class Remembering(Outbox):
+    def prepared(self, name, items):
+        HELD[name] = list(items)
+        return name
+
+    def publish(self, name):
+        if name in HELD:
+            super().publish(super().prepared(name, HELD[name]))
+
+
+class Hashing(Outbox):
+    """A string's hash differs from process to process, but not from fork to fork."""
+
+    def prepared(self, name, items):
+        super().prepared(f"out-{hash(name)}", items)
+        return name
+
+    def publish(self, name):
+        super().publish(f"out-{hash(name)}")
+
+
+@pytest.mark.parametrize("kind", [Remembering, Hashing])
+def test_a_handle_that_relies_on_memory(kind, failure_of):
+    message = failure_of(into(kind))
+    assert f"killed at the step 'commit' of {kind.__name__}() in segment 1" in message
+    assert "3 rows lost.\n\nRows lost:\n    10\n    11\n    12\n" in message
+
+
+class Repeating(Outbox):
+    def publish(self, name):
+        copies = len(list(self.folder.glob(f"{name}*.json")))
+        os.link(self.folder / f"{name}.draft", self.folder / f"{name}-{copies}.json")
+
+
+def test_a_recover_that_repeats_the_commit(failure_of):
+    assert "3 rows doubled.\n\nRows doubled:\n    10\n" in failure_of(into(Repeating))
+
+
+class RepeatingItself(Repeating):
+    def publish(self, name):
+        Outbox.publish(self, name)
+
+    def recover(self, handle):
+        if (self.folder / f"{handle}.draft").exists():
+            Repeating.publish(self, handle)
+
+
+def test_a_recover_that_repeats_only_itself(failure_of):
+    message = failure_of(into(RepeatingItself))
+    assert ", then again " in message
+    assert "rows doubled" in message
+
+
+class CopyingThenRemoving(Repeating):
+    def publish(self, name):
+        if (draft := self.folder / f"{name}.draft").exists():
+            super().publish(name)
+            draft.unlink()
+
+
+def test_a_commit_in_two_changes_to_the_disk(failure_of):
+    message = failure_of(into(CopyingThenRemoving))
+    assert "inside the step 'commit' of CopyingThenRemoving() in segment 2" in message
+    assert "before removing a file" in message
+
+
+class Inserting(Outbox):
+    def __init__(self, folder, *, at_once):
+        super().__init__(folder)
+        self.at_once = at_once
+
+    def publish(self, name):
+        items = json.loads((self.folder / f"{name}.draft").read_text())
+        with closing(sqlite3.connect(self.folder / "a.db")) as db, db:
+            db.executescript("CREATE TABLE IF NOT EXISTS t(v); CREATE TABLE IF NOT EXISTS done(v)")
+            if not db.execute("SELECT 1 FROM done WHERE v = ?", [name]).fetchall():
+                db.executemany("INSERT INTO t VALUES (?)", zip(items))
+                if not self.at_once:
+                    db.commit()
+                db.execute("INSERT INTO done VALUES (?)", [name])
+
+
+def inserted(folder):
+    with closing(sqlite3.connect(folder / "a.db")) as db:
+        return db.execute("SELECT v FROM t").fetchall()
+
+
+def test_rows_and_their_token_in_one_transaction_or_in_two(check, failure_of):
+    check(into(lambda folder: Inserting(folder, at_once=True)), inserted)
+    message = failure_of(into(lambda folder: Inserting(folder, at_once=False)), inserted)
+    assert "before a SQLite commit" in message
+
+
+class Appending(Outbox):
+    def prepared(self, name, items):
+        draft = self.folder / f"{name}.draft"
+        left = json.loads(draft.read_text() or "[]") if draft.exists() else []
+        return super().prepared(name, [*left, *items])
+
+
+def test_a_sink_that_keeps_what_an_undecided_segment_left(failure_of):
+    assert "3 rows doubled" in failure_of(into(Appending))
+
+
+ARRIVALS = count()
+
+
+class ByArrival(Outbox):
+    """Takes the box that was first to be written for the one that was first in the pipeline."""
+
+    def prepared(self, name, items):
+        return ["ab"[next(ARRIVALS) % 2], super().prepared(name, items)]
+
+    def publish(self, handle):
+        super().publish(handle[1])
+
+    def recover(self, handle):
+        box, name = handle
+        if (draft := self.folder / f"{name}.draft").exists():
+            draft.rename(self.folder / f"{box}-{name}.json")
+
+
+def two_boxes(kind):
+    def build(folder):
+        sides = (lambda item: -item) | kind(folder, "a"), str | kind(folder, "b")
+        return source(ITEMS) | Tee(*sides) | Outbox(folder)
+
+    return build, lambda folder: {box: posted(folder, box) for box in ("a", "b", "out")}
+
+
+def test_handles_that_cross_by_the_order_of_arrival(failure_of):
+    message = failure_of(*two_boxes(ByArrival))
+    assert "rows misplaced." in message
+    assert "which belongs in 'b'" in message
+
+
+def test_side_sinks_with_handles_of_their_own(check):
+    check(*two_boxes(Outbox))
+
+
+def test_a_sink_that_is_only_at_least_once(failure_of):
+    def build(folder):
+        def add(items):
+            Outbox(folder).publish(Outbox(folder).prepared(f"out-{time.time_ns()}", items))
+
+        return source(ITEMS) | PerSegment(sink(add))
+
+    message = failure_of(build)
+    assert "rows doubled" in message
+    assert "all that these sinks promise: PerSegment(sink(add))." in message
+
+
+def test_a_lost_row_counts_for_more_than_a_sink_that_may_repeat(failure_of):
+    def build(folder):
+        def add(items):
+            Outbox(folder).publish(Outbox(folder).prepared(f"log-{time.time_ns()}", items))
+
+        return source(ITEMS) | Tee(PerSegment(sink(add))) | Remembering(folder)
+
+    assert "Rows lost" in failure_of(build, lambda folder: posted(folder, "*"))
+
+
+def test_a_pipeline_that_stores_nothing_where_read_back_looks(failure_of):
+    assert "finds nothing stored" in failure_of(into(Outbox), lambda folder: {"out": []})
+
+
+def test_a_result_that_varies_anyway(failure_of):
+    message = failure_of(lambda folder: source(ITEMS) | (lambda _: os.getpid()) | Outbox(folder))
+    assert "Two runs with no checkpoint differ too" in message
+
+
+def test_errors_come_with_their_traceback(failure_of):
+    assert "replaces its output" in failure_of(
+        lambda folder: source(ITEMS) | Tee(Collect()) | Outbox(folder)
+    )
+    assert "build must return" in failure_of(lambda folder: source(ITEMS))
+    assert "with the code 3" in failure_of(lambda folder: os._exit(3))
+
+    def build(folder):
+        (folder / "once").mkdir()
+        return source(ITEMS) | Outbox(folder)
+
+    message = failure_of(build)
+    assert "fails when killed at the step" in message
+    assert '(folder / "once").mkdir()' in message
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+    except OSError:
+        return False
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="looks in /proc")
+def test_a_run_that_hangs_shows_where_and_leaves_no_process(tmp_path, monkeypatch):
+    def wait_for_ever(item):
+        if not (worker := os.fork()):
+            threading.Event().wait()
+        (tmp_path / "pids").write_text(f"{worker} {os.getpid()} {os.getppid()}")
+        threading.Event().wait()
+
+    monkeypatch.setattr(crashes, "PATIENCE", 3)
+    with pytest.raises(AssertionError, match=r"(?s)no step for 3 seconds.* in wait_for_ever"):
+        check_pipeline(lambda folder: source(ITEMS) | wait_for_ever | sink(list), posted)
+    while any(map(is_running, (tmp_path / "pids").read_text().split())):
+        time.sleep(0.01)  # a signal takes a moment; the test's own timeout is the failure
+
+
+def test_what_cannot_go_to_another_process(check):
+    with closing(sqlite3.connect(":memory:")) as db, pytest.raises(TypeError, match="inside build"):
+        check(lambda folder: db)
+    with pytest.raises(TypeError, match="build must be a function"):
+        check_pipeline(source(ITEMS) | Collect(), posted)
+    with pytest.raises(TypeError, match="a list, or a dict of lists"):
+        check(into(Outbox), lambda folder: None)
+
+
+def test_a_script_with_no_main_guard_and_a_module_that_checks_on_import(tmp_path):
+    (tmp_path / "checking.py").write_text(
+        "import threading\n"
+        "from etlrelay import source\n"
+        "from etlrelay.testing import check_pipeline\n"
+        "from __main__ import Outbox, posted\n"
+        "lock = threading.Lock()\n"
+        "def build(folder):\n"
+        "    with lock:\n"
+        "        return source([1]) | (lambda n: [n, str(folder)]) | Outbox(folder)\n"
+        "check_pipeline(build, posted)\n"
+    )
+    parts = "\n".join(map(inspect.getsource, (Posting, Outbox, posted)))
+    script = f"import json\nfrom etlrelay.ext import *\n{parts}\nprint('once')\nimport checking"
+    result = run_python(script, cwd=tmp_path, env={**os.environ, "PYTHONPATH": str(ROOT)})
+    assert (result.returncode, result.stdout, result.stderr) == (0, "once\n", "")
+
+
+NAN = float("nan")
+
+
+@pytest.mark.parametrize(
+    ("expected", "found", "wrong"),
+    [
+        (
+            [{"a": NAN, "b": [{"c": NAN}]}, {"a": 1.5}],
+            Batch.from_rows([{"a": 1.5, "b": None}, {"a": NAN, "b": [{"c": NAN}]}]),
+            {},
+        ),
+        ([{1}, {2}], [{2}, {1}], {}),
+        ([1, 1, 2], [1, 2, 2], {"doubled": ["2"], "lost": ["1"]}),
+        ([9], ["9"], {"changed": ["'9', which should be 9"]}),
+        ([{"a": NAN}], [{"a": None}], {"changed": ["{'a': None}, which should be {'a': nan}"]}),
+        (
+            [(1, "a"), (2, "b")],
+            [(2, "x")],
+            {"changed": ["(2, 'x'), which should be (2, 'b')"], "lost": ["(1, 'a')"]},
+        ),
+        ([1], [1, 5], {"unexpected": ["5"]}),
+        ({"a": [1], "b": [2]}, {"b": [2, 1]}, {"misplaced": ["in 'b': 1, which belongs in 'a'"]}),
+        ({"a": [1]}, {"a": [1], "b": [1]}, {"misplaced": ["in 'b': 1, which belongs in 'a'"]}),
+        (
+            {"a": [1], "b": [1]},
+            {"a": [1, 1]},
+            {"doubled": ["in 'a': 1"], "lost": ["in 'b': 1"]},
+        ),
+    ],
+)
+def test_what_is_wrong_with_each_row(expected, found, wrong):
+    assert differences(stored_in(expected, "try_1"), stored_in(found, "try_2")) == wrong
