@@ -1,32 +1,37 @@
 """`Checkpoint` and `PerSegment`."""
 
+import logging
+import math
 import os
+import threading
 from dataclasses import replace
 from functools import partial
 from typing import Any, overload
 
 from etlrelay.checkpoints.feed import Feed
 from etlrelay.checkpoints.ledger import Ledger, SavedLedger
+from etlrelay.checkpoints.listed import Listed
+from etlrelay.checkpoints.pump import Pump, Resumed, ThreadPump
 from etlrelay.checkpoints.refusals import require_segmentable, resumable
-from etlrelay.core.commit import Commit
 from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import Described, describe, without_secrets
 from etlrelay.core.errors import require_amount, require_count
 from etlrelay.core.inspect import main_nodes
-from etlrelay.core.lift import lift, lift_input
+from etlrelay.core.lift import lift
 from etlrelay.core.operator import BaseSink, BaseStage, T, U, chain_of
 from etlrelay.core.pipeline import Segmenter
-from etlrelay.core.plan import Plan, Role, optimise
+from etlrelay.core.plan import Node, Plan, Role, optimise
 from etlrelay.core.protocols import Sink, Stage
 from etlrelay.core.run import Run
-from etlrelay.core.scope import Scope
+from etlrelay.core.worker import spawn
 
 
 class Checkpoint(Described, Segmenter):
     """Makes a run commit in segments, and go on from where the last run got to.
 
     A segment ends after `rows` source rows, or `seconds` after its first. The position is saved in
-    the folder `path`. With None for `path`, nothing is saved, and any source will do.
+    the folder `path`. With None for `path`, nothing is saved, and any source will do. `final=True`
+    says that no later run will bring more, so that steps pass on what they hold.
 
     >>> from etlrelay import sink, source
     >>> show = PerSegment(sink(lambda items: print(list(items))))
@@ -41,6 +46,7 @@ class Checkpoint(Described, Segmenter):
         *,
         rows: int | None = None,
         seconds: float | None = None,
+        final: bool = False,
     ) -> None:
         self._path = None if path is None else os.path.expanduser(os.fsdecode(path))
         if self._path is not None and (not self._path or "://" in self._path):
@@ -48,8 +54,11 @@ class Checkpoint(Described, Segmenter):
             raise ValueError(f"a checkpoint needs the path of a local folder, not {shown!r}")
         if path is None and rows is None and seconds is None:
             raise ValueError("Checkpoint(None) saves nothing, so it needs rows=, seconds= or both")
-        self._rows = None if rows is None else require_count("rows", rows)
-        self._seconds = None if seconds is None else require_amount("seconds", seconds)
+        self._limits = {
+            "rows": math.inf if rows is None else require_count("rows", rows),
+            "seconds": math.inf if seconds is None else require_amount("seconds", seconds),
+        }
+        self._final = bool(final)
         self._stopping = False
         self._feeds: list[Feed] = []
 
@@ -63,35 +72,66 @@ class Checkpoint(Described, Segmenter):
             feed.stop()
 
     def _drain(self, run: Run, plan: Plan) -> None:
-        source, *rest = plan
         require_segmentable(plan)
-        wanted = _wanted_by(plan)
-        if self._path is None:
-            ledger = Ledger()
-            feed = Feed.plain(run, ledger, source, wanted)
-        else:
-            part = resumable(source)
-            ledger = SavedLedger(self._path, part.origin(), plan, run)
-            feed = Feed.resuming(run, ledger, part, source.label, wanted)
+        feed = (
+            self._saved_feed(run, plan, self._path) if self._path else self._plain_feed(run, plan)
+        )
         self._feeds.append(feed)
         try:
             if self._stopping:
                 feed.stop()
-            self._commit_segment(run, ledger, feed, tuple(rest))
-            while feed.has_more():
-                self._commit_segment(run, ledger, feed, tuple(rest))
+            feed.commit_all(run)
         finally:
             self._feeds.remove(feed)
             self._stopping = False
 
-    def _commit_segment(self, whole: Run, ledger: Ledger, feed: Feed, rest: Plan) -> None:
-        commit, may_skip = Commit(ledger), any(node.per_segment for node in main_nodes(rest))
-        with Run(Scope(whole._scope, commit)) as run:
-            segment = feed.segment(run, self._rows, self._seconds)
-            commit.flushes.append(partial(segment.finish, rest[-1], may_skip=may_skip))
-            commit.afterwards.append(ledger.settle)
-            run._drain(lift_input(segment) + rest)
-        whole._scope.check()
+    def _saved_feed(self, run: Run, plan: Plan, path: str) -> Feed:
+        part, wanted = resumable(plan[0]), _wanted_by(plan)
+        ledger = SavedLedger(path, run.complete(part.origin), plan, run)
+        if isinstance(part, Listed):
+            ledger.complete = part.to_save
+            pump = Pump(part.resume_in(run, ledger.start, wanted))
+        else:
+            source = Node(Role.SOURCE, Resumed(part, ledger.start, plan[0].label))
+            pump = ThreadPump(run, source, wanted, resumes=True)
+            run.on_close(pump.close)
+        return Feed(pump, ledger, plan, **self._limits, resumes=True, is_final=self._final)
+
+    def _plain_feed(self, run: Run, plan: Plan) -> Feed:
+        pump = ThreadPump(run, plan[0], _wanted_by(plan), resumes=False)
+        feed = Feed(pump, Ledger(plan), plan, **self._limits, resumes=False, is_final=True)
+
+        def close() -> None:
+            if pump.is_pulling and not run.has_failed and not feed.ledger.is_satisfied:
+                spawn("late", partial(_commit_late, feed, pump, plan))
+            else:
+                pump.close()
+
+        run.on_close(close)
+        return feed
+
+
+def _commit_late(feed: Feed, pump: ThreadPump, plan: Plan) -> None:
+    """The run has ended while its source waits. What that takes on waking is still committed."""
+
+    def commit() -> None:
+        try:
+            with Run(plan) as run:
+                feed.commit_all(run)
+        except Exception:
+            logging.getLogger("etlrelay").exception(
+                "%s gave an item after its run had stopped, and that was not committed",
+                plan[0].label,
+            )
+
+    try:
+        while pump.is_pulling and feed.wait_for_late_item():
+            # Not a daemon, so that the process does not exit in the middle of it.
+            thread = threading.Thread(target=commit, name="etlrelay-late", daemon=False)
+            thread.start()
+            thread.join()
+    finally:
+        pump.close()
 
 
 def _wanted_by(plan: Plan) -> Wanted:

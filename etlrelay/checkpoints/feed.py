@@ -2,144 +2,201 @@
 
 import math
 import threading
-import time
 from collections.abc import Iterator
-from copy import deepcopy
-from functools import partial
-from typing import Any, Self
+from time import monotonic
+from typing import Any
 
 from etlrelay.checkpoints.ledger import Ledger
-from etlrelay.checkpoints.listed import Listed
-from etlrelay.checkpoints.source import END, Piece, Puller, Resumed, SourceRun, ThreadPuller
-from etlrelay.core.contracts import Wanted
-from etlrelay.core.extension import ResumableSource
-from etlrelay.core.kinds import rows_in
-from etlrelay.core.plan import Node, Role
-from etlrelay.core.run import Run
-from etlrelay.core.scope import GRACE_SECONDS, Scope
-from etlrelay.tables.values.batch import Batch
+from etlrelay.checkpoints.pump import END, Piece, Pump
+from etlrelay.core.astream import Feeder
+from etlrelay.core.commit import Action, Step
+from etlrelay.core.extension import NO_ITEM
+from etlrelay.core.inspect import all_nodes, main_nodes
+from etlrelay.core.kinds import is_batch, rows_in
+from etlrelay.core.lift import lift_input
+from etlrelay.core.plan import Plan
+from etlrelay.core.run import Acknowledgement, Run
+from etlrelay.core.scope import GRACE_SECONDS
+from etlrelay.runtime.copies import ATOMS
+from etlrelay.runtime.item_stage import lasting_feeders, next_tick
+
+_ONE_ROW = ATOMS | {dict, list, tuple}
 
 
 class Feed:
-    """The pieces of a source, one at a time, until it ends or is told to stop."""
+    """The pieces of a source, in segments, until it ends or is told to stop."""
 
-    def __init__(self, puller: Puller, scope: Scope, ledger: Ledger, *, resumes: bool) -> None:
-        self._puller, self._scope = puller, scope
-        self.ledger, self.resumes = ledger, resumes
-        self.held: Piece | None = None  # pulled, and not yet wholly taken
-        self.stop_by: float | None = None
-
-    @classmethod
-    def plain(cls, whole: Run, ledger: Ledger, source: Node, wanted: Wanted) -> Self:
-        run = SourceRun(whole._scope, ledger)
-        puller = ThreadPuller(run, run._link([source], wanted))
-        return cls(puller, whole._scope, ledger, resumes=False)
-
-    @classmethod
-    def resuming(
-        cls,
-        whole: Run,
+    def __init__(
+        self,
+        pump: Pump,
         ledger: Ledger,
-        part: ResumableSource[Any],
-        label: str,
-        wanted: Wanted,
-    ) -> Self:
-        run = SourceRun(whole._scope, ledger)
-        stream = run._link(
-            [Node(Role.SOURCE, Resumed(part, deepcopy(ledger.position()), label))], wanted
-        )
-        puller = (Puller if isinstance(part, Listed) else ThreadPuller)(run, stream)
-        return cls(puller, whole._scope, ledger, resumes=True)
+        plan: Plan,
+        *,
+        rows: float,
+        seconds: float,
+        resumes: bool,
+        is_final: bool,
+    ) -> None:
+        self.pump, self.ledger, self._plan = pump, ledger, plan
+        self.rows, self.seconds, self.resumes = rows, seconds, resumes
+        self._is_final = is_final  # nothing will follow the source's last item
+        self.held: Piece | None = None  # pulled, and not yet wholly taken
+        self.taken = 0  # the rows of it that earlier segments cut off
+        self.stop_by: float | None = None
+        self._has_state = any(node.traits.stateful for node in all_nodes(plan[1:]))
+        self._may_skip = any(node.per_segment for node in main_nodes(plan[1:]))
 
     def stop(self) -> None:
-        # An item that is on its way gets a moment to arrive, or a queue would lose it.
-        self.stop_by = self.stop_by or time.monotonic() + GRACE_SECONDS
-        self._puller.wake()
+        """Safe in a signal handler. An item that is on its way gets a moment to arrive."""
+        self.pump.is_stopping = True
+        self.stop_by = self.stop_by or monotonic() + GRACE_SECONDS
+        self.pump.wake()
 
-    def peek(self, deadline: float, scope: Scope) -> Piece | None:
+    def commit_all(self, whole: Run) -> None:
+        whole.start_segments(self.ledger)
+        feeders = lasting_feeders(whole)
+        while True:
+            with whole.next_segment() as run:
+                run.on_stop(self.pump.wake)
+                run.join(
+                    segment := _Segment(self, run, whole, self._plan[-1].label, self._may_skip)
+                )
+                if self._has_state and self.held is None:  # a tick may give what must be committed
+                    segment.start_clock()
+                run.open_sides(self._plan[:1])
+                run.drain(lift_input(segment) + self._plan[1:])
+            if not self._has_more(whole, feeders):
+                return
+
+    def _has_more(self, whole: Run, feeders: list[Feeder]) -> bool:
+        """Wait until there is something for another segment, or never will be."""
+        if self.ledger.is_satisfied:
+            return False
+        piece = self.peek(next_tick(feeders), whole, self.rows)
+        if piece is None and self.stop_by is None:
+            return True
+        if piece is not None and (piece[0] is not END or piece[2]):
+            return True
+        return self._has_state and self.is_at_final_end(piece) and not self.ledger.is_final
+
+    def wait_for_late_item(self) -> bool:
+        while self.held is None:
+            self.held = self.pump.pull(None, 1)
+        return self.held[0] is not END or bool(self.held[2])
+
+    def is_at_final_end(self, piece: Piece | None) -> bool:
+        """Of `END`, or of the nothing that follows a stop."""
+        return self._is_final and (piece is not None or not self.resumes)
+
+    def peek(self, deadline: float, run: Run, room: float) -> Piece | None:
         """The piece to take next, or None if none comes before `deadline` or a stop."""
         while self.held is None:
-            scope.check()
+            run.check()
             if self.stop_by is not None:
-                deadline = min(deadline, self.stop_by) if self._puller.is_pulling else 0
-            if (left := deadline - time.monotonic()) <= 0:
+                if self.resumes and not self.pump.is_pulling:
+                    return None
+                if not self.resumes:  # what it has taken already cannot be read again
+                    self.pump.take_no_more()
+                    if not self.pump.is_pulling or self.pump.has_reply():
+                        self.stop_by = monotonic() + GRACE_SECONDS
+                deadline = min(deadline, self.stop_by)
+            if deadline == math.inf:
+                self.held = self.pump.pull(None, room)
+            elif (left := deadline - monotonic()) > 0:
+                self.held = self.pump.pull(left, room)
+            else:
                 return None
-            self.held = self._puller.pull(None if left == math.inf else left)
-        is_rest_for_next_run = self.stop_by is not None and self.resumes and self.held.taken
+        is_rest_for_next_run = self.stop_by is not None and self.resumes and self.taken
         return None if is_rest_for_next_run else self.held
 
-    def has_more(self) -> bool:
-        """Wait until there is something for another segment, or never will be."""
-        piece = self.peek(math.inf, self._scope)
-        return piece is not None and (
-            piece.item is not END or bool(piece.sends or piece.after_commit)
-        )
 
-    def segment(self, run: Run, rows: int | None, seconds: float | None) -> "Segment":
-        run.on_stop(self._puller.wake)
-        return Segment(self, run, self._scope, rows or math.inf, seconds or math.inf)
-
-
-class Segment(Iterator[Any]):
+class _Segment(Iterator[Any]):
     """The items of one segment. The ledger follows them."""
 
-    def __init__(self, feed: Feed, run: Run, whole: Scope, rows: float, seconds: float):
+    label = ""
+
+    def __init__(self, feed: Feed, run: Run, whole: Run, sink: str, may_skip: bool) -> None:
         self._feed, self._run, self._whole = feed, run, whole
-        self._room, self._seconds = rows, seconds
-        self._deadline: float | None = None
+        self._sink, self._may_skip = sink, may_skip
+        self._room = feed.rows
+        self._deadline = math.inf
+        self._has_clock = feed.seconds == math.inf
         self._is_over = False
         self._turn = threading.Lock()  # a thread that reads ahead may still be here at the finish
 
+    def steps(self) -> dict[Step, Action]:
+        return {Step.FLUSH: self._finish}
+
+    def start_clock(self) -> None:
+        self._has_clock, self._deadline = True, monotonic() + self._feed.seconds
+
     def __next__(self) -> Any:
-        self._run._scope.check()
         with self._turn:
-            item = self._take(self._run._scope)
+            item = self._take(self._run)
         if item is END:
             raise StopIteration
         return item
 
-    def finish(self, sink: Node, *, may_skip: bool) -> None:
+    def _finish(self) -> None:
         """Pass over what a step such as `PerSegment(Take(3))` did not want."""
         with self._turn:
-            while self._take(self._whole) is not END:
-                if not may_skip:
+            while not self._feed.ledger.is_satisfied and self._take(self._whole) is not END:
+                if not self._may_skip:
                     raise RuntimeError(
-                        f"{sink.label}, or a stage before it, stopped taking items within a "
+                        f"{self._sink}, or a stage before it, stopped taking items within a "
                         "segment, so the checkpoint would pass over the rest. Take them all; or, "
                         "if that is meant, put the part that stops in PerSegment(...)."
                     )
-
-    def _take(self, scope: Scope) -> Any:
-        feed, deadline = self._feed, self._deadline or math.inf
-        is_full = self._is_over or self._room <= 0 or time.monotonic() >= deadline
-        if is_full or (piece := feed.peek(deadline, scope)) is None:
             self._is_over = True
-            return END
-        for send in piece.sends:
-            send(self._run)
-        piece.sends.clear()
-        item = piece.item if piece.item is END else self._cut(piece)
-        if feed.held is None or item is END:
-            for action in piece.after_commit:
-                self._run.after_commit(action)
-            piece.after_commit.clear()
-        self._deadline = self._deadline or time.monotonic() + self._seconds
+
+    def _take(self, waiting: Run) -> Any:
+        feed, ledger, item = self._feed, self._feed.ledger, NO_ITEM
+        while item is NO_ITEM:
+            if self._is_over or self._room <= 0:
+                return END
+            is_due = self._deadline != math.inf and monotonic() >= self._deadline
+            if is_due or (piece := feed.peek(self._deadline, waiting, self._room)) is None:
+                has_stopped = feed.stop_by is not None and monotonic() < self._deadline
+                ledger.is_final |= has_stopped and feed.is_at_final_end(None)
+                self._is_over = True
+                return END
+            item, position, requests = piece
+            if item is END:
+                ledger.is_final |= feed.is_at_final_end(None if feed.stop_by else piece)
+                self._is_over, rows = True, 0
+            elif type(item) in _ONE_ROW or item is NO_ITEM:
+                feed.held, rows = None, int(item is not NO_ITEM)
+                position = position(rows) if callable(position) else position
+            else:
+                item, position, rows = self._cut(item, position)
+            if requests:
+                self._hand_in(piece)
+            self._room -= rows
+            ledger.rows += rows
+            if position is not None:
+                ledger.move(position)
+            if not self._has_clock:
+                self.start_clock()
         return item
 
-    def _cut(self, piece: Piece) -> Any:
-        """As much of `piece` as there is room for."""
-        feed, item, position = self._feed, piece.item, piece.position
-        rows = left = rows_in(item) - piece.taken
-        if isinstance(item, Batch) and (callable(position) or not feed.resumes):
+    def _hand_in(self, piece: Piece) -> None:
+        """Rejects go with an item's first rows, and acknowledgements wait for its last."""
+        feed, (item, position, requests) = self._feed, piece
+        is_whole = feed.held is None or item is END
+        later = [] if is_whole else [each for each in requests if isinstance(each, Acknowledgement)]
+        if feed.held is not None:
+            feed.held = item, position, tuple(later)
+        for request in requests:
+            if is_whole or not isinstance(request, Acknowledgement):
+                request(self._run)
+
+    def _cut(self, item: Any, position: Any) -> tuple[Any, Any, int]:
+        """As much of `item` as there is room for, with its position and its number of rows."""
+        feed = self._feed
+        start = feed.taken
+        rows = left = rows_in(item) - start
+        if is_batch(item) and (callable(position) or not feed.resumes):
             rows = int(min(left, self._room)) if feed.stop_by is None or feed.resumes else left
-            item = item if rows == len(item) else Batch(item.table.slice(piece.taken, rows))
-        piece.taken += rows
-        feed.held = None if rows == left else piece
-        self._room -= rows
-        feed.ledger.rows += rows
-        feed.ledger.position = partial(_position_after, position, piece.taken)
-        return item
-
-
-def _position_after(position: Any, rows: int) -> Any:
-    return position(rows) if callable(position) else position
+            item = item if rows == len(item) else type(item)(item.table.slice(start, rows))
+        feed.held, feed.taken = (None, 0) if rows == left else (feed.held, start + rows)
+        return item, position(start + rows) if callable(position) else position, rows

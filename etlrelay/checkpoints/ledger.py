@@ -1,185 +1,135 @@
 """The record of a run's segments: which were decided, and what is left to commit."""
 
-import os
 import shutil
-import sqlite3
-import zlib
 from collections.abc import Callable
-from dataclasses import replace
-from datetime import UTC, datetime
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
-from more_itertools import unique_everseen
-
-from etlrelay.checkpoints.state import PREPARED_FOLDER, State, as_json, damaged, load, save
-from etlrelay.core.commit import Enlisted, SegmentId, reach
+from etlrelay.checkpoints.handles import Entry, Handles
+from etlrelay.checkpoints.store import PREPARED_FOLDER, Store, origin_record
+from etlrelay.core.commit import Action, Enlisted, SegmentId, Step, reach
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import blaming
-from etlrelay.core.extension import RecoverableSink
-from etlrelay.core.inspect import sinks_of
-from etlrelay.core.plan import Node, Plan
+from etlrelay.core.extension import Splits
+from etlrelay.core.inspect import all_nodes
+from etlrelay.core.plan import Plan
 from etlrelay.core.run import Run
-from etlrelay.storage.places import sync_folder
+from etlrelay.storage.sync import sync_tree
 
 
 class Ledger:
     """Numbers the segments, and saves nothing."""
 
-    def __init__(self) -> None:
-        self.id, self.number = uuid4().hex, 1
-        self.rows = 0
-        # Gives the position after the rows so far. That may be costly, so it waits until needed.
-        self.position: Callable[[], Any] = lambda: None
+    label = ""
+    is_final = is_satisfied = False
 
-    @property
-    def name(self) -> SegmentId:
-        return SegmentId(self.id, self.number)
+    def __init__(self, plan: Plan) -> None:
+        self.segment = SegmentId(uuid4().hex, 1)
+        self.rows = 0
+        self.latest: Any = None  # a whole position, newer than all that `move` was given
+        self._parts = {id(node.part): node.part for node in all_nodes(plan)}
+
+    def steps(self) -> dict[Step, Action]:
+        return {Step.SETTLE: self._settle}
 
     def folder(self) -> Path | None:
         return None
 
-    def can_recover(self, sink: Node) -> bool:
-        return False
+    def declares(self, part: object) -> bool:
+        return id(part) in self._parts
 
-    def decide(self, prepared: list[Enlisted]) -> None:
-        """With nothing saved, there is nothing to decide."""
+    def enlist(self, enlisted: Enlisted) -> Step | None:
+        return None
 
-    def settle(self) -> None:
-        """Every sink has committed the segment."""
-        self.number += 1
+    def move(self, position: Any) -> None:
+        """The source has got to `position`."""
+
+    def _settle(self) -> None:
+        self.segment = SegmentId(self.segment.checkpoint, self.segment.number + 1)
 
 
 class SavedLedger(Ledger):
     """Holds the checkpoint's folder for a run, and first finishes the last run's commit."""
 
     def __init__(self, path: str, origin: Any, plan: Plan, run: Run) -> None:
-        self._folder = folder = Path(path).resolve()
-        recoverable = (node for node in sinks_of(plan) if isinstance(node.part, RecoverableSink))
-        self._sinks = list(unique_everseen(recoverable, key=lambda node: id(node.part)))
-        origin = as_json(origin, "a source's origin")
-        run.cleanup(_lock(folder).close)
-        state = load(folder)
-        if state is None:
-            state = State(uuid4().hex, origin, 0, 0, None, [], _now())
-            save(folder, state)  # before any sink is told the id
-            sync_folder(folder.parent)
-        elif state.origin != origin and state.segments:
+        super().__init__(plan)
+        folder, record, stack = Path(path).resolve(), origin_record(origin), ExitStack()
+        run.cleanup(stack.close, last=True)
+        self._store = store = stack.enter_context(Store.held(folder, record))
+        header = store.header
+        if header.origin["digest"] != record["digest"] and header.segments:
             raise ValueError(
-                f"the checkpoint {folder} belongs to another source: {describe(state.origin)}, "
-                f"not {describe(origin)}. Give this one a folder of its own, or delete that one "
-                "to start over."
+                f"the checkpoint {folder} belongs to another source: "
+                f"{describe(header.origin['shown'])}, not {describe(record['shown'])}. Give this "
+                "one a folder of its own, or delete that one to start over."
             )
-        (folder / PREPARED_FOLDER).mkdir(exist_ok=True)
-        self._state = replace(state, origin=origin)
-        self.id, self.rows, self.position = state.id, state.rows, lambda: state.position
-        for entry in state.pending:
-            sink = self._sink_of(entry)
-            reach("recover", SegmentId(state.id, state.segments), sink.label)
+        self._origin, self._handles = record, Handles(plan, folder)
+        self._prepared: list[Enlisted] = []
+        self._pending: list[Entry] = []
+        self._moved = Splits()
+        # Turns a whole position into the one to save, where that is too costly for each item.
+        self.complete: Callable[[Any], Any] = lambda position: position
+        self.segment, self.rows = SegmentId(header.id, header.segments), header.rows
+        self.start = store.position()
+        for sink, handle in self._handles.to_recover(header.pending):
+            reach("recover", self.segment, sink.label)
             with blaming(sink.label, "while finishing the last run's commit"):
-                sink.part.recover(_moved(entry["handle"], entry.get("folder"), str(folder)))
-        self.settle()
+                run.complete(partial(sink.part.recover, handle))
+        if header.pending:
+            reach(Step.SETTLE, self.segment)
+        self._settle()
+
+    def steps(self) -> dict[Step, Action]:
+        return {Step.CHECK: self._check, Step.DECIDE: self._decide, Step.SETTLE: self._settle}
 
     def folder(self) -> Path:
-        folder = self._folder / PREPARED_FOLDER / str(self.number)
-        folder.mkdir(exist_ok=True)
+        folder = self._store.folder / PREPARED_FOLDER / str(self.segment.number)
+        folder.mkdir(0o700, exist_ok=True)
         return folder
 
-    def can_recover(self, sink: Node) -> bool:
-        return any(sink.part is known.part for known in self._sinks)
+    def enlist(self, enlisted: Enlisted) -> Step | None:
+        if enlisted.node not in self._handles:
+            return Step.COMMIT_EARLY
+        self._prepared.append(enlisted)
+        return None
 
-    def decide(self, prepared: list[Enlisted]) -> None:
-        pending = list(map(self._entry_of, prepared))
-        position = as_json(self.position(), "a source's position")
-        _sync_tree(self._folder / PREPARED_FOLDER)
-        for each in prepared:
+    def move(self, position: Any) -> None:
+        if not isinstance(position, Splits):
+            self.latest = position
+            return
+        if self.latest is not None:
+            self._write_position()
+        self._moved.update(position)
+
+    def _write_position(self) -> None:
+        if self.latest is not None:
+            self._store.move(self.complete(self.latest))
+        elif self._moved:
+            self._store.move(self._moved)
+        self.latest, self._moved = None, Splits()
+
+    def _check(self) -> None:
+        self._pending = self._handles.to_save(self._prepared)
+        self._write_position()
+        if any((prepared := self._store.folder / PREPARED_FOLDER).iterdir()):
+            for path in prepared.rglob("*"):
+                if not path.is_symlink():
+                    path.chmod(path.stat().st_mode & 0o700)
+            sync_tree(prepared)
+
+    def _decide(self) -> None:
+        for each in self._prepared:
             each.may_abort = False  # even a save that raises may have reached the disk
-        changes = {"segments": self.number, "rows": self.rows, "position": position}
-        self._save(replace(self._state, **changes, pending=pending))
+        counts = {"segments": self.segment.number, "rows": self.rows}
+        self._store.save(**counts, origin=self._origin, pending=self._pending)
 
-    def settle(self) -> None:
-        if self._state.pending:
-            self._save(replace(self._state, pending=[]))
-        for leftover in (self._folder / PREPARED_FOLDER).iterdir():
+    def _settle(self) -> None:
+        self._prepared = []
+        if self._store.header.pending:
+            self._store.save(pending=[])
+        for leftover in (self._store.folder / PREPARED_FOLDER).iterdir():
             shutil.rmtree(leftover)
-        self.number = self._state.segments + 1
-
-    def _save(self, state: State) -> None:
-        self._state = replace(state, saved_at=_now())
-        save(self._folder, self._state)
-
-    def _entry_of(self, prepared: Enlisted) -> dict[str, Any]:
-        """How a later run finds the sink and its rows. Not by its label, which may be secret."""
-        sink, kind = prepared.node, _kind_of(prepared.node)
-        alike = [id(known.part) for known in self._sinks if _kind_of(known) == kind]
-        return {
-            "sink": kind,
-            "number": alike.index(id(sink.part)),
-            "of": len(alike),
-            "mark": _mark_of(sink),
-            "folder": str(self._folder),
-            "handle": as_json(prepared.handle, f"what prepare() returns for {sink.label}"),
-        }
-
-    def _sink_of(self, entry: dict[str, Any]) -> Node:
-        alike = [sink for sink in self._sinks if _kind_of(sink) == entry["sink"]]
-        same = [sink for sink in alike if _mark_of(sink) == entry["mark"]]
-        if len(same) == 1:
-            return same[0]
-        if len(alike) == entry["of"]:
-            return alike[int(entry["number"])]
-        raise ValueError(
-            f"the checkpoint {self._folder} has rows to commit to a {entry['sink']} that this "
-            "pipeline lacks. Run it once with the sinks that it had when it was cut short."
-        )
-
-
-def _moved(value: Any, old: str | None, new: str) -> Any:
-    """A handle, with its paths following the checkpoint from the folder `old` to `new`."""
-    if isinstance(value, dict):
-        return {key: _moved(each, old, new) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_moved(each, old, new) for each in value]
-    if old and isinstance(value, str) and value.startswith(os.path.join(old, PREPARED_FOLDER, "")):
-        return new + value.removeprefix(old)
-    return value
-
-
-def _kind_of(sink: Node) -> str:
-    """The class that can read the sink's handles."""
-    return next(kind.__name__ for kind in type(sink.part).__mro__ if "recover" in vars(kind))
-
-
-def _mark_of(sink: Node) -> int:
-    return zlib.crc32(ascii(describe(sink.part)).encode())
-
-
-def _now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
-
-def _lock(folder: Path) -> sqlite3.Connection:
-    """SQLite's lock works on every system, between threads too, and ends with its process."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = sqlite3.connect(folder / "lock", timeout=0, check_same_thread=False)
-    try:
-        lock.executescript("PRAGMA journal_mode = OFF; BEGIN EXCLUSIVE")
-    except sqlite3.DatabaseError as error:
-        lock.close()
-        if error.sqlite_errorcode == sqlite3.SQLITE_NOTADB:
-            raise damaged(folder, "the file lock should be empty") from None
-        if error.sqlite_errorcode != sqlite3.SQLITE_BUSY:
-            raise
-        raise RuntimeError(
-            f"the checkpoint {folder} is in use by another run. Wait for that one to end."
-        ) from None
-    return lock
-
-
-def _sync_tree(top: Path) -> None:
-    for folder, _, names in os.walk(top, topdown=False):
-        for name in names:
-            with open(Path(folder, name), "r+b") as file:
-                os.fsync(file.fileno())
-        sync_folder(Path(folder))
+        super()._settle()

@@ -53,7 +53,7 @@ def _require_adding(node: Node) -> None:
 
 
 def _require_stateless(node: Node) -> None:
-    if node.role is Role.STAGE and not node.traits.stateless:
+    if node.role is Role.STAGE and not node.traits.stateless and not node.traits.stateful:
         raise ValueError(
             f"{node.label} may remember earlier items, and a checkpoint starts it afresh in each "
             f"segment. If that is meant, write PerSegment({node.label}); if not, do that part in "

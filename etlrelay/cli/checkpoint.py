@@ -15,20 +15,21 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
 
 
 def _show(arguments: argparse.Namespace) -> None:
-    from etlrelay.checkpoints.state import FORMAT, load
+    from etlrelay.checkpoints.store import Store
 
-    if not arguments.path.is_dir() or (state := load(arguments.path)) is None:
+    if not arguments.path.is_dir() or (found := Store.look_at(arguments.path)) is None:
         raise ValueError(f"{arguments.path} is not a folder that holds a checkpoint")
-    waiting = ", ".join(entry["sink"] for entry in state.pending)
+    version, header, position = found
+    waiting = ", ".join(entry["sink"] for entry in header.pending)
     lines = {
-        "id": state.id,
-        "format": FORMAT,
-        "source": _as_json(state.origin),
-        "segments": f"{state.segments:,}",
-        "rows": f"{state.rows:,}",
-        "position": _as_json(state.position),
+        "id": header.id,
+        "format": version,
+        "source": _as_json(header.origin["shown"]),
+        "segments": f"{header.segments:,}",
+        "rows": f"{header.rows:,}",
+        "position": _as_json(position),
         "pending": f"a commit to {waiting}, which the next run finishes" if waiting else "nothing",
-        "saved": state.saved_at,
+        "saved": header.saved_at,
     }
     print("\n".join(f"{name:<10}{value}" for name, value in lines.items()))
 

@@ -140,6 +140,6 @@ def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
 
 
 def _run_one(pipeline: Pipeline, stem: str, _token: object) -> None:
-    with Run() as run:
+    with Run(pipeline._plan) as run:
         run.resource(INPUT_STEM, lambda: stem)
-        run._drain(pipeline._plan)
+        run.drain(pipeline._plan)

@@ -3,13 +3,14 @@
 import asyncio
 import threading
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Generator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
-from etlrelay.core.scope import GRACE_SECONDS, Scope, spawn
+from etlrelay.core.scope import GRACE_SECONDS, Scope
 from etlrelay.core.stream import Anticipating, Stream
+from etlrelay.core.worker import spawn
 
 T = TypeVar("T")
 
@@ -50,6 +51,27 @@ def event_loop(scope: Scope) -> asyncio.AbstractEventLoop:
     return scope.root.resource(event_loop, start)
 
 
+def awaited(coroutine: Coroutine[Any, Any, T], scope: Scope) -> T | None:
+    """Wait for `coroutine` on the run's loop. On that loop's own thread, it can only be started."""
+    loop = event_loop(scope)
+    outcome: list[tuple[Any, BaseException | None]] = []
+
+    async def keep() -> None:  # as a value, because futures replace some errors with their own
+        try:
+            outcome.append((await coroutine, None))
+        except Exception as error:
+            outcome.append((None, error))
+
+    future = asyncio.run_coroutine_threadsafe(keep(), loop)
+    if asyncio._get_running_loop() is loop:
+        return None
+    future.result()
+    [(value, error)] = outcome
+    if error is not None:
+        raise error
+    return value  # type: ignore[no-any-return]
+
+
 class Background:
     """A coroutine on the run's loop, cancelled when the run stops."""
 
@@ -60,6 +82,10 @@ class Background:
         self._error: BaseException | None = None
         self.loop.call_soon_threadsafe(self._start, work)
         scope.on_stop(self.cancel)
+
+    @classmethod
+    def of(cls, run: Any, work: Callable[[], Awaitable[object]]) -> "Background":
+        return cls(run._stop, work)
 
     def _start(self, work: Callable[[], Awaitable[object]]) -> None:
         self._task = asyncio.ensure_future(work())
@@ -102,6 +128,12 @@ class _Pumped(Anticipating):
     def __next__(self) -> Any:
         return next(self._items)
 
+    def taken(self) -> Iterator[Any]:
+        self.close()
+        while not self._replies.empty():
+            if (item := self._replies.get()[0]) is not _END:
+                yield item
+
     async def _pump(self) -> None:
         pulled = 0
         try:
@@ -131,10 +163,10 @@ class _Pumped(Anticipating):
                     self._allowed += 1 + self.spare()
                     post(background.loop, self._allowed_more.set)
                 item, error = self._replies.get()
-                scope.check()
-                if error is not None:
-                    raise error
                 if item is _END:
+                    scope.check()
+                    if error is not None:
+                        raise error
                     return
                 taken += 1
                 yield item

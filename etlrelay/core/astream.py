@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, aclosing
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from functools import partial
 from typing import Any
 
@@ -12,6 +12,7 @@ from more_itertools import split_before
 from etlrelay.core.contracts import still_holds
 from etlrelay.core.errors import blame, blaming
 from etlrelay.core.inspect import is_threaded, sides_of
+from etlrelay.core.kinds import refuse_coroutine
 from etlrelay.core.lift import lift_input
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.run import Run
@@ -26,13 +27,18 @@ _AT_THE_START = "before the first item"
 class Feeder:
     """One pass of a stage over a stream.
 
-    `feed` gives the outputs for an item, and `flush` those that are left at the end. Once
-    `is_done` is set, no more items are pulled.
+    Each function gives outputs: `feed` for an item, `flush` at the end of the input, and `pause` at
+    the end of a segment after which the stage goes on. `tick` is called, even while no item comes,
+    once `time.monotonic()` reaches what `due` gives. After `is_done` is set, no item is pulled.
     """
 
     feed: Callable[[Any], Iterable[Any]]
     flush: Callable[[], Iterable[Any]] = tuple
     is_done: bool = False
+    _: KW_ONLY
+    pause: Callable[[], Iterable[Any]] = tuple
+    due: Callable[[], float | None] | None = None
+    tick: Callable[[], Iterable[Any]] = tuple
 
 
 class Fed(ABC):
@@ -86,7 +92,7 @@ async def _run(plan: Plan, given: AsyncIterable[Any]) -> Items:
 
 async def _fed(run: Run, node: Node, items: Items) -> Items:
     with blaming(node.label, _AT_THE_START):
-        feeder: Feeder = node.part.feeder(run)
+        feeder: Feeder = node.part.feeder(run._at(next(run._links), node))
     feed, position = feeder.feed, -1
     outputs: Iterable[Any] = ()
     try:
@@ -110,13 +116,15 @@ async def _processed(run: Run, first: Node, nodes: Sequence[Node], items: Items)
     plain = []
     for node in nodes:
         with blaming(node.label, _AT_THE_START):
-            plain.append((node, run._function_of(node)))
+            plain.append((node, run.function_of(next(run._links), node)))
     steps: Any = [(node, partial(watched, node, function)) for node, function in plain]
     node, position = first, 0
     try:
         async for item in items:
             for node, function in steps:  # noqa: B007 - the handler needs it
                 item = function(item)
+            if nodes:
+                refuse_coroutine(item, node.part)
             yield item
             node, steps = first, plain
             position += 1

@@ -1,11 +1,10 @@
-"""Two-phase commit: all that can be undone comes before all that cannot."""
+"""The commit: named steps, in which all that can be undone comes before all that cannot."""
 
-import operator
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import partial
-from itertools import chain
+from enum import StrEnum
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -15,15 +14,27 @@ from etlrelay.core.plan import Node
 
 Action = Callable[[], object]
 
-# Set by a simulator. It is told a step's name, the segment and the sink's label, before each step.
-watcher: ContextVar[Callable[[str, "SegmentId | None", str], object] | None] = ContextVar(
-    "watcher", default=None
-)
+
+class Step(StrEnum):
+    CATCH_UP = "catch up"  # before the main sink's input ends, side sinks take what they were sent
+
+    FLUSH = "flush"  # the input of side sinks ends
+    FLUSH_REJECTS = "flush rejects"  # later, as the steps of other side sinks may still reject
+    PREPARE = "prepare"
+    CHECK = "check"  # that the decision can be saved
+    RELEASE = "release"  # plain side sinks see the end of their input
+    COMMIT_EARLY = "commit early"  # the sinks that could not recover after the decision
+    DECIDE = "decide"  # positions, state and handles are saved together
+    COMMIT = "commit"
+    PUBLISH = "publish"  # the sinks whose commit hardly ever fails
+    SETTLE = "settle"  # the handles are forgotten
+    ACKNOWLEDGE = "acknowledge"  # what was given to `after_commit`
+
+    HALT = "halt"  # side sinks stop writing
+    ABORT = "abort"
 
 
-def reach(step: str, segment: "SegmentId | None", label: str = "") -> None:
-    if (watch := watcher.get()) is not None:
-        watch(step, segment, label)
+_TO_SUCCEED = [step for step in Step if step not in (Step.CATCH_UP, Step.HALT, Step.ABORT)]
 
 
 class SegmentId(str):
@@ -41,87 +52,113 @@ class SegmentId(str):
         return self.checkpoint, self.number
 
 
-@dataclass
-class Enlisted:
-    """A sink's transaction. `call` runs a function on the thread that it belongs to."""
-
-    node: Node
-    transaction: Transaction[Any]
-    call: Callable[[Action], Any] = operator.call
-    handle: Any = None
-    may_abort: bool = True
-
-    def prepare(self) -> None:
-        with blaming(self.node.label, "while preparing to commit"):
-            self.handle = self.call(self.transaction.prepare)
-
-    def commit(self) -> None:
-        with blaming(self.node.label, "while committing"):
-            self.call(self.transaction.commit)
-        self.may_abort = False
-
-    def abort(self) -> None:
-        self.call(self.transaction.abort)
+# Set by a simulator. It is told a step's name, the segment and the sink's label, before each step.
+watcher: ContextVar[Callable[[str, SegmentId | None, str], object] | None] = ContextVar(
+    "watcher", default=None
+)
 
 
-class Segment(Protocol):
-    """A checkpoint's part in a commit."""
+def reach(step: str, segment: SegmentId | None, label: str = "") -> None:
+    if (watch := watcher.get()) is not None:
+        watch(str(step), segment, label)
+
+
+class Member(Protocol):
+    """What takes part in a commit."""
 
     @property
-    def name(self) -> SegmentId: ...
+    def label(self) -> str: ...
+
+    def steps(self) -> Mapping[Step, Action]: ...
+
+
+class Ledger(Member, Protocol):
+    """What the core knows of a checkpoint. It joins the commit of each segment."""
+
+    is_final: bool  # no later segment, of this run or of another, goes on from this one
+    is_satisfied: bool  # a step wants no more of the source
+
+    @property
+    def segment(self) -> SegmentId: ...
 
     def folder(self) -> Path | None: ...
 
-    def can_recover(self, sink: Node) -> bool: ...
+    def declares(self, part: object) -> bool:
+        """True if `part` is in the plan, and so is the same in every segment."""
 
-    def decide(self, prepared: list[Enlisted]) -> None:
-        """Record for good that `prepared` are to be committed, and clear their `may_abort`."""
+    def enlist(self, enlisted: "Enlisted") -> Step | None:
+        """Take its handle into the decision; or give the step at which it must commit instead."""
+
+
+@dataclass
+class Enlisted:
+    """A sink's transaction. `call` runs a method on the thread that the transaction belongs to."""
+
+    node: Node
+    transaction: Transaction[Any]
+    call: Callable[[Action], Any]
+    commits_at: Step
+    handle: Any = None
+    may_abort: bool = True
+
+    @property
+    def label(self) -> str:
+        return self.node.label
+
+    def steps(self) -> Mapping[Step, Action]:
+        return {Step.PREPARE: self._prepare, self.commits_at: self._commit, Step.ABORT: self._abort}
+
+    def _prepare(self) -> None:
+        with blaming(self.label, "while preparing to commit"):
+            self.handle = self.call(self.transaction.prepare)
+
+    def _commit(self) -> None:
+        with blaming(self.label, "while committing"):
+            self.call(self.transaction.commit)
+        self.may_abort = False
+
+    def _abort(self) -> None:
+        if self.may_abort:
+            self.call(self.transaction.abort)
+
+
+@dataclass
+class Once:
+    """A member with one thing to do."""
+
+    step: Step
+    action: Action
+    label: str = ""
+
+    def steps(self) -> Mapping[Step, Action]:
+        return {self.step: self.action}
 
 
 class Commit:
-    """The sinks that commit together, and what must happen around that."""
+    """What succeeds or fails together. Within a step, members go in the order that they joined."""
 
-    def __init__(self, segment: Segment | None = None) -> None:
-        self.segment = segment
-        self.catch_ups: list[Action] = []  # each waits for a side sink to take what it was sent
-        self.flushes: list[Action] = []  # each ends the input of a side sink's steps
-        self.late_flushes: list[Action] = []  # for rejects, to which those steps may still send
-        self.enlisted: list[Enlisted] = []
-        self.releases: list[Action] = []  # each lets a plain side sink see the end of its input
-        self.afterwards: list[Action] = []
-        self.settlings: list[Action] = []  # each waits for a side sink to stop writing
+    def __init__(self, segment: SegmentId | None = None) -> None:
+        self._segment = segment
+        self._actions: defaultdict[Step, list[tuple[Member, Action]]] = defaultdict(list)
+
+    def join(self, member: Member) -> None:
+        for step, action in member.steps().items():
+            self._actions[step].append((member, action))
 
     def catch_up(self) -> None:
-        for wait in self.catch_ups:
+        for _, wait in self._actions[Step.CATCH_UP]:
             wait()
 
     def to_succeed(self) -> Iterator[Action]:
-        """The actions of a successful ending, in order. One may add to those that follow it."""
-
-        def each_of(step: str, enlisted: list[Enlisted], method: str) -> Iterator[Action]:
-            for each in enlisted:
-                reach(step, name, each.node.label)
-                yield getattr(each, method)
-
-        name = self.segment and self.segment.name
-        reach("flush", name)
-        yield from chain(self.flushes, self.late_flushes)
-        yield from each_of("prepare", self.enlisted, "prepare")
-        reach("release", name)
-        yield from self.releases
-        ordered = sorted(self.enlisted, key=lambda each: each.node.traits.commits_last)
-        segment = self.segment
-        if segment is not None:
-            early = [each for each in ordered if not segment.can_recover(each.node)]
-            yield from each_of("commit early", early, "commit")
-            ordered = [each for each in ordered if segment.can_recover(each.node)]
-            reach("decide", name)
-            yield partial(segment.decide, ordered)
-        yield from each_of("commit", ordered, "commit")
-        reach("settle", name)
-        yield from self.afterwards
+        """The actions of a successful ending, in order. During one, another member may join."""
+        is_watched = watcher.get() is not None
+        for step in _TO_SUCCEED:
+            for member, action in self._actions.get(step, ()):
+                if is_watched:
+                    reach(step, self._segment, member.label)
+                yield action
 
     def to_wind_up(self) -> Iterator[Action]:
         """The actions of every ending, which undo what was not committed."""
-        yield from self.settlings
-        yield from (each.abort for each in reversed(self.enlisted) if each.may_abort)
+        yield from (action for _, action in self._actions[Step.HALT])
+        yield from (action for _, action in reversed(self._actions[Step.ABORT]))

@@ -54,10 +54,16 @@ class Traits:
     inner: Sequence[object] = ()
     # A stage that may start afresh at any item, as it does in each segment of a checkpoint.
     stateless: bool = False
+    # A step that goes on from one segment to the next, with all that it remembers in `run.state()`.
+    stateful: bool = False
+    # A step that takes `rejects=`, and sets single rows aside.
+    rejects_rows: bool = False
     # A stage that pulls its input on another thread.
     threaded: bool = False
     # A sink that overwrites what an earlier run wrote: a key that is equal for the same target.
     replaces: Hashable = None
+    # A sink that writes over stored values, so that a null differs from an absent column.
+    updates: bool = False
     # A sink whose commit hardly ever fails, such as a rename, and so can wait for the others.
     commits_last: bool = False
     # A sink whose transaction need not be ended by the thread that wrote to it.

@@ -5,9 +5,13 @@ import sys
 import warnings
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 
 _NOTE_PREFIX = "etlrelay: "
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+
+
+warnings_of_run: ContextVar[list[str] | None] = ContextVar("warnings of run", default=None)
 
 
 class _Detail(str):
@@ -61,6 +65,8 @@ class DataWarning(UserWarning):
 
 def warn(message: str) -> None:
     """A warning that points at the user's own line."""
+    if (listed := warnings_of_run.get()) is not None and message not in listed:
+        listed.append(message)
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, "<etlrelay")):
         frame, level = frame.f_back, level + 1

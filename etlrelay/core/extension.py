@@ -11,7 +11,8 @@ from enum import Enum
 from functools import partial
 from typing import Any
 
-from etlrelay.core.astream import Fed
+from toolz import dissoc
+
 from etlrelay.core.contracts import (
     EVERYTHING,
     Hosted,
@@ -24,6 +25,7 @@ from etlrelay.core.contracts import (
     still_holds,
     supplied,
 )
+from etlrelay.core.describe import describe
 from etlrelay.core.kinds import rows_in
 from etlrelay.core.operator import BaseProcessor, BaseSink, BaseSource, BaseStage, chain_of
 from etlrelay.core.plan import Node, Role
@@ -85,8 +87,7 @@ class ResumableSource(RunSource[Out]):
         """
         host: Run | None = host_of(self)
         with Run() if host is None else nullcontext(host) as run:
-            for item, after in self.resume_in(run, position, EVERYTHING):
-                yield item, after(rows_in(item)) if callable(after) else after
+            yield from whole_positions(self.resume_in(run, position, EVERYTHING), position)
 
     def resume_in(self, run: Run, position: Any, wanted: Wanted, /) -> Iterable[tuple[Out, Any]]:
         """`read_from`, with the run.
@@ -118,10 +119,40 @@ def resumed(
     return Hosted(source, run, iter(call_hosted(source, run, source.read_from, position)))
 
 
+def whole_positions(pairs: Iterable[tuple[Out, Any]], start: Any) -> Iterator[tuple[Out, Any]]:
+    """The items of `pairs`, each with a position that stands on its own."""
+    position = start
+    try:
+        for pair in pairs:
+            item, moved = require_pair(pair)
+            position = moved_to(position, moved(rows_in(item)) if callable(moved) else moved)
+            if item is not NO_ITEM:
+                yield item, position
+    finally:
+        close_iterator(pairs, None)
+
+
+def moved_to(position: Any, move: Any) -> Any:
+    if not isinstance(move, Splits):
+        return move
+    merged = {**(position if isinstance(position, dict) else {}), **move}
+    return dissoc(merged, *(name for name, at in move.items() if at is None))
+
+
+def require_pair(pair: Any) -> tuple[Any, Any]:
+    if not isinstance(pair, tuple) or len(pair) != 2 or pair[1] is None:
+        raise TypeError(
+            "read_from must yield (item, position) pairs, with a position that is not None, and it "
+            f"yielded {describe(pair)}"
+        )
+    return pair
+
+
 def _items_of(pairs: Iterator[tuple[Out, Any]]) -> Iterator[Out]:
     try:
         for item, _ in pairs:
-            yield item
+            if item is not NO_ITEM:
+                yield item
     finally:
         close_iterator(pairs, None)
 
@@ -137,8 +168,8 @@ class RunProcessor(InRun, BaseProcessor[In, Out]):
     def process(self, item: In, /) -> Out:
         run: Run | None = host_of(self)
         if run is not None:
-            key = (RunProcessor, id(self))
-            return run.resource(key, partial(self.bind, run), per_commit=True)(item)
+            bind = partial(self.bind, run)
+            return run.resource((RunProcessor, run), bind, per_commit=run.is_afresh)(item)
         return _inherited(Role.PROCESSOR, self).process(item)  # type: ignore[no-any-return]
 
     @supplied
@@ -192,26 +223,3 @@ class RecoverableSink(TransactionalSink[In]):
         Without it, a checkpoint tells sinks of one class apart by their plain attributes.
         """
         return True
-
-
-class ItemStage(RunStage[In, Out], Fed):
-    """A stage that deals with each item as it is handed one, and so works under `astream` too.
-
-    Subclasses define `feeder`.
-
-    >>> from etlrelay.core.astream import Feeder
-    >>> class Twice(ItemStage[int, int]):
-    ...     def feeder(self, run):
-    ...         return Feeder(lambda item: (item, item))
-    >>> list(Twice()([1]))
-    [1, 1]
-    """
-
-    def stream_in(self, run: Run, items: Iterable[In], /) -> Iterator[Out]:
-        feeder = self.feeder(run)
-        feed = feeder.feed
-        for item in () if feeder.is_done else items:
-            yield from feed(item)
-            if feeder.is_done:
-                break
-        yield from feeder.flush()

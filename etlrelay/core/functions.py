@@ -79,7 +79,7 @@ class IterableSource(Adapter, InRun):
         if isinstance(items, AsyncIterable):
             from etlrelay.core.aio import iterate
 
-            return iterate(self._claim(aiter(items)), run._scope)
+            return iterate(self._claim(aiter(items)), run._stop)
         raise TypeError(f"{self!r} needs an iterable, but the function returned {describe(items)}")
 
     def _claim(self, iterator: T) -> T:

@@ -37,6 +37,13 @@ def sides_of(plan: Plan) -> list[Side]:
     return [p for node in main_nodes(plan) for p in node.traits.inner if isinstance(p, Side)]
 
 
+def all_nodes(plan: Plan) -> Iterator[Node]:
+    """Every node that a run of `plan` runs, those of side sinks too."""
+    yield from main_nodes(plan)
+    for side in {id(side): side for side in sides_of(plan)}.values():
+        yield from all_nodes(side._plan)
+
+
 def sinks_of(plan: Plan) -> Iterator[Node]:
     """Every sink that a run of `plan` writes to, at any depth."""
     for side in sides_of(plan):

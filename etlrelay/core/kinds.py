@@ -1,6 +1,7 @@
 """Telling what kind of thing a user has handed over, without calling it."""
 
 import inspect
+import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import partial
@@ -41,6 +42,12 @@ def is_frame(value: object) -> bool:
     return has_method(value, "__arrow_c_stream__") and any(
         hasattr(type(value), name) for name in ("columns", "column")
     )
+
+
+def is_batch(value: object) -> bool:
+    """Asked without loading pyarrow: until `Batch` is imported, nothing is one."""
+    module = sys.modules.get("etlrelay.tables.values.batch")
+    return isinstance(value, getattr(module, "Batch", ()))
 
 
 def rows_in(item: Any) -> int:

@@ -110,7 +110,7 @@ class Pipeline(Drawable):
 
         A `checkpoint` commits as it goes, and resumes. A `summary` is filled with the counts.
         """
-        with _summing(run := Run(), summary), run:
+        with _summing(run := Run(self._plan), summary), run:
             self._drain(run, checkpoint)
 
     async def arun(
@@ -119,12 +119,12 @@ class Pipeline(Drawable):
         """Run without blocking the caller's event loop. Async steps run on that loop."""
         from etlrelay.core.aio import RunThread
 
-        with _summing(run := Run(), summary):
+        with _summing(run := Run(self._plan), summary):
             await RunThread(run._scope, partial(self._drain, run, checkpoint)).result()
 
     def _drain(self, run: Run, checkpoint: Segmenter | None) -> None:
         if checkpoint is None:
-            run._drain(self._plan)
+            run.drain(self._plan)
         elif isinstance(checkpoint, Segmenter):
             checkpoint._drain(run, self._plan)
         else:

@@ -63,7 +63,7 @@ class Node:
             return _NO_TRAITS
         traits = self.part.traits()
         # An override cancels what the parent promised, and keeps what it warned of.
-        return traits if self._holds("traits") else replace(traits, stateless=False)
+        return traits if self._holds("traits") else replace(traits, stateless=False, stateful=False)
 
     def needs(self, later: Wanted) -> Wanted:
         if isinstance(self.part, Declaring) and self._holds("needs"):

@@ -1,5 +1,6 @@
-"""`Run`: what a source, step or sink can ask of the run that it is part of."""
+"""`Run`: what a source, step or sink can ask of its run, and how a plan is set running."""
 
+from collections import deque
 from collections.abc import (
     AsyncIterator,
     Callable,
@@ -9,77 +10,111 @@ from collections.abc import (
     Iterator,
     Sequence,
 )
+from contextlib import contextmanager
 from functools import partial
+from itertools import count
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, NamedTuple, Self, TypeVar
 
 from more_itertools import split_before
 from toolz import compose_left
 
-from etlrelay.core.commit import Enlisted, SegmentId, reach
+from etlrelay.core.commit import (
+    Action,
+    Commit,
+    Enlisted,
+    Ledger,
+    Member,
+    Once,
+    SegmentId,
+    Step,
+    reach,
+)
 from etlrelay.core.contracts import EVERYTHING, Hosted, InRun, Wanted, call_hosted
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import blame
-from etlrelay.core.inspect import is_threaded, sides_of
+from etlrelay.core.inspect import inner_plans, is_threaded, sides_of
 from etlrelay.core.kinds import as_items, refuse_coroutine
 from etlrelay.core.lift import Given, lift_input, lift_sink, lift_source, lift_step
 from etlrelay.core.plan import Node, Operand, Plan, Role, optimise
-from etlrelay.core.protocols import Out
+from etlrelay.core.protocols import Out, Processor, Sink, Source, Stage
 from etlrelay.core.scope import Scope
-from etlrelay.core.stream import Function, Stream
+from etlrelay.core.stream import Function, Stream, until_stopped
+from etlrelay.core.worker import Job
 
 T = TypeVar("T")
 U = TypeVar("U")
 
+# Something to be done in the commit that holds the item which is being worked on.
+Request = Callable[["Run"], object]
+
 _PASS_ON = Node(Role.STAGE, Given(None))
+_NOTHING: Any = object()
 
 
 class Run:
-    """One run of a chain. Its methods may be called from any thread."""
+    """One run of a chain, as one of its parts sees it. Any thread may call its methods.
 
-    def __init__(self, scope: Scope | None = None) -> None:
-        self._scope = scope or Scope()
-        self._reject_watchers: tuple[Callable[[], object], ...] = ()
+    `place` tells where that part stands, and sorts in the pipeline's order.
+    """
+
+    place: tuple[int, ...] = ()
+    node: Node | None = None
+    held: deque[Request] | None = None  # the requests that wait for a source's next item
+    is_lasting = False  # its part outlives segments, so the commit is that of the one under way
+    is_afresh = False  # its part is inside `PerSegment`
+    feeds_rejects = False
+    reject_watchers: tuple[Action, ...] = ()
+    _last_call: Scope | None = None  # which stops when sources are to take no more
+
+    def __init__(self, plan: Plan = ()) -> None:
+        self.plan = plan  # the whole of it
+        self._scope = self._stop = Scope()
+        self._links = count()
+
+    # What docs/api.md lists.
 
     def resource(self, key: Hashable, create: Callable[[], T], *, per_commit: bool = False) -> T:
         """The run's one value for `key`, which `create` makes on first use.
 
         With `per_commit=True`, each segment of a checkpoint gets a new one.
         """
-        return (self._scope.owner if per_commit else self._scope.root).resource(key, create)
+        scope = self._committing()._scope.owner if per_commit else self._scope.root
+        return scope.resource(key, create)
 
     def cleanup(self, action: Callable[[], object], *, last: bool = False) -> None:
-        """Call `action` after the commit or the abort, however the run went. The newest goes first.
+        """Call `action` on this thread after the commit or the abort. The newest goes first.
 
-        If a resource's `create` asks for it, it waits as long as that resource lives.
+        If a resource's `create` asks for it, it waits as long as that resource lives. With
+        `last=True` it comes after the others, on the thread that ends the run.
         """
         self._scope.cleanup(action, last=last)
 
     def after_commit(self, action: Callable[[], object]) -> None:
         """Call `action` once every sink has committed, and never if one has not."""
-        self._in_commit(lambda run: run._scope.commit.afterwards.append(action))
+        self.ask(Acknowledgement(action))
 
     def on_stop(self, action: Callable[[], object]) -> None:
         """Call `action` as soon as no more items are wanted, to wake a thread that is waiting."""
-        self._scope.on_stop(action)
+        self._stop.on_stop(action)
 
     def sleep(self, seconds: float) -> None:
         """Wait. If the run stops meanwhile, raise `GeneratorExit` to unwind the caller."""
-        self._scope.stopped.wait(seconds)
-        self._scope.check()
+        self._stop.stopped.wait(seconds)
+        self.check()
 
     def check(self) -> None:
         """If the run has stopped, raise `GeneratorExit` to unwind the caller."""
-        self._scope.check()
+        if self._stop.halted:
+            raise self._stop.interruption()
 
     def temporary_folder(self) -> Path:
-        """A new, empty folder, which a clean-up removes."""
-        import shutil
-        import tempfile
+        """A new, private folder. A clean-up removes it, or after a kill, a later run does."""
+        from etlrelay.core.scratch import Scratch
 
-        folder = tempfile.mkdtemp(prefix="etlrelay-")
-        self.cleanup(partial(shutil.rmtree, folder, ignore_errors=True))
-        return Path(folder)
+        scratch = Scratch()
+        self.cleanup(scratch.remove, last=True)
+        return scratch.path
 
     def claim(self, target: Hashable, name: str, *, alone: bool = True) -> None:
         """Refuse two sinks on `target` if either needs it `alone`, as one would undo the other."""
@@ -90,28 +125,64 @@ class Run:
                 f"two sinks of this run write {name}. Give each a target of its own; "
                 "several steps can share one Rejects object."
             )
+        self.resource(Run.claim, set[Hashable]).add(target)
 
     def is_claimed(self, target: Hashable) -> bool:
         """True if a sink of this run has claimed `target`."""
-        return bool(self.resource((Run.claim, target), list[bool], per_commit=True))
+        return target in self.resource(Run.claim, set[Hashable])
 
     @property
     def segment(self) -> SegmentId | None:
         """The checkpoint's id and the number of this segment, or None without a checkpoint."""
-        segment = self._scope.commit.segment
-        return None if segment is None else segment.name
+        return None if (ledger := self.ledger) is None else ledger.segment
 
     def segment_folder(self) -> Path | None:
-        """A folder that outlives a crash, until this segment has committed.
+        """A private folder that outlives a crash, until this segment has committed.
 
         None if nothing will ever be recovered, because no checkpoint is saved.
         """
-        segment = self._scope.commit.segment
-        return None if segment is None else segment.folder()
+        return None if (ledger := self.ledger) is None else ledger.folder()
 
-    def _in_commit(self, action: Callable[["Run"], Any]) -> None:
-        """Call `action` with the run whose commit holds the item that is being worked on."""
-        action(self)
+    @property
+    def is_final(self) -> bool:
+        """Once a stage's input has ended: False if only a segment has, and more may follow."""
+        return not self.goes_on or self.ledger is None or self.ledger.is_final
+
+    def read(self, source: Source[T], wanted: Wanted = EVERYTHING) -> Generator[T, None, None]:
+        """The items of another source, read inside this run. Close it if you stop early."""
+        return self._inner()._within(lift_source(source), wanted)
+
+    def stream(
+        self, step: Stage[T, U] | Processor[T, U] | Callable[[T], U], items: Iterable[T]
+    ) -> Iterator[U]:
+        """Another step, applied to `items` inside this run."""
+        plan, run = lift_step(step, as_written=True), self._inner()
+        if not isinstance(items, Stream) or items.extension is not None:
+            return run._within(lift_input(items, plan[0]) + plan, EVERYTHING)
+        # Linked to the chain itself, so that a thread which takes it over is the one to close it.
+        items.extension = run.link((_PASS_ON, *plan), items)
+        run.open_sides((_PASS_ON, *plan))
+        return items.extension
+
+    def bind(self, processor: Processor[T, U] | Callable[[T], U]) -> Callable[[T], U]:
+        """Another processor, or a chain of them, as a function that works inside this run."""
+        plan, run = lift_step(processor, as_written=True), self._inner()
+        if any(node.role is Role.STAGE for node in plan):
+            raise TypeError(f"{describe(processor)} works on a whole stream: use run.stream().")
+        run.open_sides(plan)
+        function: Function = compose_left(*map(run.function_of, count(), plan))
+        return function
+
+    def write(self, sink: Sink[T], items: Iterable[T]) -> None:
+        """Write `items` to another sink. If that is transactional, it commits with this run."""
+        try:
+            plan = lift_sink(sink)
+            self._inner()._committing().drain(lift_input(items, plan[0]) + plan, is_main=False)
+        except BaseException as error:
+            self._scope.fail(error)  # even if the caller catches it, half a write must not commit
+            raise
+
+    # For the layers that run threads and segments.
 
     def __enter__(self) -> Self:
         return self
@@ -119,21 +190,170 @@ class Run:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         self._scope.__exit__(kind, error, traceback)
 
-    def _drain(self, plan: Plan, *, is_main: bool = True) -> None:
-        """Move every item from the plan's source to its sink."""
+    @property
+    def error(self) -> BaseException | None:
+        return self._scope.error
+
+    @property
+    def is_stopped(self) -> bool:
+        return self._stop.halted
+
+    @property
+    def has_failed(self) -> bool:
+        return self._scope.root.failed
+
+    @property
+    def was_dropped(self) -> bool:
+        """True for the one failure that no exception tells of: a loop that left its source."""
+        return self.has_failed and self.error is None and not self._scope.root.discarded
+
+    @property
+    def summary(self) -> Any:
+        return self._scope.root.summary
+
+    @property
+    def ledger(self) -> Ledger | None:
+        return self._scope.root.ledger
+
+    @property
+    def goes_on(self) -> bool:
+        """True in a segment, for a step that does not start afresh in the next."""
+        return self._scope.owner is not self._scope.root and not self.is_afresh
+
+    def interruption(self) -> GeneratorExit:
+        return self._scope.interruption()
+
+    def stop(self) -> None:
+        self._stop.stop()
+
+    def discard(self) -> None:
+        """Stop the whole run and commit nothing, although there is no error."""
+        self._scope.root.discarded = True
+        self._scope.fail(GeneratorExit())
+
+    def on_close(self, action: Action, *, last: bool = False) -> None:
+        """Call `action` before the commit, among the closing of iterators."""
+        closers = self._scope.closers
+        closers.insert(0 if last else len(closers), action)
+
+    def attempt(self, action: Action) -> None:
+        self._scope.attempt(action)
+
+    def complete(self, function: Callable[[], T]) -> T:
+        result: T = self._scope.complete(function)
+        return result
+
+    def spawn(self, name: str, function: Callable[[], T], number: int = 0) -> Job[T]:
+        """Call `function` on another thread. If that is pinned, the next segment has it again."""
+        self._scope.spawn(name, job := Job(function), (self.place, name, number))
+        return job
+
+    def wait(self, job: Job[Any], *, blocked: Callable[[], bool]) -> None:
+        """Wait for `job`, but only briefly if it is `blocked` in a user's call."""
+        self._scope.wait(job.wait, blocked=blocked)
+
+    def ask(self, request: Request) -> None:
+        if self.held is None:
+            request(self._committing())
+        else:
+            self.held.append(request)
+
+    def join(self, member: Member) -> None:
+        self._scope.commit.join(member)
+
+    def seen_with(self, **changes: Any) -> "Run":
+        """Another view of the same run."""
+        run = Run.__new__(Run)
+        run.__dict__ = {**self.__dict__, **changes}
+        return run
+
+    def branch(self, **changes: Any) -> "Run":
+        """A part of this run that stops on its own, and shares its commit."""
+        return self._in(Scope(self._scope), **changes)
+
+    def for_source(self) -> tuple["Run", Action]:
+        """A branch for a checkpoint's source, and what makes it take no more items.
+
+        Those that it has taken still come out.
+        """
+        last_call = Scope(self._scope)
+        return self.branch(held=deque(), _last_call=last_call), last_call.stop
+
+    def start_segments(self, ledger: Ledger) -> None:
+        self._scope.ledger = ledger
+
+    @contextmanager
+    def next_segment(self) -> Iterator["Run"]:
+        root = self._scope
+        assert root.ledger is not None
+        root.segment = Scope(root, Commit(root.ledger.segment))
+        with self._in(root.segment) as run:
+            run.join(root.ledger)
+            yield run
+        root.check()
+
+    def lasting(self, part: object, create: Callable[["Run"], T]) -> T:
+        """What `create` makes of the run for `part`: once, for all the segments."""
+        if not self.goes_on or self.ledger is None or not self.ledger.declares(part):
+            return create(self)
+
+        def make() -> T:
+            self._scope.pin()  # what it opens may work only on this thread
+            return create(self._in(self._scope.root, is_lasting=True))
+
+        return self.resource((Run.lasting, self.place, id(part)), make)
+
+    def end_input(self) -> None:
+        """A stage that goes on from segment to segment wants no more items, ever."""
+        if self.goes_on and self.ledger is not None and self._scope is self._scope.owner:
+            self.ledger.is_final = self.ledger.is_satisfied = True
+
+    def _in(self, scope: Scope, **changes: Any) -> "Run":
+        return self.seen_with(_scope=scope, _stop=scope, **changes)
+
+    def _committing(self) -> "Run":
+        segment = self._scope.root.segment if self.is_lasting else None
+        return self if segment is None else self._in(segment, is_lasting=False)
+
+    def _inner(self) -> "Run":
+        return self.seen_with(place=(*self.place, next(self._links)), _stop=self._scope)
+
+    def _at(self, index: int, node: Node) -> "Run":
+        is_afresh = self.is_afresh or node.per_segment
+        return self.seen_with(
+            place=(*self.place, index),
+            node=self.node if node.inherited else node,
+            is_afresh=is_afresh,
+            _links=count(),
+        )
+
+    # Setting a plan running.
+
+    def drain(self, plan: Plan, *, is_main: bool = True, begun: Action = tuple) -> None:
+        """Move every item from the plan's source to its sink, which is `begun` before that."""
         *nodes, sink = plan
-        if (summary := self._scope.root.summary) is not None and not sink.inherited:
-            nodes[1:1] = [summary._source_counter()] if is_main else []
-            nodes.append(summary._sink_counter(sink, is_main=is_main))
-        stream = self._link(nodes, optimise(plan))
-        self._scope.closers.append(stream.shut)
+        stream = self.link(nodes, optimise(plan))
+        self.on_close(stream.shut)
+        if (summary := self.summary) is not None and not sink.inherited:
+            if is_main:
+                stream.first().tap(summary._source_counter(), at_start=True)
+            stream.tap(summary._sink_counter(sink, is_main=is_main))
         if is_main:  # so that a side sink's failure comes before a plain main sink commits
             stream.at_end = self._scope.commit.catch_up
         if not is_threaded(plan):  # a sink must not start, and truncate a file, for nothing
             stream.start_source()
-        self._open_sides(plan)
+        self.open_sides(plan)
         try:
-            self._fill(sink, stream)
+            write = self._at(len(nodes), sink)._writer_of(sink)
+            begun()
+            reach("write", self.segment, sink.label)
+            refuse_coroutine(write(stream), sink.label)
+            if stream.is_untouched() and next(stream, _NOTHING) is not _NOTHING:
+                raise TypeError(
+                    f"{sink.label} returned without taking an item. A sink is called once, with an "
+                    "iterator over all the items. To call a function on each, write "
+                    "sink(lambda items: [fn(item) for item in items]); to keep them, Collect()."
+                )
         except Exception as error:
             if (blamed := blame(stream.explain(error), sink.label, stream.position)) is error:
                 raise
@@ -141,24 +361,56 @@ class Run:
         if stream.error is not None:  # the sink caught it, and has only a part of the items
             raise stream.error
 
-    def _open(self, plan: Plan, later: Wanted = EVERYTHING) -> Stream:
+    def open(self, plan: Plan, later: Wanted = EVERYTHING) -> Stream:
         """The items of a plan that has no sink. The run closes them."""
-        stream = self._link(plan, optimise(plan, later))
-        self._scope.closers.append(stream.shut)
+        stream = self.link(plan, optimise(plan, later))
+        self.on_close(stream.shut)
         stream.at_end = self._scope.commit.catch_up
-        self._open_sides(plan)
+        self.open_sides(plan)
         return stream
 
-    def _link(self, nodes: Sequence[Node], given: Wanted | Stream) -> Stream:
-        groups = split_before(nodes, lambda node: node.role is not Role.PROCESSOR)
-        stream: Stream = compose_left(*(partial(self._stream_of, group) for group in groups))(given)
-        return stream
+    def open_sides(self, plan: Plan) -> None:
+        for index, node in enumerate(plan):
+            for number, side in enumerate(sides_of((node,))):
+                place = (*self.place, index, -1, number)
+                self._at(index, node).seen_with(place=place).ask(side._open)
 
-    def _stream_of(self, group: Sequence[Node], given: Wanted | Stream) -> Stream:
-        """A source, given what is wanted, or a stage, given its input; and its processors."""
-        upstream = given if isinstance(given, Stream) else None
-        begin = partial(self._begin, group[0], given)
-        return Stream(self._scope, group, begin, self._function_of, upstream)
+    def link(self, nodes: Sequence[Node], given: Wanted | Stream) -> Stream:
+        """Each source or stage, with its processors, as a stream over the one before it."""
+        for group in split_before(enumerate(nodes), lambda n: n[1].role is not Role.PROCESSOR):
+            (index, first), upstream = group[0], given if isinstance(given, Stream) else None
+            begin = partial(self._items_of, index, first, given)
+            binders = [(node, partial(self.function_of, at, node)) for at, node in group[1:]]
+            given = Stream(self._scope, first, begin, binders, upstream)
+        assert isinstance(given, Stream)
+        return given
+
+    def function_of(self, index: int, node: Node) -> Function:
+        if not isinstance(node.part, InRun):
+            return self._method_of(node)
+
+        def bind(run: Run) -> Function:
+            if not node.uses_hook:
+                return run._method_of(node)
+            function: Function = run.complete(partial(node.part.bind, run))
+            return function
+
+        return self._at(index, node).lasting(node.part, bind)
+
+    def _within(self, plan: Plan, later: Wanted) -> Generator[Any, None, None]:
+        stream = self.link(plan, optimise(plan, later))
+        try:
+            self.open_sides(plan)
+            yield from stream
+        finally:
+            stream.shut()
+
+    def _items_of(self, index: int, node: Node, given: Wanted | Stream) -> Iterator[Any]:
+        run, is_stage = self._at(index, node), node.role is Role.STAGE
+        if self._last_call is None or is_stage or not _is_outermost_source(node):
+            return run._begin(node, given)
+        begin = partial(run.seen_with(_stop=self._last_call)._begin, node, given)
+        return until_stopped(begin, self._last_call)
 
     def _begin(self, node: Node, given: Wanted | Stream) -> Iterator[Any]:
         part, is_stage = node.part, node.role is Role.STAGE
@@ -166,74 +418,45 @@ class Run:
             items = getattr(part, node.role.hook)(self, given)
         else:
             items = self._method_of(node)(*([given] if is_stage else []))
-        if isinstance(items, Operand):
+        if isinstance(refuse_coroutine(items, node.part), Operand):
             return self.read(items)
         iterator = as_items(items, node.label) if is_stage else iter(items)
         is_override = isinstance(part, InRun) and not node.uses_hook
         return Hosted(part, self, iterator) if is_override else iterator
 
-    def _function_of(self, node: Node) -> Function:
-        function: Function = node.part.bind(self) if node.uses_hook else self._method_of(node)
-        return function
-
-    def _fill(self, node: Node, stream: Stream) -> None:
+    def _writer_of(self, node: Node) -> Function:
+        traits = node.traits
         if not node.uses_hook:
-            if not isinstance(node.part, InRun) and (target := node.traits.replaces) is not None:
-                self.claim(target, f"one {node.label}")
-            refuse_coroutine(self._method_of(node)(stream), node.label)
-            return
+            if not isinstance(node.part, InRun) and traits.replaces is not None:
+                self.claim(traits.replaces, f"one {node.label}")
+            return self._method_of(node)
         reach("begin", self.segment, node.label)
-        enlisted = Enlisted(node, node.part.begin(self))
-        if not node.traits.any_thread:
-            enlisted.call = self._scope.pin()
-        self._scope.enlist(enlisted)
-        write: Function = enlisted.transaction.write
-        refuse_coroutine(write(stream), node.label)
+        transaction = self.complete(partial(node.part.begin, self))
+        call = self._scope.caller(any_thread=traits.any_thread)
+        step = Step.PUBLISH if traits.commits_last else Step.COMMIT
+        self._scope.enlist(Enlisted(node, transaction, call, step))
+        write: Function = transaction.write
+        return write
 
     def _method_of(self, node: Node) -> Callable[..., Any]:
         method: Callable[..., Any] = getattr(node.part, node.role.method)
         is_override = isinstance(node.part, InRun)
         return partial(call_hosted, node.part, self, method) if is_override else method
 
-    def _open_sides(self, plan: Plan) -> None:
-        for side in sides_of(plan):
-            self._in_commit(side._open)
 
-    def read(self, source: Any, wanted: Wanted = EVERYTHING) -> Generator[Any, None, None]:
-        return self._within(lift_source(source), wanted)
+class Acknowledgement(NamedTuple):
+    """The request that `after_commit` makes."""
 
-    def stream(self, step: Any, items: Iterable[Any]) -> Iterator[Any]:
-        plan = lift_step(step, as_written=True)
-        if not isinstance(items, Stream) or items.extension is not None:
-            return self._within(lift_input(items, plan[0]) + plan, EVERYTHING)
-        # Linked to the chain itself, so that a thread which takes it over is the one to close it.
-        items.extension = self._link((_PASS_ON, *plan), items)
-        self._open_sides(plan)
-        return items.extension
+    action: Action
 
-    def _within(self, plan: Plan, later: Wanted) -> Generator[Any, None, None]:
-        stream = self._link(plan, optimise(plan, later))
-        try:
-            self._open_sides(plan)
-            yield from stream
-        finally:
-            stream.shut()
+    def __call__(self, run: Run) -> None:
+        run.join(Once(Step.ACKNOWLEDGE, partial(run.complete, self.action)))
 
-    def bind(self, processor: Any) -> Function:
-        plan = lift_step(processor, as_written=True)
-        if any(node.role is Role.STAGE for node in plan):
-            raise TypeError(f"{describe(processor)} works on a whole stream: use run.stream().")
-        self._open_sides(plan)
-        function: Function = compose_left(*map(self._function_of, plan))
-        return function
 
-    def write(self, sink: Any, items: Iterable[Any]) -> None:
-        try:
-            plan = lift_sink(sink)
-            self._drain(lift_input(items, plan[0]) + plan, is_main=False)
-        except BaseException as error:
-            self._scope.fail(error)  # even if the caller catches it, half a write must not commit
-            raise
+def _is_outermost_source(node: Node) -> bool:
+    """True if it takes its items from outside the run, and not from other sources."""
+    is_merge = any(plan[0].role is Role.SOURCE for plan in inner_plans(node))
+    return not is_merge and not isinstance(node.part, Given)
 
 
 class Opened(Generic[Out]):
@@ -243,9 +466,9 @@ class Opened(Generic[Out]):
         self._plan = plan
 
     def __enter__(self) -> Iterator[Out]:
-        self._run = Run()
+        self._run = Run(self._plan)
         try:
-            self._stream = self._run._open(self._plan)
+            self._stream = self._run.open(self._plan)
             return iter(self._stream)
         except BaseException as error:
             self._run.__exit__(None, error, None)
@@ -260,8 +483,8 @@ class Opened(Generic[Out]):
     async def __aenter__(self) -> AsyncIterator[Out]:
         from etlrelay.core.aio import AsyncItems
 
-        run = Run()
-        self._items = AsyncItems(run._scope, partial(run._open, self._plan))
+        run = Run(self._plan)
+        self._items = AsyncItems(run._scope, partial(run.open, self._plan))
         return self._items.items
 
     async def __aexit__(

@@ -1,22 +1,25 @@
-"""The life of a run: its first error, its stop, its resources and its ending."""
+"""The life of a run: its first error, its stop, its resources, its threads and its ending."""
 
-import operator
 import threading
 import time
 from collections.abc import Callable, Hashable
-from contextvars import ContextVar, copy_context
+from functools import partial
+from importlib import import_module
+from types import AsyncGeneratorType, CoroutineType
 from typing import Any, Self, TypeVar
 
-from etlrelay.core.commit import Action, Commit, Enlisted
+from etlrelay.core.commit import Action, Commit, Enlisted, Ledger
+from etlrelay.core.describe import describe
 from etlrelay.core.summary import Summary
+from etlrelay.core.worker import Job, Worker
 
 T = TypeVar("T")
 
 # How long the end of a run waits for users' calls on other threads before leaving them behind.
 GRACE_SECONDS = 0.25
 
-# The scope of the resource that is being made, which its clean-ups belong to.
-_making_for: ContextVar["Scope | None"] = ContextVar("making for", default=None)
+# Its `scope` is that of the resource which this thread is making, and so of its clean-ups.
+_making = threading.local()
 
 
 class RunFailed(GeneratorExit):
@@ -32,8 +35,18 @@ class Scope:
     """A part of a run that stops on its own, and ends in `__exit__`.
 
     The `root` is the whole run. A checkpoint's segment is a child with a commit of its own, and a
-    side sink's branch is a child that shares the commit of its `owner`.
+    branch is a child that shares the commit of its `owner`.
     """
+
+    # Set on the root.
+    failed = False  # nothing more may commit
+    discarded = False  # and that is meant
+    summary: Summary | None = None
+    ledger: Ledger | None = None
+    segment: "Scope | None" = None  # that is under way
+    _error: BaseException | None = None
+    _grace = GRACE_SECONDS
+    _most_workers = 16
 
     def __init__(self, parent: "Scope | None" = None, commit: Commit | None = None) -> None:
         is_branch = parent is not None and commit is None
@@ -43,22 +56,16 @@ class Scope:
         self.halted = False  # `stopped` as a plain attribute, cheap enough to read per item
         self.stopped = threading.Event()
         self.closing = False
-        self.failed = False  # on the root: nothing more may commit
-        self.discarded = False  # on the root: and that is meant
-        self.summary: Summary | None = None  # on the root
-        self.flushes = self.commit.flushes  # where the side sinks that it feeds belong
-        # Gives the function that makes calls on this scope's thread, and keeps the thread for it.
-        self.pin: Callable[[], Callable[[Action], Any]] = lambda: operator.call
         self.closers: list[Action] = []
-        self._error: BaseException | None = None
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
         self._wakers: list[Action] = []
         self._children: list[Scope] = []
         self._resources: dict[Hashable, Any] = {}
         self._makers: dict[Hashable, threading.RLock] = {}
         self._cleanups: list[Action] = []
-        self._ended = False
-        self._grace = GRACE_SECONDS
+        self._workers: list[Worker] = []
+        self._worker_at: dict[Hashable, Worker] = {}
+        self._is_committed = self._ended = False
         if parent:
             parent.owner._children.append(self)
             if self.root.failed:
@@ -74,31 +81,91 @@ class Scope:
             # A lock for each key, as making one value may wait for threads that make others.
             with self._makers.setdefault(key, threading.RLock()):
                 if key not in self._resources:
-                    token = _making_for.set(self)
+                    outer, _making.scope = getattr(_making, "scope", None), self
                     try:
                         self._resources[key] = create()
                     finally:
-                        _making_for.reset(token)
+                        _making.scope = outer
         found: T = self._resources[key]
         return found
 
     def cleanup(self, action: Action, *, last: bool = False) -> None:
         """Call `action` after the commit or the abort; the newest goes first."""
-        holder = self.root if _making_for.get() is self.root else self.owner
+        making: Scope | None = getattr(_making, "scope", None)
+        holder = making if making is not None and making.root is self.root else self.owner
+        complete = partial(self.attempt, partial(self.complete, action))
         with self._lock:
             if not holder._ended:
-                holder._cleanups.insert(0 if last else len(holder._cleanups), action)
+                if last:
+                    holder._cleanups.insert(0, complete)
+                else:
+                    holder._cleanups.append(partial(self._call_on, self.pin(), complete, once=True))
                 return
-        action()  # from a thread that the run had to leave behind
+        self.complete(action)  # from a thread that the run had to leave behind
         raise self.interruption()
+
+    def complete(self, function: Callable[[], Any]) -> Any:
+        """The result of a user's `function`. A coroutine is awaited, on the run's loop."""
+        result = function()
+        if type(result) is CoroutineType:
+            return import_module("etlrelay.core.aio").awaited(result, self)
+        if type(result) is AsyncGeneratorType:
+            raise TypeError(
+                f"{describe(function)} yields, so none of it would run. Remove `yield`."
+            )
+        return result
 
     def enlist(self, enlisted: Enlisted) -> None:
         with self._lock:
-            if not self.root.failed and not self.owner._ended:
-                self.commit.enlisted.append(enlisted)
+            if not self.root.failed and not self.owner._is_committed:
+                if self.owner is not self.root and self.root.ledger is not None:
+                    enlisted.commits_at = self.root.ledger.enlist(enlisted) or enlisted.commits_at
+                self.commit.join(enlisted)
                 return
-        enlisted.transaction.abort()
+        self.complete(enlisted.transaction.abort)
         raise self.interruption()
+
+    def spawn(self, name: str, job: Job[Any], place: Hashable) -> None:
+        """Start `job`, on the thread that an earlier segment pinned to `place` if there is one."""
+        root = self.root
+        with self._lock:
+            if (worker := root._worker_at.get(place)) and worker.accept(job, if_idle=True):
+                return
+            if len(root._workers) >= root._most_workers:
+                root._workers = [each for each in root._workers if each.is_alive()]
+                root._worker_at = {k: w for k, w in root._worker_at.items() if not w.has_ended}
+                root._most_workers = 2 * len(root._workers) + 16
+            worker = root._worker_at[place] = Worker(name, root)
+            root._workers.append(worker)  # before the thread starts, which Ctrl-C may interrupt
+            worker.accept(job)
+
+    def pin(self) -> Worker | None:
+        """Keep this thread for later calls, if it is one of the run's."""
+        if (worker := Worker.current()) is None or worker.owner is not self.root:
+            return None
+        worker.pin()
+        return worker
+
+    def caller(self, *, any_thread: bool) -> Callable[[Action], Any]:
+        """What makes later calls of a user's methods, on this thread unless any will do."""
+        if any_thread or (worker := self.pin()) is None:
+            return self.complete
+        self.owner._cleanups.append(worker.unpin)
+        return lambda method: self._call_on(worker, partial(self.complete, method))
+
+    def _call_on(self, worker: Worker | None, action: Action, *, once: bool = False) -> Any:
+        """A worker that the run has left behind makes the call when it is free."""
+        job = Job(action)
+        is_handed_over = (
+            worker is not None and worker is not Worker.current() and worker.accept(job)
+        )
+        if worker is not None and once:
+            worker.unpin()
+        if worker is None or not is_handed_over:
+            return action()
+        is_patient = not once and not self.root.failed  # a commit is never left to happen later
+        self.wait(job.wait, blocked=lambda: not is_patient and worker.job not in (job, None))
+        return job.result() if job.is_done() else None
 
     def on_stop(self, wake: Action) -> None:
         """Call `wake` as soon as this stops, so that no thread keeps waiting."""
@@ -106,7 +173,7 @@ class Scope:
             if not self.halted:
                 self._wakers.append(wake)
                 return
-        wake()
+        self.complete(wake)
 
     def wait(self, until: Callable[[float | None], bool], *, blocked: Callable[[], bool]) -> None:
         """Wait for another thread, but only briefly if it is `blocked` in a user's call."""
@@ -115,13 +182,6 @@ class Scope:
             self.root._grace -= time.monotonic() - started  # many blocked threads, one wait
         else:
             until(None)
-
-    def join(self, thread: threading.Thread, *, blocked: Callable[[], bool]) -> None:
-        def has_ended(timeout: float | None) -> bool:
-            thread.join(timeout)
-            return not thread.is_alive()
-
-        self.wait(has_ended, blocked=blocked)
 
     def interruption(self) -> GeneratorExit:
         """The exception that unwinds a step which is still working when the run stops."""
@@ -137,7 +197,7 @@ class Scope:
             wakers, self._wakers = self._wakers, []
         self.stopped.set()
         for wake in wakers:
-            wake()
+            self.attempt(partial(self.complete, wake))
 
     def fail(self, error: BaseException) -> None:
         """Stop the whole run and commit nothing more. The first error wins."""
@@ -151,11 +211,6 @@ class Scope:
             is_news, root.failed = not root.failed, True
         if is_news:
             root._stop_all()
-
-    def discard(self) -> None:
-        """Stop the whole run and commit nothing, although there is no error."""
-        self.root.discarded = True
-        self.fail(GeneratorExit())
 
     def _stop_all(self) -> None:
         self.stop()
@@ -195,18 +250,21 @@ class Scope:
             self.attempt(action)
         for action in self.commit.to_wind_up():
             self.attempt(action)
-        with self._lock:
-            self._ended = True
-        while self._cleanups:
-            self.attempt(self._cleanups.pop())
-        if self is not self.root:
+        self._is_committed = True
+        while (action := self._next_cleanup()) is not None:
+            self.attempt(action)
+        if self is self.root:
+            self.attempt(self._join_workers)
+        else:
             self.root._children.remove(self)
 
+    def _next_cleanup(self) -> Any:
+        with self._lock:
+            self._ended = not self._cleanups
+            return None if self._ended else self._cleanups.pop()
 
-def spawn(name: str, target: Action) -> threading.Thread:
-    """Start a thread that sees the caller's context variables and never delays process exit."""
-    thread = threading.Thread(
-        target=copy_context().run, args=(target,), name=f"etlrelay-{name}", daemon=True
-    )
-    thread.start()
-    return thread
+    def _join_workers(self) -> None:
+        for worker in self._workers:
+            worker.unpin(wholly=True)
+        for worker in self._workers:
+            self.wait(worker.join, blocked=lambda: not worker.has_ended)  # noqa: B023 - used at once

@@ -1,16 +1,18 @@
 """The running form of a chain: a linked list of lazy iterators that the run can close."""
 
 import sys
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import cache, partial
+from inspect import GEN_CREATED, getgeneratorstate
 from itertools import islice
 from types import CoroutineType, GeneratorType
 from typing import Any, cast
 
 from etlrelay.core.commit import Action
 from etlrelay.core.contracts import Hosted
-from etlrelay.core.errors import blame, warn
+from etlrelay.core.errors import blame
+from etlrelay.core.kinds import refuse_coroutine
 from etlrelay.core.plan import Node
 from etlrelay.core.scope import RunFailed, Scope
 
@@ -28,6 +30,7 @@ def loop(stream, scope):
                 if scope.halted:
                     raise scope.interruption()
                 {apply}
+                {check}
                 yield item
                 at = 0
     except Exception as error:
@@ -49,8 +52,9 @@ def _loop_over(count: int) -> Callable[["Stream", Scope], Generator[Any, None, N
     code = _LOOP.format(
         functions=", ".join(f"f{n}" for n in numbers),
         apply="; ".join(f"at = {n}; item = f{n}(item)" for n in numbers),
+        check="if type(item) is Coroutine: stream.refuse(item, at)" if count else "",
     )
-    namespace: dict[str, Any] = {}
+    namespace: dict[str, Any] = {"Coroutine": CoroutineType}
     exec(compile(code, "<etlrelay loop>", "exec"), namespace)
     return cast(Any, namespace["loop"])  # type: ignore[no-any-return]
 
@@ -60,19 +64,23 @@ class Anticipating(Iterator[Any]):
 
     spare: Callable[[], int] = int
 
+    def taken(self) -> Iterable[Any]:
+        """Take no more, and give those that it has taken and not passed on."""
+        return ()
+
 
 class Stream(Iterator[Any]):
     """One source or stage, with the processors that follow it. Starts on the first pull.
 
-    `nodes` are those, in order. `begin` starts the first, and `bind` gives each other's function.
+    `begin` starts the `first`. Each of `binders` is a processor, and what gives its function.
     """
 
     def __init__(
         self,
         scope: Scope,
-        nodes: Sequence[Node],
+        first: Node,
         begin: Callable[[], Iterator[Any]],
-        bind: Callable[[Node], Function],
+        binders: list[tuple[Node, Callable[[], Function]]],
         upstream: "Stream | None",
     ) -> None:
         self.position: int | None = None  # of the latest item
@@ -86,11 +94,11 @@ class Stream(Iterator[Any]):
         # The end of the steps that its consumer has put after it, which close before it does.
         self.extension: Stream | None = None
         self.at_end: Action | None = None
-        self._scope, self._nodes, self._begin, self._bind = scope, nodes, begin, bind
+        self._scope, self._first, self._begin, self._binders = scope, first, begin, binders
         self._upstream = upstream
         self._depth: int = 0 if upstream is None else upstream._depth + 1
         self._opened: Iterator[Any] | None = None
-        self._items = _loop_over(len(nodes) - 1)(self, scope)
+        self._items = _loop_over(len(binders))(self, scope)
 
     def __iter__(self) -> Iterator[Any]:
         return self._items
@@ -100,13 +108,25 @@ class Stream(Iterator[Any]):
 
     def lead(self) -> int:
         """How many items may be pulled before they are asked for, with no step the wiser."""
-        return self._upstream.slack if self._upstream and len(self._nodes) == 1 else 0
+        return self._upstream.slack if self._upstream and not self._binders else 0
+
+    def first(self) -> "Stream":
+        stream = self
+        while stream._upstream is not None:
+            stream = stream._upstream
+        return stream
+
+    def tap(self, function: Function, *, at_start: bool = False) -> None:
+        """Before the first pull: pass each item through `function` too, first or last."""
+        self._binders.insert(0 if at_start else len(self._binders), (self._first, lambda: function))
+        self._items = _loop_over(len(self._binders))(self, self._scope)
+
+    def is_untouched(self) -> bool:
+        return getgeneratorstate(self._items) == GEN_CREATED
 
     def start_source(self) -> None:
         """Call the source's `read` now, and not at the first pull."""
-        first = self
-        while first._upstream is not None:
-            first = first._upstream
+        first = self.first()
         try:
             first._opened = first._begin()
         except Exception as error:
@@ -116,11 +136,11 @@ class Stream(Iterator[Any]):
 
     def rounds(self) -> Iterator[tuple[list[Function], Iterator[tuple[int, Any]]]]:
         """The loop's functions and numbered items: the first item, watched, and then the rest."""
-        processors, functions = self._nodes[1:], []
+        processors, functions = [node for node, _ in self._binders], []
         number = 0
         try:
-            for number, node in enumerate(processors, 1):  # noqa: B007 - the handler needs it
-                functions.append(self._bind(node))
+            for number, (_, bind) in enumerate(self._binders, 1):  # noqa: B007 - for the handler
+                functions.append(bind())
             number = 0
             if self._opened is None:
                 self._opened = self._begin()
@@ -137,6 +157,9 @@ class Stream(Iterator[Any]):
         if self.at_end is not None:
             self.at_end()
 
+    def refuse(self, coroutine: Any, number: int) -> None:
+        refuse_coroutine(coroutine, self._binders[number - 1][0].label)
+
     def blame(self, error: Exception, number: int) -> BaseException:
         if number > 0:
             position = self.position
@@ -144,7 +167,8 @@ class Stream(Iterator[Any]):
             position = self._upstream.position
         else:
             position = 0 if self.position is None else self.position + 1
-        self.error = blame(error, self._nodes[number].label, position)
+        node = self._binders[number - 1][0] if number else self._first
+        self.error = blame(error, node.label, position)
         return self.error
 
     def explain(self, error: BaseException) -> BaseException:
@@ -185,9 +209,26 @@ def explain_depth(error: BaseException, stages: int) -> BaseException:
 
 
 def watched(node: Node, function: Function, item: Any) -> Any:
-    if isinstance(result := function(item), CoroutineType):
-        warn(f"{node.label} returned a coroutine, which only Pipe({node.label}) would await.")
-    return result
+    result = function(item)
+    return refuse_coroutine(result, node.label) if type(result) is CoroutineType else result
+
+
+def until_stopped(begin: Callable[[], Iterator[Any]], scope: Scope) -> Iterator[Any]:
+    """A source's items until `scope` stops. One that it is fetching by then still comes."""
+    if scope.halted:
+        return
+    items = begin()
+    try:
+        while not scope.halted:
+            try:
+                item = next(items)
+            except (StopIteration, GeneratorExit):  # which the stop raises in `run.sleep`
+                break
+            yield item
+        if isinstance(items, Anticipating):
+            yield from items.taken()
+    finally:
+        close_iterator(items, scope.error)
 
 
 def close_iterator(iterator: Iterable[Any] | None, error: BaseException | None) -> None:

@@ -3,13 +3,14 @@
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
+from etlrelay.core.errors import warnings_of_run
 from etlrelay.core.kinds import rows_in
-from etlrelay.core.plan import Node, Role
+from etlrelay.core.plan import Node
 
 _counting = threading.Lock()
 
@@ -18,7 +19,8 @@ class Summary:
     """The counts of the latest run that was given it as `summary=`, in rows, or else in items.
 
     `read` came from the source, and `written` reached the main sink. `sinks` has what reached each
-    sink, and `rules` what each rule or step rejected. `error` is what ended a failed run.
+    sink, and `rules` what each rule or step rejected. `warnings` has each `DataWarning`'s text.
+    `error` is what ended a failed run.
 
     >>> from etlrelay import Collect, Take, source
     >>> (source("a b c".split()) | Take(2) | Collect()).run(summary=(summary := Summary()))
@@ -34,6 +36,7 @@ class Summary:
         self.seconds = 0.0
         self.sinks: dict[str, int] = {}
         self.rules: dict[str, int] = {}
+        self.warnings: list[str] = []
         self.error: BaseException | None = None
         self._names: dict[int, tuple[object, str]] = {}
         self._namesakes = Counter[str]()
@@ -41,19 +44,20 @@ class Summary:
     @contextmanager
     def _filling(self) -> Iterator[None]:
         self._reset()
-        started = time.perf_counter()
+        started, outer = time.perf_counter(), warnings_of_run.set(self.warnings)
         try:
             yield
         except BaseException as error:
             self.error = error
             raise
         finally:
+            warnings_of_run.reset(outer)
             self.seconds = time.perf_counter() - started
 
-    def _source_counter(self) -> Node:
-        return Node(Role.PROCESSOR, _Counter(self._count_read))
+    def _source_counter(self) -> Callable[[Any], Any]:
+        return partial(_counted, self._count_read)
 
-    def _sink_counter(self, sink: Node, *, is_main: bool) -> Node:
+    def _sink_counter(self, sink: Node, *, is_main: bool) -> Callable[[Any], Any]:
         with _counting:
             if id(sink.part) not in self._names:
                 self._namesakes[label := sink.label] += 1
@@ -62,7 +66,7 @@ class Summary:
                 )
                 self._names[id(sink.part)], self.sinks[name] = (sink.part, name), 0
         count = partial(self._count_written, self._names[id(sink.part)][1], is_main)
-        return Node(Role.PROCESSOR, _Counter(count))
+        return partial(_counted, count)
 
     def _count_read(self, rows: int) -> None:
         self.read += rows
@@ -86,6 +90,7 @@ class Summary:
             *((f"  to {name}", count) for name, count in self.sinks.items()),
             ("rejected", self.rejected),
             *((f"  by {name}", count) for name, count in self.rules.items()),
+            *([("warnings", len(self.warnings))] if self.warnings else []),
         ]
         failure = [] if self.error is None else [("failed with", type(self.error).__name__)]
         lines = [(name, f"{count:,}") for name, count in counts]
@@ -104,10 +109,6 @@ class Summary:
         return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
 
 
-class _Counter:
-    def __init__(self, add: Any) -> None:
-        self._add = add
-
-    def process(self, item: Any) -> Any:
-        self._add(rows_in(item))
-        return item
+def _counted(add: Callable[[int], None], item: Any) -> Any:
+    add(rows_in(item))
+    return item

@@ -8,7 +8,6 @@ from etlrelay.core.commit import SegmentId
 from etlrelay.core.contracts import Condition, Declaring, Traits, Transaction, Wanted
 from etlrelay.core.extension import (
     NO_ITEM,
-    ItemStage,
     RecoverableSink,
     ResumableSource,
     RunProcessor,
@@ -19,6 +18,7 @@ from etlrelay.core.extension import (
 )
 from etlrelay.core.inspect import needs_of
 from etlrelay.core.run import Run
+from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.runtime.side import SideSink
 
 if TYPE_CHECKING:

@@ -1,16 +1,95 @@
 """Copies of items, which later changes cannot reach."""
 
+from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from copy import deepcopy
+from copy import copy, deepcopy
+from datetime import date, datetime, time, timedelta
+from decimal import Decimal
 from functools import partial
+from types import NoneType, SimpleNamespace
 from typing import Any, TypeVar
+from uuid import UUID
 
 T = TypeVar("T")
 
+ATOMS = frozenset(
+    (NoneType, bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta, UUID)
+)
+_only_atoms = ATOMS.issuperset
+_RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__")
+_ARRAY_PACKAGES = ("numpy", "pandas", "polars", "array")
+_OTHER = 0  # the key under which a memo notes that it met more than built-in values
+
+
+def snapshot(item: T) -> T:
+    """A copy of the plain data in `item`. Any other object, such as a client, is shared.
+
+    Plain data is containers, records such as dataclasses, arrays and data frames.
+
+    >>> client = object()
+    >>> copied = snapshot(item := {"tags": ["a"], "client": client})
+    >>> copied["tags"] is item["tags"], copied["client"] is client
+    (False, True)
+    """
+    return item if type(item) in ATOMS else _copied(item, {})  # type: ignore[no-any-return]
+
+
+def if_built_in(item: Any) -> tuple[Any] | tuple[()]:
+    """A copy of `item`, if that is made of nothing but built-in containers and values."""
+    memo: dict[int, Any] = {}
+    copied = _copied(item, memo)
+    return () if _OTHER in memo else (copied,)
+
+
+def _copied(value: Any, memo: dict[int, Any]) -> Any:
+    kind = type(value)
+    if kind is dict:
+        if _only_atoms(map(type, value.values())):
+            return value.copy()
+    elif kind in ATOMS:
+        return value
+    elif kind is list or kind is tuple:
+        if _only_atoms(map(type, value)):
+            return value[:]
+    else:
+        memo[_OTHER] = True
+    if id(value) not in memo:
+        memo[id(value)] = value  # until there is a copy, for a value that holds itself
+        memo[id(value)] = _rebuilt(value, memo)
+    return memo[id(value)]
+
+
+def _rebuilt(value: Any, memo: dict[int, Any]) -> Any:
+    kind = type(value)
+    if isinstance(value, dict):
+        new = memo[id(value)] = copy(value)
+        for key, each in value.items():
+            if type(each) not in ATOMS and (inner := _copied(each, memo)) is not each:
+                new[key] = inner
+        return new
+    if isinstance(value, list | deque):
+        new = memo[id(value)] = copy(value)
+        new.clear()
+        new.extend([_copied(each, memo) for each in value])
+        return new
+    if kind is tuple or (isinstance(value, tuple) and hasattr(kind, "_make")):
+        return getattr(kind, "_make", tuple)([_copied(each, memo) for each in value])
+    if isinstance(value, set | bytearray):
+        return copy(value)
+    if kind is SimpleNamespace or any(hasattr(kind, mark) for mark in _RECORD_MARKS):
+        new = memo[id(value)] = copy(value)
+        slots = (name for base in kind.__mro__ for name in vars(base).get("__slots__", ()))
+        for name in (*getattr(value, "__dict__", ()), *slots):
+            if not name.startswith("__") and hasattr(value, name):
+                object.__setattr__(new, name, _copied(getattr(value, name), memo))
+        return new
+    is_array = kind.__module__.partition(".")[0] in _ARRAY_PACKAGES and hasattr(kind, "__len__")
+    return deepcopy(value) if is_array else value
+
 
 def clone(item: T, opens: Callable[[object], bool] | None = None, depth: int = 12) -> T:
-    """A copy that later changes to `item` cannot reach. What cannot be copied is shared.
+    """A copy of all of `item`. Only what cannot be copied is shared.
 
     The copy is made around such a part in dicts, lists, tuples and whatever `opens` accepts.
     """
@@ -26,6 +105,3 @@ def clone(item: T, opens: Callable[[object], bool] | None = None, depth: int = 1
         value = object.__new__(type(value))
         vars(value).update(inner(vars(item)))
     return value  # type: ignore[no-any-return]
-
-
-snapshot = clone

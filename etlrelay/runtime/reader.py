@@ -7,8 +7,8 @@ from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
 from etlrelay.core.run import Run
-from etlrelay.core.scope import spawn
 from etlrelay.core.stream import Stream, close_iterator
+from etlrelay.core.worker import Job
 
 
 class End(NamedTuple):
@@ -29,20 +29,20 @@ class Reader:
         deliver: Callable[[tuple[int, Any]], object],
         end: Callable[[End], object],
     ) -> None:
-        self._items, self._scope, self._window = items, run._scope, window
+        self._items, self._run, self._window = items, run, window
         self._room: SimpleQueue[None] = SimpleQueue()
         self._total = 0
         self._stopping = self._pulling = False
         self._may_close = threading.Event()
-        self._thread: threading.Thread | None = None
+        self._job: Job[None] | None = None
         self._taken_over = threading.Lock()  # by the thread, or by a `close` that comes before it
-        self._scope.on_stop(self.stop)
+        self._run.on_stop(self.stop)
         # The run learns how to close it before the thread starts, which Ctrl-C may interrupt.
         if isinstance(items, Stream):
             items.closed_by, items.spare = self.close, self._spare
         else:
-            self._scope.closers.insert(0, self.close)
-        spawn("reader", lambda: self._serve(deliver, end))
+            run.on_close(self.close, last=True)
+        self._job = run.spawn("reader", lambda: self._serve(deliver, end))
 
     def make_room(self) -> None:
         """Allow one more item to be read."""
@@ -58,7 +58,6 @@ class Reader:
     def _serve(
         self, deliver: Callable[[tuple[int, Any]], object], end: Callable[[End], object]
     ) -> None:
-        self._thread = threading.current_thread()
         if not self._taken_over.acquire(blocking=False):
             return
         failure = None
@@ -88,26 +87,26 @@ class Reader:
         if isinstance(self._items, Stream):
             self._items.shut(taken_over=True)
         else:
-            self._scope.attempt(lambda: close_iterator(self._items, None))
+            self._run.attempt(lambda: close_iterator(self._items, None))
 
     def close(self) -> None:
         self.stop()
         self._may_close.set()
         if self._taken_over.acquire(blocking=False):
             self._shut()
-        if self._thread is not None:
-            self._scope.join(self._thread, blocked=lambda: self._pulling)
+        if self._job is not None:
+            self._run.wait(self._job, blocked=lambda: self._pulling)
 
 
 class ReadAhead(Iterator[Any]):
     """Upstream's items in order, read up to `window` ahead, with waits that can time out."""
 
     def __init__(self, items: Iterable[Any], run: Run, window: int) -> None:
-        self._scope = scope = run._scope
+        self._run = run
         self.is_over = False
         self._queue: SimpleQueue[Any] = SimpleQueue()
         self._reader = Reader(items, run, window, self._queue.put, self._queue.put)
-        scope.on_stop(lambda: self._queue.put(None))
+        run.on_stop(lambda: self._queue.put(None))
 
     def __next__(self) -> Any:
         for item in self.until(None):
@@ -124,7 +123,7 @@ class ReadAhead(Iterator[Any]):
                 entry = self._queue.get(timeout=timeout)
             except Empty:
                 return
-            self._scope.check()
+            self._run.check()
             if not isinstance(entry, End):
                 self._reader.make_room()
                 yield entry[1]

@@ -1,11 +1,10 @@
 """`Rejects`: the one way that an error drops data."""
 
-import inspect
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from etlrelay.core.contracts import InRun, Traits
+from etlrelay.core.contracts import Traits
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count, require_exceptions, warn
 from etlrelay.core.extension import RunStage
@@ -43,7 +42,7 @@ class Rejects(Described, Side):
         limit: int | None = None,
     ) -> None:
         self._side = SideSink(sink)
-        self._side._flushes_late = True
+        self._side._for_rejects = True
         self._plan = self._side._plan
         self._on = require_exceptions("on", on)
         self._limit = None if limit is None else require_count("limit", limit, 0)
@@ -66,11 +65,11 @@ class Rejects(Described, Side):
             raise error
         message = f"{type(error).__name__}: {error}"
         record = Record(step=step, position=position, error=message, item=item)
-        if (summary := run._scope.root.summary) is not None:
+        if (summary := run.summary) is not None:
             summary._count_rejected(item, rules or [step])
         if self._limit is not None:
             run.resource(self, _Tally).add(record, error, self._limit)
-        for watcher in run._reject_watchers:
+        for watcher in run.reject_watchers:
             watcher()
         self._side.send(run, record)
 
@@ -79,8 +78,7 @@ class Rejects(Described, Side):
 
     def _around(self, processor: BaseProcessor[T, U]) -> BaseStage[T, U]:
         for node in processor.__plan__():
-            kind = type(node.part)
-            if issubclass(kind, InRun) and "rejects" in inspect.signature(kind.__init__).parameters:
+            if node.traits.rejects_rows:
                 warn(
                     f"step({node.label}, rejects=...) sets a whole batch aside for one bad value. "
                     f"To set single rows aside, pass rejects= to {node.label.partition('(')[0]}."

@@ -12,7 +12,7 @@ from typing import Any
 
 from toolz import valfilter
 
-from etlrelay.core.scope import Scope
+from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
 from etlrelay.runtime.retry import Fatal, Policy
 from etlrelay.runtime.threads import DaemonPool, Slots
@@ -109,12 +109,12 @@ def _announced(started: Callable[[None], object], function: Callable[..., Any], 
 class Delegate:
     """Makes one thread's blocking calls through an executor, which it never shuts down."""
 
-    def __init__(self, executor: Executor, scope: Scope, policy: Policy, slots: Slots) -> None:
-        self._executor, self._scope, self._policy, self._slots = executor, scope, policy, slots
+    def __init__(self, executor: Executor, run: Run, policy: Policy, slots: Slots) -> None:
+        self._executor, self._run, self._policy, self._slots = executor, run, policy, slots
         self._in_process = not is_remote(executor)
         self._needs_warming = not self._in_process and policy.timeout is not None
         self._signals: SimpleQueue[object] = SimpleQueue()
-        scope.on_stop(lambda: self._signals.put(None))
+        run.on_stop(lambda: self._signals.put(None))
 
     def call(self, function: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
         job = (guarded, function, *args)
@@ -142,11 +142,11 @@ class Delegate:
                 yield value
         finally:
             if not getattr(generator, "gi_running", False):
-                context.run(close_iterator, generator, self._scope.error)
+                context.run(close_iterator, generator, self._run.error)
 
     def _await(self, job: tuple[Any, ...], timeout: float | None) -> Any:
         signals = self._signals = SimpleQueue()  # a new one, which no earlier job can disturb
-        self._scope.check()
+        self._run.check()
         awaits_start = self._in_process and timeout is not None
         if awaits_start:
             job = (_announced, signals.put, *job)
@@ -154,13 +154,13 @@ class Delegate:
         future.add_done_callback(signals.put)
         if awaits_start:  # the wait for a busy pool is no part of the call's time
             signals.get()
-        if not future.done() and not self._scope.halted:
+        if not future.done() and not self._run.is_stopped:
             try:
                 signals.get(timeout=timeout)
             except Empty:
                 self._slots.keep_for(future)
                 return Raised(self._policy.too_slow())
-        if self._scope.halted:
+        if self._run.is_stopped:
             future.cancel()
-            raise self._scope.interruption()
+            raise self._run.interruption()
         return future.result()

@@ -6,12 +6,15 @@ import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
 from etlrelay.core.describe import Described, describe
-from etlrelay.core.errors import require_amount, require_exceptions
+from etlrelay.core.errors import require_amount, require_count, require_exceptions
 from etlrelay.core.lift import require_function
+from etlrelay.core.run import Run
+
+T = TypeVar("T")
 
 _FIRST_BACKOFF_SECONDS = 0.1
 _LONGEST_BACKOFF_SECONDS = 10.0
@@ -77,10 +80,48 @@ def doubling(attempt: int, _error: Exception) -> float:
     return _jitter.uniform(longest / 2, longest)
 
 
-def require_retry_on(value: RetryOn) -> RetryOn:
+def _require_retry_on(value: RetryOn) -> RetryOn:
     if isinstance(value, type) or not callable(value):
         return require_exceptions("retry_on", value)
     return require_function(value, "retry_on", "the exception", error=ValueError)
+
+
+class Retry(Described):
+    """When a call that failed is made again, with the options that `Pipe` has for that.
+
+    >>> Retry(2, OSError, lambda attempt, error: attempt / 10).pause_after(2, OSError())
+    0.2
+    """
+
+    def __init__(
+        self, retries: int, retry_on: RetryOn = Exception, backoff: Backoff | None = None
+    ) -> None:
+        if backoff is not None:
+            require_function(backoff, "backoff", "the attempt", "the exception", error=ValueError)
+        self.retries = require_count("retries", retries, 0)
+        self._on, self._backoff = _require_retry_on(retry_on), backoff or doubling
+
+    def pause_after(self, attempt: int, error: Exception) -> float | None:
+        """Seconds to wait after the failed `attempt` (from 1), or None to give up."""
+        on = self._on
+        if attempt > self.retries:
+            return None
+        if not (isinstance(error, on) if isinstance(on, tuple) else on(error)):
+            return None
+        what = f"the seconds from backoff={describe(self._backoff)}"
+        return require_amount(what, self._backoff(attempt, error), allow_zero=True)
+
+    def call(self, run: Run, function: Callable[[], T]) -> T:
+        """The result of `function`, or its last error. The waits end if `run` stops."""
+        attempt = 1
+        while True:
+            try:
+                return function()
+            except Exception as error:
+                if (pause := self.pause_after(attempt, error)) is None:
+                    raise
+            run.sleep(pause)
+            attempt += 1
 
 
 @dataclass(frozen=True)
@@ -88,26 +129,17 @@ class Policy:
     """The rules for the calls of the op `name`, on threads and on a loop alike."""
 
     name: str
-    retries: int
-    retry_on: RetryOn
-    backoff: Backoff
+    retry: Retry
     timeout: float | None
     rate: RateLimit | None = None
 
     @property
     def has_rules(self) -> bool:
-        return bool(self.retries or self.timeout or self.rate)
+        return bool(self.retry.retries or self.timeout or self.rate)
 
     def pause_after(self, attempt: int, error: Exception) -> float | None:
-        """Seconds to wait after the failed `attempt` (from 1), or None to give up."""
-        on = self.retry_on
         try:
-            if attempt > self.retries:
-                return None
-            if not (isinstance(error, on) if isinstance(on, tuple) else on(error)):
-                return None
-            what = f"the seconds from backoff={describe(self.backoff)}"
-            return require_amount(what, self.backoff(attempt, error), allow_zero=True)
+            return self.retry.pause_after(attempt, error)
         except Exception as fault:
             raise Fatal(fault) from None
 

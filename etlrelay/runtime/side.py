@@ -7,10 +7,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from contextvars import ContextVar
 from functools import partial
-from queue import SimpleQueue
 from typing import Any
 
-from etlrelay.core.commit import Action
+from etlrelay.core.commit import Action, Step
 from etlrelay.core.contracts import InRun
 from etlrelay.core.describe import Described
 from etlrelay.core.inspect import Side
@@ -18,7 +17,7 @@ from etlrelay.core.lift import FunctionStage, lift_input, lift_sink
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.protocols import Sink
 from etlrelay.core.run import Run
-from etlrelay.core.scope import Scope, spawn
+from etlrelay.core.worker import Job
 
 _BACKLOG = 4
 
@@ -33,56 +32,21 @@ class SideSink(Described, Side):
     item that was sent, so send a copy of one that may still change.
     """
 
-    _flushes_late = False
+    _for_rejects = False
 
     def __init__(self, sink: Sink[Any]) -> None:
         self._plan = lift_sink(sink)
 
     def send(self, run: Run, item: Any) -> None:
         """Pass `item` to the sink, waiting if that is more than a few items behind."""
-        run._in_commit(lambda holder: self._open(holder).send(item))
+        run.ask(lambda holder: self._open(holder).send(item))
 
     def _open(self, run: Run) -> "_Branch":
         def start() -> _Branch:
             plan = self._plan if (plan_for := stand_in.get()) is None else plan_for(self)
-            return _Branch(plan, run._scope, late=self._flushes_late)
+            return _Branch(plan, run, for_rejects=self._for_rejects)
 
         return run.resource(self, start, per_commit=True)
-
-
-class _Mailbox:
-    """Ends a transaction on the thread that wrote to it, as a SQLite connection requires."""
-
-    def __init__(self) -> None:
-        self._calls: SimpleQueue[Action | None] = SimpleQueue()
-        self.is_needed = self.is_served = False
-
-    def pin(self) -> Callable[[Action], Any]:
-        self.is_needed = True
-        return self._call
-
-    def _call(self, action: Action) -> Any:
-        replies: SimpleQueue[tuple[object, BaseException | None]] = SimpleQueue()
-
-        def answer() -> None:
-            try:
-                replies.put((action(), None))
-            except BaseException as error:
-                replies.put((None, error))
-
-        self._calls.put(answer)
-        # A thread that the run has left behind makes the call once it is free.
-        result, error = replies.get() if self.is_served else (None, None)
-        if error is not None:
-            raise error
-        return result
-
-    def serve(self) -> None:
-        while self.is_needed and (call := self._calls.get()) is not None:
-            call()
-
-    def close(self) -> None:
-        self._calls.put(None)
 
 
 class _Branch:
@@ -92,24 +56,34 @@ class _Branch:
     If the run fails, its input raises instead of ending.
     """
 
-    def __init__(self, plan: Plan, parent: Scope, *, late: bool) -> None:
-        self._plan, self._scope, self._mailbox = plan, Scope(parent), _Mailbox()
+    def __init__(self, plan: Plan, parent: Run, *, for_rejects: bool) -> None:
+        self._plan = plan
+        self._run = run = parent.branch(
+            feeds_rejects=for_rejects or parent.feeds_rejects, reject_watchers=()
+        )
         self._changed = threading.Condition()
-        self._drained = threading.Event()
         self._backlog: deque[Any] = deque()
-        self._hungry = self._input_ended = self._released = False
+        self._has_begun = self._hungry = self._input_ended = self._released = False
         self._satisfied = False  # the branch wants no more items
-        self._was_sent_to = False
-        scope, commit = self._scope, parent.commit
-        scope.pin = self._mailbox.pin
-        scope.flushes = commit.late_flushes if late else parent.flushes
-        scope.on_stop(self._wake)
-        scope.flushes.append(self._flush)
-        commit.releases.append(self._release)
-        commit.catch_ups.append(partial(self._wait, lambda: self._hungry and not self._backlog))
-        commit.settlings.append(partial(scope.wait, self._drained.wait, blocked=self._is_blocked))
-        self._thread = spawn("side-sink", self._serve)
-        scope.cleanup(self._close)
+        self._was_sent_to = self._is_closing = False
+        self._job: Job[None] | None = None
+        run.on_stop(self._wake)
+        run.join(self)
+        run.cleanup(self._warn_if_dropped, last=True)
+        self._job = run.spawn("side-sink", self._serve)
+        self._wait(lambda: self._has_begun)  # so that sinks begin in the pipeline's order
+
+    @property
+    def label(self) -> str:
+        return self._plan[-1].label
+
+    def steps(self) -> dict[Step, Action]:
+        return {
+            Step.CATCH_UP: partial(self._wait, lambda: self._hungry and not self._backlog),
+            Step.FLUSH_REJECTS if self._run.feeds_rejects else Step.FLUSH: self._flush,
+            Step.RELEASE: self._release,
+            Step.HALT: self._halt,
+        }
 
     def send(self, item: Any) -> None:
         with self._changed:
@@ -122,11 +96,11 @@ class _Branch:
                 self._changed.notify_all()
 
     def _wait(self, ready: Callable[[], bool]) -> None:
-        root = self._scope.root
+        run = self._run
         with self._changed:
-            self._changed.wait_for(lambda: self._satisfied or root.failed or ready())
-        if root.failed:
-            raise root.interruption()
+            self._changed.wait_for(lambda: self._satisfied or run.has_failed or ready())
+        if run.has_failed:
+            raise run.interruption()
 
     def _wake(self) -> None:
         with self._changed:
@@ -138,10 +112,10 @@ class _Branch:
                 self._hungry = True
                 self._changed.notify_all()
                 self._changed.wait_for(
-                    lambda: self._backlog or self._input_ended or self._scope.halted
+                    lambda: self._backlog or self._input_ended or self._run.is_stopped
                 )
                 self._hungry = False
-                self._scope.check()
+                self._run.check()
                 if not self._backlog:
                     return
                 item = self._backlog.popleft()
@@ -154,19 +128,25 @@ class _Branch:
         with self._changed:
             self._satisfied = True
             self._changed.notify_all()
-            self._changed.wait_for(lambda: self._released or self._scope.halted)
-        self._scope.check()
+            self._changed.wait_for(lambda: self._released or self._run.is_stopped)
+        self._run.check()
 
     def _serve(self) -> None:
         *steps, sink = self._plan
         if not isinstance(sink.part, InRun):
             steps.append(Node(Role.STAGE, FunctionStage(self._gate)))
-        with suppress(BaseException), Run(self._scope) as run:  # the run keeps the error
-            run._drain((*lift_input(self._items()), *steps, sink), is_main=False)
-        self._mailbox.is_served = self._satisfied = True
+        with suppress(BaseException), self._run as run:  # the run keeps the error
+            try:
+                plan = (*lift_input(self._items()), *steps, sink)
+                run.drain(plan, is_main=False, begun=self._begun)
+            finally:
+                self._is_closing = True
+        self._satisfied = True
         self._wake()
-        self._drained.set()
-        self._mailbox.serve()
+
+    def _begun(self) -> None:
+        self._has_begun = True
+        self._wake()
 
     def _flush(self) -> None:
         self._input_ended = True
@@ -176,19 +156,17 @@ class _Branch:
     def _release(self) -> None:
         self._released = True
         self._wake()
-        self._drained.wait()
+        if self._job is not None:
+            self._job.wait()
 
-    def _is_blocked(self) -> bool:
-        return not self._scope.closing
+    def _halt(self) -> None:
+        if self._job is not None:
+            self._run.wait(self._job, blocked=lambda: not self._is_closing)
 
-    def _close(self) -> None:
-        self._mailbox.close()
-        self._scope.join(self._thread, blocked=self._is_blocked)
-        # The one failure that no exception tells of, as when `zip` ends on another argument.
-        dropped = self._scope.root.failed and self._scope.error is None
-        if self._was_sent_to and dropped and not self._scope.root.discarded:
+    def _warn_if_dropped(self) -> None:
+        if self._was_sent_to and self._run.was_dropped:
             logging.getLogger("etlrelay").warning(
                 "%s was not committed, because a loop left its source before the end. "
                 "To commit after an early stop, loop inside `with source.open() as items:`.",
-                self._plan[-1].label,
+                self.label,
             )

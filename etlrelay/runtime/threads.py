@@ -7,17 +7,18 @@ from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
-from etlrelay.core.scope import Scope, spawn
+from etlrelay.core.run import Run
+from etlrelay.core.worker import Job
 
 
 class DaemonPool(Executor):
     """Up to `limit` threads. A `ThreadPoolExecutor` would hold up exit for a blocked call."""
 
-    def __init__(self, scope: Scope, name: str, limit: int) -> None:
-        self._scope, self._name, self._limit = scope, name, limit
+    def __init__(self, run: Run, name: str, limit: int) -> None:
+        self._run, self._name, self._limit = run, name, limit
         self._jobs: SimpleQueue[tuple[Future[Any], Callable[[], Any]] | None] = SimpleQueue()
-        self._threads: list[threading.Thread] = []
-        self._busy: set[threading.Thread] = set()
+        self._threads: list[Job[None]] = []
+        self._busy: set[int] = set()
         self._idle = threading.Semaphore(0)
         self._lock = threading.Lock()
         self._is_closed = False
@@ -26,14 +27,14 @@ class DaemonPool(Executor):
         future: Future[Any] = Future()
         with self._lock:
             if self._is_closed:
-                raise self._scope.interruption()
+                raise self._run.interruption()
             if len(self._threads) < self._limit and not self._idle.acquire(blocking=False):
-                self._threads.append(spawn(self._name, self._serve))
+                serve = partial(self._serve, number := len(self._threads))
+                self._threads.append(self._run.spawn(self._name, serve, ~number))
             self._jobs.put((future, partial(function, *args, **kwargs)))
         return future
 
-    def _serve(self) -> None:
-        thread = threading.current_thread()
+    def _serve(self, thread: int) -> None:
         while (job := self._jobs.get()) is not None:
             future, call = job
             if not future.set_running_or_notify_cancel():
@@ -53,8 +54,8 @@ class DaemonPool(Executor):
         with self._lock:
             self._is_closed = True
             self._jobs.put(None)
-        for thread in self._threads:
-            self._scope.join(thread, blocked=partial(self._busy.__contains__, thread))
+        for thread, job in enumerate(self._threads):
+            self._run.wait(job, blocked=partial(self._busy.__contains__, thread))
 
 
 class Slots:

@@ -9,13 +9,13 @@ from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import EVERYTHING, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count
-from etlrelay.core.extension import ItemStage
 from etlrelay.core.inspect import sides_of
 from etlrelay.core.kinds import Kind, as_items, kind_of, refuse_coroutine
 from etlrelay.core.lift import is_function, require_function
 from etlrelay.core.operator import AnyItem, BaseSource, Same, Shape, T, Typed, U, Whatever
 from etlrelay.core.protocols import In, Item, Out
 from etlrelay.core.run import Run
+from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.stages.keys import key_function
 
 if TYPE_CHECKING:

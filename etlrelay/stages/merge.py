@@ -1,8 +1,7 @@
 """Several sources as one."""
 
+from collections import deque
 from collections.abc import AsyncIterable, Callable, Iterable, Iterator, Sequence
-from copy import copy
-from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -60,7 +59,7 @@ class Interleave(_Merge[Out]):
         try:
             while flowing:
                 inlet, arrival = arrivals.get()
-                run._scope.check()
+                run.check()
                 inlet.hand_in_requests()
                 if not isinstance(arrival, End):
                     inlet.reader.make_room()
@@ -85,24 +84,14 @@ class _Inlet:
         self, run: Run, source: Source[Any], wanted: Wanted, put: Callable[[Any], object]
     ) -> None:
         self._run = run
-        self._requests: list[Callable[[], object]] = []
-        items = (run if run.segment is None else self._holding_back()).read(source, wanted)
+        # Under a checkpoint, what a source asks of a commit belongs to that of its next item.
+        self._own = run if run.segment is None else run.seen_with(held=deque())
 
         def deliver(arrival: object) -> None:
             put((self, arrival))
 
-        self.reader = Reader(items, run, 1, deliver, deliver)
-
-    def _holding_back(self) -> Run:
-        """Under a checkpoint, what a source asks of a commit belongs to that of its next item."""
-        held = copy(self._run)
-        for name in ("after_commit", "_in_commit"):
-            setattr(held, name, partial(self._hold, getattr(self._run, name)))
-        return held
-
-    def _hold(self, request: Callable[[Any], object], action: object) -> None:
-        self._requests.append(partial(request, action))
+        self.reader = Reader(self._own.read(source, wanted), run, 1, deliver, deliver)
 
     def hand_in_requests(self) -> None:
-        while self._requests:
-            self._requests.pop(0)()
+        while self._own is not self._run and self._own.held:
+            self._run.ask(self._own.held.popleft())

@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
-from copy import copy
 from dataclasses import dataclass
 from typing import Any, overload
 
@@ -77,8 +76,7 @@ class Metrics(Described, RunStage[In, Out], Typed[In, Out, Shape]):
         if self._step is None:
             return outlet.stream(items)
         outlet.inlet = _Probe(Stats())
-        watched = copy(run)
-        watched._reject_watchers += (outlet.count_error,)
+        watched = run.seen_with(reject_watchers=(*run.reject_watchers, outlet.count_error))
         return outlet.stream(watched.stream(outlet.inlet | self._step, items))
 
 

@@ -11,11 +11,12 @@ from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.errors import require_amount, require_count
-from etlrelay.core.extension import ItemStage, RunStage
+from etlrelay.core.extension import RunStage
 from etlrelay.core.lift import require_function
 from etlrelay.core.operator import AnyItem, Lists, T, Typed, Whatever
 from etlrelay.core.protocols import In, Item, Out
 from etlrelay.core.run import Run
+from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.runtime.reader import ReadAhead
 from etlrelay.runtime.retry import RateLimit
 from etlrelay.stages.keys import key_function
@@ -70,19 +71,15 @@ class Buffer(Described, ItemStage[In, Out], Typed[In, Out, Lists]):
         return Traits(stateless=True, threaded=self._seconds is not None)
 
     def feeder(self, run: Run, /) -> Feeder:
-        lists = self.__open_lists()
-        return Feeder(lists.add, lists.flush)
+        key_of = None if self._key is None else key_function(self._key, self)
+        lists = _OpenLists(key_of, self._size, self._seconds or 0)
+        due = None if self._seconds is None else lists.next_due
+        return Feeder(lists.add, lists.flush, due=due, tick=lambda: lists.flush(time.monotonic()))
 
     def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[Any]:
         if self._key is None:  # `islice` fills a list several times faster than a feeder
             return (list(islice(w, self._size)) for w in windows(items, run, self._seconds))
-        if self._seconds is None:
-            return super().stream_in(run, items)
-        return self.__open_lists().on_time(ReadAhead(items, run, 1))
-
-    def __open_lists(self) -> "_OpenLists":
-        key_of = None if self._key is None else key_function(self._key, self)
-        return _OpenLists(key_of, self._size, self._seconds or 0)
+        return super().stream_in(run, items)
 
 
 class _OpenLists:
@@ -104,18 +101,11 @@ class _OpenLists:
         return (self._lists.pop(key)[1],) if len(items) == self._size else ()
 
     def flush(self, now: float = math.inf) -> Iterator[list[Any]]:
-        while (due := self._next_due()) is not None and due <= now:
+        while (due := self.next_due()) is not None and due <= now:
             _, (_, items) = self._lists.popitem(last=False)
             yield items
 
-    def on_time(self, ahead: ReadAhead) -> Iterator[list[Any]]:
-        while not ahead.is_over:
-            for item in islice(ahead.until(self._next_due()), 1):
-                yield from self.add(item)
-            yield from self.flush(time.monotonic())
-        yield from self.flush()
-
-    def _next_due(self) -> float | None:
+    def next_due(self) -> float | None:
         return next((due for due, _ in self._lists.values()), None)
 
 

@@ -9,10 +9,10 @@ from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.errors import needs_extra
-from etlrelay.core.extension import ItemStage
 from etlrelay.core.kinds import rows_in
 from etlrelay.core.operator import AnyItem, T
 from etlrelay.core.run import Run
+from etlrelay.runtime.item_stage import ItemStage
 
 _logger = logging.getLogger("etlrelay")
 

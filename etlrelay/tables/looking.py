@@ -23,11 +23,11 @@ def head(source: BaseSource[Any], n: int) -> Batch:
     require_count("n", n, 0)
     taken, rows = [], 0
     with Run() as run:
-        for item in run._open(source.__plan__(), Wanted(rows=max(n, 1))):
+        for item in run.open(source.__plan__(), Wanted(rows=max(n, 1))):
             taken.append(snapshot(item))
             if (rows := rows + rows_in(item)) >= max(n, 1):
                 break
-        run._scope.discard()
+        run.discard()
     return Batch(gather(taken).slice(0, min(n, rows)))
 
 

@@ -7,10 +7,10 @@ from typing import Any
 
 from more_itertools import unique_everseen
 
-from etlrelay.checkpoints.state import as_json
+from etlrelay.checkpoints.store import as_json
 from etlrelay.core.contracts import EVERYTHING
 from etlrelay.core.describe import describe
-from etlrelay.core.extension import ResumableSource, resumed
+from etlrelay.core.extension import NO_ITEM, ResumableSource, moved_to, resumed
 from etlrelay.core.kinds import rows_in as count_rows
 from etlrelay.core.operator import BaseSource
 from etlrelay.core.run import Run
@@ -58,7 +58,7 @@ def _read(source: ResumableSource[Any], position: Any, most: int | None = None) 
             pairs = resumed(source, run, clone(position), EVERYTHING)
             try:
                 for pair in pairs:
-                    _note(read, pair)
+                    position = _note(read, pair, position)
                     if most is not None and len(read.items) >= most:
                         break
             finally:
@@ -71,17 +71,20 @@ def _read(source: ResumableSource[Any], position: Any, most: int | None = None) 
     return read
 
 
-def _note(read: _Read, pair: Any) -> None:
+def _note(read: _Read, pair: Any, whole: Any) -> Any:
+    """Gives the whole position after `pair`, as `whole` is the one before it."""
     if not isinstance(pair, tuple) or len(pair) != 2 or pair[1] is None:
         raise Broken(f"it yielded {describe(pair)}, not an item and a position", _CAUSE)
     item, position = pair
-    size = count_rows(item)
+    size = 0 if item is NO_ITEM else count_rows(item)
     # A function gives the position after any row of a batch.
     cuts = sorted({min(1, size), (size + 1) // 2, size}) if callable(position) else [size]
     for cut in cuts:
-        saved = as_json(position(cut) if callable(position) else position, "a position")
-        read.positions[len(read.items) + cut] = saved
-    read.items.extend(unbatched([clone(item)]))
+        whole = moved_to(whole, position(cut) if callable(position) else position)
+        whole = read.positions[len(read.items) + cut] = as_json(whole, "a position")
+    if item is not NO_ITEM:
+        read.items.extend(unbatched([clone(item)]))
+    return whole
 
 
 def _likeliest_first(counts: list[int]) -> list[int]:

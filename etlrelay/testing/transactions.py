@@ -12,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 from etlrelay.checkpoints.ledger import Ledger
-from etlrelay.checkpoints.state import as_json
-from etlrelay.core.commit import Commit, Enlisted
+from etlrelay.checkpoints.store import as_json
+from etlrelay.core.commit import Action, Enlisted, Step
 from etlrelay.core.contracts import Transaction
 from etlrelay.core.extension import RecoverableSink, TransactionalSink
 from etlrelay.core.plan import Node
 from etlrelay.core.run import Run
-from etlrelay.core.scope import Scope
 from etlrelay.testing.compare import Items
 from etlrelay.testing.probes import Feed, UpstreamError, raised_by
 from etlrelay.testing.storage import Storage
@@ -58,21 +57,25 @@ class _Segment(Ledger):
     """A checkpoint's segment that keeps the sink's handle, and may die once it has it."""
 
     def __init__(self, sink: Node, folder: str) -> None:
-        super().__init__()
+        super().__init__((sink,))
         self._sink, self._folder = sink, Path(folder)
         self.handle: Any = None
         self.dies = False
 
     def folder(self) -> Path:
-        (folder := self._folder / str(self.number)).mkdir(exist_ok=True)
+        (folder := self._folder / str(self.segment.number)).mkdir(exist_ok=True)
         return folder
 
-    def can_recover(self, sink: Node) -> bool:
-        return sink.part is self._sink.part
+    def steps(self) -> dict[Step, Action]:
+        return {Step.DECIDE: self._decide}
 
-    def decide(self, prepared: list[Enlisted]) -> None:
-        [enlisted] = prepared
-        self.handle, enlisted.may_abort = enlisted.handle, False
+    def enlist(self, enlisted: Enlisted) -> Step | None:
+        if enlisted.node.part is self._sink.part:
+            self._enlisted = enlisted
+        return None
+
+    def _decide(self) -> None:
+        self.handle, self._enlisted.may_abort = self._enlisted.handle, False
         if self.dies:
             raise _Crash
 
@@ -143,7 +146,7 @@ class TransactionLaws:
             storage.require_added_once(before, after := storage.read(), items, "after recover(), ")
             self._recover_again(segment.handle, after, "a second recover()")
 
-            segment.settle()
+            segment._settle()
             self._commit(segment, items[:1], dies=True)  # as if before the decision was saved
             self._commit(segment, items, dies=False)
             when = "when a prepared segment was begun again, "
@@ -153,12 +156,16 @@ class TransactionLaws:
     def _commit(self, segment: _Segment, items: Items, *, dies: bool) -> None:
         segment.dies = dies
         try:
-            with Run(Scope(commit=Commit(segment))) as run:
-                run.write(self._storage.sink, Feed(items))
+            with Run() as whole:
+                whole.start_segments(segment)
+                with whole.next_segment() as run:
+                    run.write(self._storage.sink, Feed(items))
         except _Crash:
             return
         except Exception as error:
-            if isinstance(error, ValueError) and segment.number == 1:  # it refuses a checkpoint
+            if (
+                isinstance(error, ValueError) and segment.segment.number == 1
+            ):  # it refuses a checkpoint
                 raise Inconclusive from error
             cause = "begin() must discard what an earlier attempt at the same run.segment left."
             raise Broken(f"under a checkpoint, it raised {error!r}", cause) from error

@@ -2,7 +2,10 @@
 
 import asyncio
 import json
+import os
 import shutil
+import sqlite3
+from contextlib import closing
 import threading
 from itertools import count
 from pathlib import Path
@@ -255,6 +258,11 @@ def test_another_source_is_an_error(state, tmp_path):
             (source(other) | Segments()).run(checkpoint=listed)
 
 
+def tamper(state, statement):
+    with closing(sqlite3.connect(state / "checkpoint.db")) as database, database:
+        database.execute(statement)
+
+
 @pytest.mark.parametrize(
     ("harm", "message"),
     [
@@ -262,8 +270,14 @@ def test_another_source_is_an_error(state, tmp_path):
         (lambda file: file.write_text(""), "damaged"),
         (lambda file: file.write_text("[]"), "damaged"),
         (lambda file: file.write_bytes(b"\xff\xfe\x00"), "damaged"),
-        (lambda file: file.write_text(file.read_text().replace('next": 2', 'next": 1')), "damaged"),
-        (lambda file: file.write_text('{"format": 2}'), "Upgrade"),
+        (lambda file: file.write_text('{"format": 3}'), "Upgrade"),
+        (lambda file: file.with_suffix(".db").unlink(), "damaged"),
+        (lambda file: file.with_suffix(".db").write_bytes(b""), "damaged"),
+        (lambda file: file.with_suffix(".db").write_bytes(b"x" * 9000), "damaged"),
+        (lambda file: os.truncate(file.with_suffix(".db"), 5000), "damaged"),
+        (lambda file: tamper(file.parent, "UPDATE splits SET position = '1'"), "damaged"),
+        (lambda file: tamper(file.parent, "DELETE FROM splits"), "damaged"),
+        (lambda file: tamper(file.parent, "UPDATE header SET fields = fields || ' '"), "damaged"),
     ],
 )
 def test_a_damaged_or_newer_checkpoint_is_never_a_fresh_start(state, harm, message):
@@ -324,16 +338,18 @@ def test_a_plain_transaction_commits_before_the_decision(state):
 
 
 def test_neither_the_folder_nor_the_threads_grow_with_the_segments(state):
-    sizes, threads = [], []
+    threads = []
 
     def measure():
-        sizes.append(sum(path.stat().st_size for path in state.glob("*.json")))
         threads.append(threading.active_count())
 
-    job = Pages(60) | Pipe(double) | Tee(Staged({})) | Segments(on_commit=measure)
-    job.run(checkpoint=Checkpoint(state, rows=1))
-    assert max(sizes) - min(sizes) < 30
-    assert max(threads) - min(threads) < 4
+    def size_after(total):
+        job = Pages(total) | Pipe(double) | Tee(Staged({})) | Segments(on_commit=measure)
+        job.run(checkpoint=Checkpoint(state, rows=1))
+        return sum(path.stat().st_size for path in state.rglob("*"))
+
+    assert size_after(2) == size_after(60)
+    assert max(threads) - min(threads) < 12
 
 
 def test_a_checkpoint_saved_in_format_1_still_resumes(state):

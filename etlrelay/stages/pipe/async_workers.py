@@ -39,7 +39,7 @@ class AsyncWorkers(Workers):
         self._interrupted: set[asyncio.Task[None]] = set()
         self._hiring = False
         self._active = 0
-        self._background = Background(work.scope, self._supervise)
+        self._background = Background.of(work.run, self._supervise)
 
     async def _supervise(self) -> None:
         try:
@@ -126,7 +126,7 @@ class Awaiter:
     def __init__(self, work: Work) -> None:
         self._work = work
         self._tasks: set[asyncio.Task[Any]] = set()
-        self._background = Background(work.scope, self._supervise)
+        self._background = Background.of(work.run, self._supervise)
         self.close = self._background.close
 
     async def _supervise(self) -> None:
@@ -150,7 +150,7 @@ class Awaiter:
         assert task is not None
         if self._work.cutoff < 0:
             coroutine.close()
-            return Raised(self._work.scope.interruption())
+            return Raised(self._work.run.interruption())
         self._tasks.add(task)
         try:
             return await _timed(self._work.policy, coroutine)

@@ -62,7 +62,7 @@ class Calls:
 
     def new_pool(self) -> DaemonPool:
         work = self.work
-        self._pools.append(pool := DaemonPool(work.scope, work.policy.name, work.concurrency))
+        self._pools.append(pool := DaemonPool(work.run, work.policy.name, work.concurrency))
         if work.cutoff < 0:
             pool.close()
         return pool
@@ -74,7 +74,7 @@ class Calls:
         """This thread's own, so that a timeout does not move a generator between threads."""
         if (thread := get_ident()) not in self._delegates:
             executor, work = self._executor or self.new_pool(), self.work
-            self._delegates[thread] = Delegate(executor, work.scope, work.policy, self._slots)
+            self._delegates[thread] = Delegate(executor, work.run, work.policy, self._slots)
         return self._delegates[thread]
 
     def _ruled(self, function: Function) -> Call:
@@ -86,7 +86,7 @@ class Calls:
 
     def _persist(self, call: Call, position: int, item: Any) -> Any:
         policy = self.work.policy
-        original = snapshot(item) if policy.retries else None
+        original = snapshot(item) if policy.retry.retries else None
         for attempt in count(1):
             try:
                 with self._slots if policy.timeout else nullcontext():
@@ -102,12 +102,12 @@ class Calls:
         return None
 
     def _sleep(self, position: int, seconds: float) -> None:
-        self.work.scope.stopped.wait(seconds)
+        self.work.run.sleep(seconds)
         self.require_wanted(position)
 
     def require_wanted(self, position: int) -> None:
-        if position >= self.work.cutoff or self.work.scope.halted:
-            raise self.work.scope.interruption()
+        if position >= self.work.cutoff or self.work.run.is_stopped:
+            raise self.work.run.interruption()
 
     def _relay(self, position: int, values: Iterator[Any]) -> None:
         work, room, has_yielded = self.work, Semaphore(YIELD_BACKLOG), False
@@ -125,7 +125,7 @@ class Calls:
             raise
         finally:
             self._rooms.remove(room)
-            close_iterator(values, work.scope.error)
+            close_iterator(values, work.run.error)
 
     def _awaited(self, coroutine: "CoroutineType[Any, Any, Any]") -> Any:
         from etlrelay.stages.pipe.async_workers import Awaiter
@@ -133,7 +133,7 @@ class Calls:
         with self._lock:
             if self.work.cutoff < 0:
                 coroutine.close()
-                raise self.work.scope.interruption()
+                raise self.work.run.interruption()
             self._awaiter = self._awaiter or Awaiter(self.work)
         return self._awaiter.result(coroutine)
 

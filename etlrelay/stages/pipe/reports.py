@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from queue import Empty, SimpleQueue
 from typing import Any, ClassVar
 
-from etlrelay.core.scope import Scope
+from etlrelay.core.run import Run
 from etlrelay.runtime.reader import End
 
 # How long a failure waits for the results of the items before it.
@@ -61,14 +61,14 @@ Event = Returned | Yielded | Rejected | Deferred
 class Reports:
     """The events in output order, until all items are done, or until there is a `failure`."""
 
-    def __init__(self, scope: Scope, *, ordered: bool) -> None:
-        self._scope, self._ordered = scope, ordered
+    def __init__(self, run: Run, *, ordered: bool) -> None:
+        self._run, self._ordered = run, ordered
         self._queue: SimpleQueue[Event | Failed | End] = SimpleQueue()
         self.put = self._queue.put
         self.failure: Failed | None = None
         self._awaited = sys.maxsize  # how many items, from the first, are still of interest
         self._patience = _STRAGGLER_SECONDS
-        scope.on_stop(lambda: self.put(End(0)))
+        run.on_stop(lambda: self.put(End(0)))
 
     def __iter__(self) -> Iterator[Event]:
         return self._in_input_order() if self._ordered else self._as_completed()
@@ -100,8 +100,8 @@ class Reports:
     def _receive(self) -> Event | None:
         """The next event, or None for news that only changes what is awaited."""
         report = self._queue.get() if self.failure is None else self._straggler()
-        if self._scope.halted:
-            raise self._scope.interruption()
+        if self._run.is_stopped:
+            raise self._run.interruption()
         if type(report) is End:
             if self.failure is None:
                 self._awaited = report.total

@@ -77,7 +77,7 @@ def _drop(*keys: bytes) -> None:
     with _binding:
         for run, _ in [_bound.pop(key) for key in keys if key in _bound]:
             with run:
-                run._scope.discard()  # a worker never learns whether the run committed
+                run.discard()  # a worker never learns whether the run committed
 
 
 @cache

@@ -10,13 +10,13 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
-from etlrelay.core.contracts import Declaring, InRun, Traits, Wanted
+from etlrelay.core.contracts import Declaring, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import blame, require_amount, require_count, warn
 from etlrelay.core.extension import RunStage
 from etlrelay.core.inspect import sides_of
 from etlrelay.core.kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
-from etlrelay.core.lift import is_function, require_function
+from etlrelay.core.lift import is_function
 from etlrelay.core.operator import BaseProcessor, Chain, T, U
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.protocols import In, Out, Processor
@@ -29,9 +29,8 @@ from etlrelay.runtime.retry import (
     Backoff,
     Policy,
     RateLimit,
+    Retry,
     RetryOn,
-    doubling,
-    require_retry_on,
 )
 from etlrelay.stages.pipe.calls import Call, Calls
 from etlrelay.stages.pipe.reports import Deferred, Rejected, Reports, Returned, Yielded
@@ -117,8 +116,6 @@ class Pipe(Described, RunStage[T, U]):
             raise ValueError(f"output_order must be 'completion' or 'input', not {output_order!r}")
         if not isinstance(name, str | None):
             raise ValueError(f"name must be text, not {name!r}")
-        if backoff is not None:
-            require_function(backoff, "backoff", "the attempt", "the exception", error=ValueError)
         self._concurrency = require_count("concurrency", concurrency)
         self._executor = executor
         # A rejected row's position depends on the batches before its own.
@@ -126,9 +123,7 @@ class Pipe(Described, RunStage[T, U]):
         self._ordered = output_order == "input" or self._rejects_rows
         self._policy = Policy(
             name or describe(op),
-            require_count("retries", retries, 0),
-            require_retry_on(retry_on),
-            backoff or doubling,
+            Retry(retries, retry_on, backoff),
             None if timeout is None else require_amount("timeout", timeout),
         )
         self._rate = rate if isinstance(rate, RateLimit | None) else require_amount("rate", rate)
@@ -192,9 +187,9 @@ class Pipe(Described, RunStage[T, U]):
             rate = run.resource((Pipe, id(self), rate), partial(RateLimit, rate))
         if rate or self._policy.timeout:  # neither would hold for calls that wait in the executor
             concurrency = min(concurrency, capacity(self._executor, concurrency))
-        reports = Reports(run._scope, ordered=self._ordered)
+        reports = Reports(run, ordered=self._ordered)
         policy = replace(self._policy, rate=rate)
-        return Work(run._scope, concurrency, policy, self._rejects, reports)
+        return Work(run, concurrency, policy, self._rejects, reports)
 
     def _workers_for(self, run: Run, work: Work) -> Workers:
         if not self._is_async:
@@ -225,8 +220,7 @@ def _row_plan_of(op: Any) -> Plan:
 def _with_own_rejects(op: Any) -> str | None:
     """The first step in `op` that could set single rows aside itself."""
     for node in op.__plan__() if isinstance(op, BaseProcessor) else ():
-        options = inspect.signature(type(node.part).__init__).parameters
-        if isinstance(node.part, InRun) and "rejects" in options:
+        if node.traits.rejects_rows:
             return node.label
     return None
 

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import Any
 
-from etlrelay.core.scope import Scope
+from etlrelay.core.run import Run
 from etlrelay.runtime.copies import snapshot
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.runtime.retry import Fatal, Policy
@@ -24,7 +24,7 @@ class AfterYield(BaseException):
 
 @dataclass
 class Work:
-    scope: Scope
+    run: Run
     concurrency: int
     policy: Policy
     rejects: Rejects | None
@@ -34,7 +34,7 @@ class Work:
 
     def original(self, item: Any) -> Any:
         """What a retry starts from, and a reject records: the item before the op changed it."""
-        return snapshot(item) if self.rejects or self.policy.retries else None
+        return snapshot(item) if self.rejects or self.policy.retry.retries else None
 
     def pause_after(self, position: int, attempt: int, error: Exception) -> float | None:
         return self.policy.pause_after(attempt, error) if position < self.cutoff else None

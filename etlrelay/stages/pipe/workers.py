@@ -3,10 +3,9 @@
 from collections.abc import Callable
 from functools import partial
 from queue import SimpleQueue
-from threading import Thread, current_thread
 from typing import Any
 
-from etlrelay.core.scope import spawn
+from etlrelay.core.worker import Job
 from etlrelay.stages.pipe.calls import Calls
 from etlrelay.stages.pipe.reports import Returned
 from etlrelay.stages.pipe.work import Work, Workers
@@ -21,17 +20,18 @@ class ThreadWorkers(Workers):
     def __init__(self, work: Work, calls: Calls, process: Callable[[int, Any], Any]) -> None:
         self._work, self._calls, self._process = work, calls, process
         self._queue: SimpleQueue[tuple[int, Any]] = SimpleQueue()
-        self._threads: list[Thread] = []
-        self._busy: set[Thread] = set()
-        work.scope.on_stop(self._stop)
+        self._threads: list[Job[None]] = []
+        self._busy: set[int] = set()
+        work.run.on_stop(self._stop)
 
     def submit(self, entry: tuple[int, Any]) -> None:
         if len(self._threads) < self._work.concurrency and self._work.cutoff >= 0:
-            self._threads.append(spawn(self._work.policy.name, self._serve))
+            serve = partial(self._serve, number := len(self._threads))
+            self._threads.append(self._work.run.spawn(self._work.policy.name, serve, number))
         self._queue.put(entry)
 
-    def _serve(self) -> None:
-        work, thread = self._work, current_thread()
+    def _serve(self, thread: int) -> None:
+        work = self._work
         while True:
             self._busy.discard(thread)
             position, item = entry = self._queue.get()
@@ -53,5 +53,5 @@ class ThreadWorkers(Workers):
     def close(self) -> None:
         self._stop()
         self._calls.close()
-        for thread in self._threads.copy():
-            self._work.scope.join(thread, blocked=partial(self._busy.__contains__, thread))
+        for thread, job in enumerate(self._threads.copy()):
+            self._work.run.wait(job, blocked=partial(self._busy.__contains__, thread))

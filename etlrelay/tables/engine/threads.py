@@ -8,7 +8,7 @@ from typing import Generic, TypeVar
 
 import pyarrow as pa
 
-from etlrelay.core.scope import spawn
+from etlrelay.core.worker import spawn
 
 T = TypeVar("T")
 

@@ -9,8 +9,8 @@ from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.errors import require_count
-from etlrelay.core.extension import ItemStage
 from etlrelay.core.run import Run
+from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.tables.engine.sort import latest_rows
 from etlrelay.tables.engine.workspace import WHOLE_TABLE
 from etlrelay.tables.steps.base import with_columns

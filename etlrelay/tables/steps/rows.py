@@ -15,13 +15,13 @@ from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import EVERYTHING, InRun, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import pinpoint, require_count
-from etlrelay.core.extension import ItemStage
 from etlrelay.core.functions import named_like
 from etlrelay.core.kinds import Kind, cannot_take, kind_of
 from etlrelay.core.lift import Adapter, is_function
 from etlrelay.core.operator import BaseProcessor, BaseStage
 from etlrelay.core.plan import Role
 from etlrelay.core.run import Run
+from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.runtime.remote import Raised, guarded
 from etlrelay.stages.pipe.rowwise import Outcomes, Rowwise, SetAside
