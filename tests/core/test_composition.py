@@ -181,6 +181,6 @@ def test_async_work_directly_in_a_chain_names_pipe():
     with pytest.raises(TypeError, match="Pipe"):
         source([1]) | Fetch()
     assert list(source([1]) | Pipe(Fetch())) == [2]
-    with pytest.warns(UserWarning, match="Pipe"):
-        [coroutine] = source([1]) | (lambda item: Fetch().process(item))
-    coroutine.close()
+    for items in ([1], [0, 0, 1]):
+        with pytest.raises(TypeError, match="returned a coroutine.*Pipe"):
+            list(source(items) | (lambda item: item and Fetch().process(item)))
