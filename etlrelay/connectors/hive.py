@@ -22,6 +22,8 @@ FOOTER_KEY = b"etlrelay.schema.v1"
 _NULL = "__HIVE_DEFAULT_PARTITION__"
 _LONGEST_NAME = 255
 _unsafe_in_a_column = re.compile(r'[\x00-\x1f%/\\=:*?"<>|]')
+# Only ASCII: Spark and Hive take each escaped byte for a character of its own.
+_unsafe_in_a_key = re.compile(r"[^A-Za-z0-9_.~\x80-\U0010ffff-]")
 
 
 def is_partition(folder: str) -> bool:
@@ -32,18 +34,24 @@ def folder_name(column: str, text: str | None) -> str:
     """
     >>> folder_name("k", "a/b"), folder_name("k", ".."), folder_name("k", None)
     ('k=a%2Fb', 'k=.%2E', 'k=__HIVE_DEFAULT_PARTITION__')
+    >>> folder_name("k", "São Paulo")
+    'k=São%20Paulo'
     """
-    value = _NULL if text is None else quote(text, safe="")
+    value = _NULL if text is None else _escaped(_unsafe_in_a_key, text)
     if text is not None and (text == _NULL or text.upper() == "NULL" or text.endswith(".")):
         # The first two would read as null, and Windows drops a last dot.
         value = f"{value[:-1]}%{ord(value[-1]):02X}"
-    name = f"{_unsafe_in_a_column.sub(lambda found: quote(found[0], safe=''), column)}={value}"
+    name = f"{_escaped(_unsafe_in_a_column, column)}={value}"
     if len(name.encode()) > _LONGEST_NAME:
         raise ValueError(
             f"column {column!r}: the key {str(text)[:30]!r}... makes a folder name of over "
             f"{_LONGEST_NAME} bytes. Partition by a shorter column, such as its start or a hash."
         )
     return name
+
+
+def _escaped(unsafe: re.Pattern[str], text: str) -> str:
+    return unsafe.sub(lambda found: quote(found[0], safe=""), text)
 
 
 def keys_in(folders: Sequence[str]) -> Keys:
@@ -70,12 +78,25 @@ def _unescaped(text: str) -> str:
 
 
 def inferred_type(column: str, texts: Sequence[str]) -> pa.DataType:
-    """The type that a CSV column of `texts` would get."""
-    if "" in texts:  # which is not null here, as null has a spelling of its own
-        return pa.string()
+    """The type that a CSV column of the distinct `texts` would get, if it keeps them apart.
+
+    >>> [str(inferred_type("k", texts)) for texts in (["1.0", "2.5"], ["1.9", "1.10"], ["1", "NA"])]
+    ['double', 'string', 'string']
+    """
     array = strings(texts)
     values, misfits = Column(column, pa.null(), Notation()).inferred(array).convert(array)
-    return pa.string() if misfits else values.type
+    # Null has a spelling of its own here, so neither "" nor NA stands for it.
+    if misfits or values.null_count or len(values.unique()) < len(texts):
+        return pa.string()
+    return (
+        pa.string() if pa.types.is_floating(values.type) and _are_versions(texts) else values.type
+    )
+
+
+def _are_versions(texts: Sequence[str]) -> bool:
+    """No program writes 1.10 beside 1.9, unless the zero counts."""
+    fractions = [text.partition(".")[2] for text in texts]
+    return len(set(map(len, fractions))) > 1 and any(each[1:].endswith("0") for each in fractions)
 
 
 def parsed(column: str, text: str | None, kind: pa.DataType) -> pa.Array:

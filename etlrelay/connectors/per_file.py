@@ -58,7 +58,7 @@ def run_per_file(
             )
     if skip_existing and not isinstance(pipeline._plan[-1].part, FileSink):
         raise ValueError("skip_existing=True needs a pipeline that ends with FileSink(path)")
-    listing = source._listing()
+    listing = source._listing(pipeline._plan)
     places = [file.place for file in listing.files]
     plan = [(place, [sink._place(_stem(place)) for sink in own]) for place in places]
     _refuse_clashes(plan)
@@ -135,7 +135,7 @@ def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
     source = copy(first.part)
     # Listed here, so that keys are typed over all the files, and since another process does not
     # know the formats that this one has registered.
-    source._listed = Listing([file], listing.key_types, set())
+    source._listed = Listing([file], listing.key_types)
     return Pipeline._of((Node(Role.SOURCE, source), *rest))
 
 

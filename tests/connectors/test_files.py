@@ -70,7 +70,7 @@ def test_globs_and_lists_come_sorted_with_one_schema(tmp_path):
     for name, text in [
         ("b.csv", "zip,n\n7,2.5\n"),
         ("a.csv", "n,zip\n1,007\n"),
-        ("c.csv", "z\n1\n"),
+        ("c.csv", "z,n\n1,\n"),
     ]:
         (folder / name).write_text(text)
     expected = [{"n": 1, "zip": "007"}, {"n": 2.5, "zip": "7"}, {"n": None, "zip": None, "z": 1}]
@@ -290,22 +290,6 @@ def test_a_named_pandas_range_index_is_a_column(tmp_path):
     frame.to_parquet(tmp_path / "a.parquet", row_group_size=1)
     expected = [{"v": 4, "id": 7}, {"v": 5, "id": 8}]
     assert Batch(frame).rows() == rows_of(FileSource(tmp_path / "a.parquet")) == expected
-
-
-def test_a_glob_that_reads_the_runs_own_output_gets_a_warning(tmp_path):
-    (tmp_path / "a.csv").write_text("n\n1\n")
-    job = FileSource(tmp_path / "*.csv") | FileSink(tmp_path / "all.csv")
-    job.run()
-    with pytest.warns(UserWarning, match="also matches .*all.csv"):
-        job.run()
-
-
-def test_hive_folders_get_a_warning_whose_advice_works(tmp_path):
-    pq.write_to_dataset(pa.table({"v": [1, 2], "year": [2023, 2024]}), tmp_path, ["year"])
-    with pytest.warns(UserWarning, match="folders named year="):
-        assert rows_of(FileSource(tmp_path / "**/*.parquet")) == [{"v": 1}, {"v": 2}]
-    dataset = pyarrow.dataset.dataset(tmp_path, partitioning="hive")
-    assert rows_of(source(dataset.to_batches)) == [{"v": 1, "year": 2023}, {"v": 2, "year": 2024}]
 
 
 def test_an_unknown_compression_is_not_written_as_plain_text(tmp_path):

@@ -1,13 +1,12 @@
 import os
-import warnings
 from datetime import date
 
 import polars as pl
 import pyarrow as pa
-import pyarrow.parquet as pq
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow.fs import LocalFileSystem, SubTreeFileSystem
 
 from etlrelay import (
     Buffer,
@@ -50,6 +49,12 @@ def put(files):
         (["1", "2", "__HIVE_DEFAULT_PARTITION__"], [1, 2, None]),
         (["1", "2.5"], [1.0, 2.5]),
         (["", "1"], ["", "1"]),
+        (["1", "NA"], ["1", "NA"]),
+        (["3.2", "3.20"], ["3.2", "3.20"]),
+        (["3.12", "3.20", "3.9"], ["3.12", "3.20", "3.9"]),
+        (["2.0", "2"], ["2.0", "2"]),
+        (["1.50", "2.25"], [1.5, 2.25]),
+        (["True", "true"], ["True", "true"]),
         (["1", "x"], ["1", "x"]),
         (["2024-01", "2024-02"], ["2024-01", "2024-02"]),
         (["2024-01-02"], [date(2024, 1, 2)]),
@@ -221,13 +226,65 @@ def test_skipping_never_changes_the_result():
         rows_of(FileSource("t") | Where(col("s") > 5))
 
 
-def test_a_glob_over_partitions_gets_a_warning_that_names_the_option():
-    pq.write_to_dataset(pa.table({"v": [1, 2], "year": [2023, 2024]}), "t", ["year"])
-    with pytest.warns(UserWarning, match="year=.*partitions=True"):
-        rows_of(FileSource("t/*/*"))
-    with warnings.catch_warnings(action="error"):
-        assert rows_of(FileSource("t/*/*", partitions=False)) == [{"v": 1}, {"v": 2}]
-        assert rows_of(FileSource("t/*/*", partitions=True))[1] == {"v": 2, "year": 2024}
+@pytest.mark.parametrize(
+    "path",
+    [
+        "job=7/t/*/*/*.csv",
+        "job=7/t/year=202[34]/**/*.csv",
+        ["job=7/t/year=2023", "job=7/t/year=2024"],
+        ["job=7/t/year=2023/m=1/*.csv", "job=7/t/year=2024/m=1/a.csv"],
+    ],
+    ids=str,
+)
+def test_a_glob_or_a_list_over_partitions_keeps_the_keys_below_where_it_starts(path):
+    put({f"job=7/t/year={2022 + v}/m=1/a.csv": f"v\n{v}\n" for v in (1, 2)})
+    expected = [{"v": 1, "year": 2023, "m": 1}, {"v": 2, "year": 2024, "m": 1}]
+    assert rows_of(FileSource(path)) == expected
+    assert rows_of(FileSource(path, partitions=False)) == [{"v": 1}, {"v": 2}]
+    assert rows_of(FileSource(path, partitions=True))[0] == {"job": 7, **expected[0]}
+
+
+@pytest.mark.parametrize("spelled", ["Łódź", "%C5%81%C3%B3d%C5%BA"])
+def test_a_key_beyond_ascii_is_read_in_both_spellings(spelled):
+    put({f"t/city={spelled}/a.csv": "n\n1\n"})
+    assert rows_of(FileSource("t") | Where(col("city") == "Łódź")) == [{"n": 1, "city": "Łódź"}]
+
+
+@pytest.mark.parametrize("stray", ["000001_0", "k=1/b.csv.bak", "b.txt", "b.csv.xz", "b.orc"])
+def test_a_file_that_may_be_data_is_not_left_out(stray):
+    put({"t/a.csv": "n\n1\n", f"t/{stray}": "n\n2\n", "t/a.done": "", "t/_SUCCESS": "ok"})
+    for reader in (None, CsvReader()):
+        with pytest.raises(ValueError, match=rf"holds {stray}.* t/\*\*/\* .* t/\*\*/\*\.csv with"):
+            rows_of(FileSource("t", reader))
+    every = FileSource("t/**/*", CsvReader(), partitions=True)
+    assert sorted(row["n"] for row in rows_of(every)) == [1, 2]
+    assert rows_of(FileSource("t/**/*.csv", partitions=True)) == [{"n": 1}]
+
+
+@pytest.mark.parametrize(
+    ("log", "advice"),
+    [
+        ("_delta_log/00000000000000000000.json", "Delta table.*deltalake"),
+        ("metadata/00001-7f.metadata.json", r"Iceberg table.*IcebergSource\(path\)\.$"),
+        (".hoodie/hoodie.properties", "Hudi table"),
+    ],
+)
+@pytest.mark.parametrize("filesystem", [None, "store"])
+def test_a_table_with_a_log_is_refused_however_its_files_are_reached(log, advice, filesystem):
+    store = filesystem and SubTreeFileSystem(os.getcwd(), LocalFileSystem())
+    put({f"w/sales/{log}": '{"n": 0}'})
+    FileSink(one := "w/sales/data/k=1/a.parquet").write([{"n": 1}])
+    for path in ["w", "w/sales", "w/sales/data/k=1", "w/**/*.parquet", "w/sales/data/k=1/*"]:
+        with pytest.raises(ValueError, match=f"(?m)w/sales is an? {advice}"):
+            rows_of(FileSource(path, filesystem=store))
+    assert rows_of(FileSource([one], filesystem=store)) == [{"n": 1}]
+    log_files = FileSource(f"w/sales/{os.path.dirname(log)}/*", JsonlReader(), filesystem=store)
+    assert rows_of(log_files) == [{"n": 0}]
+
+
+def test_a_folder_named_metadata_is_no_table():
+    put({"t/metadata/a.json": '{"n": 1}'})
+    assert rows_of(FileSource("t")) == [{"n": 1}]
 
 
 def test_a_text_file_names_the_readers_of_lines():

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from etlrelay import Concat, CsvReader, FileSink, FileSource, Rename, Select
+from etlrelay import Concat, CsvReader, FileSink, FileSource, JsonlReader, Select, Where, col
 from tests.helpers import rows_of
 
 FIRST = "name,unit price\nfig,1.5\nyam,2.5\n"
@@ -63,32 +63,63 @@ def test_advice_that_can_harm_no_earlier_file_stays_short(files, advice):
     assert "Concat" not in str(caught.value)
 
 
-@pytest.mark.parametrize("spelling", ["Unit Price", "unit_price", "UnitPrice"])
-@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
-def test_a_column_that_changes_its_spelling_gives_one_warning(suffix, spelling):
-    later = [{"name": "açaí", spelling: 3.5}]
-    for stem, rows in (("a", ALL_ROWS[:2]), ("b", later), ("c", [{"Name": "kale"}])):
-        FileSink(stem + suffix).write(rows)
-    with pytest.warns(UserWarning, match=f"{spelling!r} is spelled 'unit price'") as caught:
-        rows_of(FileSource("*" + suffix))
-    assert len(caught) == 1
-    renamed = FileSource("b" + suffix) | Rename({spelling: "unit price"})
-    assert quiet_rows(Concat(FileSource("a" + suffix), renamed)) == ALL_ROWS
+SUFFIXES = [".csv", ".jsonl", ".parquet", ".arrow", ".xlsx"]
 
 
-@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
-def test_selecting_the_column_does_not_hide_its_other_spelling(suffix):
-    FileSink("a" + suffix).write([{"id": 1, "n": 1}])
-    FileSink("b" + suffix).write([{"ID": 2, "n": 2}])
-    with pytest.warns(UserWarning, match="'ID' is spelled 'id'"):
-        rows_of(FileSource("*" + suffix) | Select("id", "n"))
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_column_that_changes_its_case_or_spacing_is_one_column(suffix):
+    spellings = ["unit price", "Unit Price", "unit_price", "UnitPrice", "unit  price"]
+    for n, spelling in enumerate(spellings):
+        FileSink(f"{n}{suffix}").write([{"n": n, spelling: n + 0.5, "note": "x"}])
+    files, expected = FileSource("*" + suffix), [n + 0.5 for n in range(5)]
+    assert quiet_rows(files) == [{"n": int(v), "unit price": v, "note": "x"} for v in expected]
+    some = files | Where(col("unit price") > 1) | Select("unit price")
+    assert quiet_rows(some) == [{"unit price": v} for v in expected[1:]]
+    assert len(quiet_rows(FileSource("*" + suffix, mixed_columns=True))[-1]) == 7
+
+
+def test_a_skipped_file_adds_no_second_spelling():
+    for k, name in enumerate(["price", "Price", "PRICE"]):
+        FileSink(f"t/k={k}/a.parquet").write([{name: k}])
+    assert rows_of(FileSource("t") | Where(col("k") == 2)) == [{"price": 2, "k": 2}]
+
+
+@pytest.mark.parametrize(("first", "second"), [("id", "_id"), ("q1_2", "q12"), ("a", "a-")])
+def test_a_mark_that_is_no_spacing_keeps_columns_apart(first, second):
+    save("a.csv", f"n,{first}\n1,x\n")
+    save("b.csv", f"n,{second}\n2,y\n")
+    assert rows_of(FileSource("*.csv"))[1] == {"n": 2, first: None, second: "y"}
+
+
+def test_json_records_may_have_either_spelling_but_not_both():
+    save("a.jsonl", '{"zip": "007"}')
+    save("b.jsonl", '{"zip": "8"}\n{"Zip": "9"}')
+    save("c.jsonl", '{"ZIP": 10}')
+    files = FileSource("*.jsonl", JsonlReader(types={"zip": str}))
+    assert rows_of(files) == [{"zip": each} for each in ("007", "8", "9", "10")]
+    save("d.jsonl", '{"zip": "1", "Zip": "2"}')
+    with pytest.raises(ValueError, match=r"d\.jsonl: it has both 'zip' and 'Zip'"):
+        rows_of(files)
+
+
+@pytest.mark.parametrize("suffix", SUFFIXES)
+def test_a_used_column_that_a_file_has_renamed_is_refused(suffix):
+    FileSink("a" + suffix).write([{"id": 1, "fee": 5, "note": "x"}])
+    FileSink("b" + suffix).write([{"id": 2, "note": "y"}])
+    files = FileSource("*" + suffix)
+    assert rows_of(files | Select("fee")) == [{"fee": 5}, {"fee": None}]
+    FileSink("c" + suffix).write([{"id": 3, "charge": 7, "note": "z"}])
+    with pytest.raises(ValueError, match=r"c\.\w+: it lacks the column 'fee'.*'charge'"):
+        rows_of(files | Select("id", "fee"))
+    assert len(rows_of(files | Select("id", "note"))) == 3
+    assert rows_of(FileSource("*" + suffix, mixed_columns=True) | Select("fee"))[2] == {"fee": None}
 
 
 @pytest.mark.parametrize("second", ["kale,leafy\nleek,long\n", "kale,leafy\n"])
-def test_a_later_file_with_no_header_gives_a_warning(second):
+def test_a_later_file_with_no_header_is_refused(second):
     save("a.csv", "name,look\nfig,round\n")
     save("b.csv", second)
-    with pytest.warns(UserWarning, match=r"b\.csv: it fills none.*taken for a header"):
+    with pytest.raises(ValueError, match=r"b\.csv: it has none.*taken for a header"):
         rows_of(FileSource("*.csv"))
     apart = Concat(FileSource("a.csv"), FileSource("b.csv", CsvReader(names=["name", "look"])))
     assert quiet_rows(apart)[:2] == [
@@ -101,14 +132,15 @@ def test_a_partition_key_is_not_a_column_in_common(tmp_path):
     for key, text in (("k=1", "name,k\nfig,1\n"), ("k=2", "kale,k\nleek,2\n")):
         (tmp_path / key).mkdir()
         save(f"{key}/part.csv", text)
-    with pytest.warns(UserWarning, match="it fills none"):
+    with pytest.raises(ValueError, match="it has none"):
         rows_of(FileSource("."))
+    assert rows_of(FileSource(".", mixed_columns=True))[1] == {"name": None, "k": 2, "kale": "leek"}
 
 
 @pytest.mark.parametrize(
     "second", ["id,c\n2,y\n", "id\n2\n", "id,b,B\n2,y,z\n", "id,c\n", "id\nNA\n"]
 )
-def test_columns_may_come_and_go_with_no_warning(second):
+def test_columns_that_nothing_uses_may_come_and_go(second):
     save("a.csv", "id,b\n1,x\n")
     save("b.csv", second)
     assert quiet_rows(FileSource("*.csv"))[0] == {"id": 1, "b": "x"}

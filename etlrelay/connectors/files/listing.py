@@ -1,18 +1,22 @@
 """Finding the files of a path, a folder or a glob, with their readers and their partition keys."""
 
 import errno
+import logging
 import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from typing import Any
 
 import pyarrow as pa
-from more_itertools import duplicates_everseen
+from more_itertools import ilen, longest_common_prefix
 from toolz import groupby
 
+from etlrelay.connectors.files.outputs import Outputs, Use
 from etlrelay.connectors.files.paths import by_suffix
+from etlrelay.connectors.files.table_formats import table_at
 from etlrelay.connectors.hive import Keys, inferred_type, is_partition, keys_in
 from etlrelay.core.errors import warn
 from etlrelay.formats.registry import format_for
@@ -23,6 +27,13 @@ from etlrelay.storage.streams import split_name
 
 # Excel keeps such a file beside a workbook while that is open.
 _is_excel_lock = re.compile(r"(^|/)~\$[^/]*\.xls[xm]?$", re.IGNORECASE).search
+# What people and programs keep beside their data. Any other file may hold rows.
+_is_beside_data = re.compile(
+    r"(^|/)((readme|licen[cs]e|notice|changelog)(\.txt)?|desktop\.ini)$|\.(md|rst|pdf|docx?|html?"
+    r"|png|jpe?g|gif|svg|py|ipynb|r|sh|sql|ya?ml|toml|crc|md5|sha\d+|db|duckdb|sqlite3?)"
+    r"(-journal|-wal|-shm)?$",
+    re.IGNORECASE,
+).search
 _split_path = re.compile(r"[/\\]" if os.sep == "\\" else "/").split
 
 
@@ -35,58 +46,97 @@ class File:
 
 @dataclass(frozen=True)
 class Listing:
-    """Sorted files, the type that each key's text suggests, and the keys that were not read."""
+    """Sorted files, and the type that each key's text suggests."""
 
     files: list[File]
     key_types: dict[str, pa.DataType]
-    unread_keys: set[str]
+
+    def after(self, addresses: Iterable[str]) -> "Listing":
+        """With the keys typed over the files that earlier runs read, too."""
+        earlier = [keys_of(address) for address in addresses] if self.key_types else []
+        every = [*(file.keys for file in self.files), *earlier]
+        return replace(self, key_types=_types_of(self.key_types, every))
+
+
+@dataclass(frozen=True)
+class _Found:
+    """The `paths` in `folder` that `given`, a folder or a glob, stands for."""
+
+    given: Place
+    folder: Folder
+    paths: list[str]
+    is_glob: bool
+
+    @cached_property
+    def start(self) -> list[str]:
+        return _split_path(self.folder.place("").address.rstrip("/"))
 
 
 def listing_of(
-    given: Iterable[Place], reader: Any, partitions: bool | None, *, missing_ok: bool = False
+    given: Iterable[Place],
+    reader: Any,
+    partitions: bool | None,
+    outputs: Outputs,
+    *,
+    missing_ok: bool = False,
 ) -> Listing:
-    files: list[File] = []
-    unread: set[str] = set()
+    named: list[Place] = []
+    found: list[_Found] = []
     for place in given:
-        if is_folder := place.is_folder():
-            found = _in_folder(as_folder(place), reader)
+        if place.is_folder():
+            found.append(_in_folder(place))
         elif place.exists():
-            found = [("", place)]
-        else:
-            found = _matching(place, data_only=bool(partitions))
-        found = [(inner, each) for inner, each in found if not _is_excel_lock(inner)]
-        if not (found or is_folder or missing_ok):
+            named.append(place)
+        elif (matching := _matching(place, data_only=bool(partitions))) is not None:
+            found.append(matching)
+        elif not missing_ok:
             reason = "No file matches" if has_wildcard(place.name) else os.strerror(errno.ENOENT)
             raise FileNotFoundError(errno.ENOENT, reason, place.name)
-        for inner, each in found:
-            keyed = each.name if partitions else inner if is_folder and partitions is None else ""
-            keys = keys_in(_split_path(keyed)[:-1])
-            files.append(File(each, reader or by_suffix(each.name, "read"), keys))
-            if partitions is None and not is_folder:
-                unread.update(filter(is_partition, _split_path(each.name)[:-1]))
-    files.sort(key=lambda file: file.place.name)
-    texts = groupby(0, dict.fromkeys(pair for file in files for pair in file.keys.items()))
-    types = {
-        column: inferred_type(column, [text for _, text in pairs if text is not None])
-        for column, pairs in texts.items()
-    }
-    differing = duplicates_everseen(name.partition("=")[0] for name in unread)
-    return Listing(files, types, set(differing))
+    # For each file: the folders down to where the search for it began, and those from there on.
+    located = [(place, _split_path(place.address)[:-1], []) for place in named]
+    starts = [*(start for _, start, _ in located), *(each.start for each in found)]
+    for each in _without_outputs(found, outputs, has_other_input=bool(named)):
+        _refuse_tables(each)
+        paths = each.paths if each.is_glob else _of_one_format(each.folder, each.paths, reader)
+        located += [(each.folder.place(path), each.start, path.split("/")[:-1]) for path in paths]
+    shared = ilen(longest_common_prefix(starts))
+    files = []
+    for place, start, below in sorted(located, key=lambda each: each[0].name):
+        keyed = _split_path(place.name)[:-1] if partitions else start[shared:] + below
+        keys = {} if partitions is False else keys_in(keyed)
+        files.append(File(place, reader or by_suffix(place.name, "read"), keys))
+    every = [file.keys for file in files]
+    return Listing(files, _types_of(dict.fromkeys(name for keys in every for name in keys), every))
 
 
-def _matching(place: Place, *, data_only: bool) -> list[tuple[str, Place]]:
+def keys_of(address: str) -> Keys:
+    """The keys anywhere in a file's path. Of two for one column, the inner."""
+    folders = _split_path(address)[:-1]
+    return {name: text for folder in folders for name, text in keys_in([folder]).items()}
+
+
+def _types_of(columns: Iterable[str], every: list[Keys]) -> dict[str, pa.DataType]:
+    def texts(column: str) -> list[str]:
+        return list({text: None for keys in every if (text := keys.get(column)) is not None})
+
+    return {column: inferred_type(column, texts(column)) for column in columns}
+
+
+def _matching(place: Place, *, data_only: bool) -> _Found | None:
     if not has_wildcard(place.name):
-        return []
+        return None
     folder, pattern = split_glob(place)
     with folder.locked(shared=True):
         paths = _settled(folder, folder.glob(pattern))
-    return [(path, folder.place(path)) for path in paths if not (data_only and is_hidden(path))]
+    paths = [p for p in paths if not (_is_excel_lock(p) or (data_only and is_hidden(p)))]
+    return _Found(place, folder, paths, is_glob=True) if paths else None
 
 
-def _in_folder(folder: Folder, reader: Any) -> list[tuple[str, Place]]:
+def _in_folder(place: Place) -> _Found:
+    folder = as_folder(place)
     with folder.locked(shared=True):
         paths = sorted(_settled(folder, folder.files()))
-    return [(path, folder.place(path)) for path in _of_one_format(folder, paths, reader)]
+    return _Found(place, folder, [p for p in paths if not _is_excel_lock(p)], is_glob=False)
 
 
 def _settled(folder: Folder, paths: list[str]) -> list[str]:
@@ -105,6 +155,52 @@ def _settled(folder: Folder, paths: list[str]) -> list[str]:
     return [path for path in paths if path not in passed_over]
 
 
+def _without_outputs(
+    found: list[_Found], outputs: Outputs, *, has_other_input: bool
+) -> Iterator[_Found]:
+    uses = [
+        list(outputs.uses(each.folder.place(""), list(map(each.folder.place, each.paths))))
+        for each in found
+    ]
+    met = {use for some in uses for use in some}
+    has_input = has_other_input or Use.INPUT in met
+    read = Use.INPUT if has_input else Use.REPLACED
+    for each, some in zip(found, uses, strict=True):
+        if Use.APPENDED in some and not has_input:
+            raise ValueError(
+                f"{each.given.name} holds only files that a FolderSink wrote, and this run appends "
+                "to it, so each run would add its own rows again. Write to another folder; or, if "
+                "that is meant, give FileSource a list of the files."
+            )
+        paths = [path for path, use in zip(each.paths, some, strict=True) if use is read]
+        if count := len(some) - len(paths):
+            logging.getLogger("etlrelay").info(
+                "%s: left out %d files that are this run's output", each.given.name, count
+            )
+        yield replace(each, paths=paths)
+
+
+def _refuse_tables(found: _Found) -> None:
+    for folder, inner in _possible_tables(found.folder, found.paths):
+        with suppress(PermissionError):  # one may be allowed to read a table's part alone
+            if (table := table_at(folder, inner)) is not None:
+                raise ValueError(
+                    f"{folder.place(inner).name.rstrip('/')} is {table.name}. Its files hold "
+                    f"deleted and uncommitted rows too, and only its log tells which. "
+                    f"{table.how_to_read}"
+                )
+
+
+def _possible_tables(folder: Folder, paths: list[str]) -> Iterator[tuple[Folder, str]]:
+    for inner in folders_above(paths):
+        if folder.is_local or not is_partition(inner.rpartition("/")[2]):
+            yield folder, inner
+    # Iceberg keeps its partitions in a folder named data.
+    while paths and (is_partition((split := folder.split())[1]) or split[1] == "data"):
+        folder = split[0]
+        yield folder, ""
+
+
 def _of_one_format(folder: Folder, paths: list[str], reader: Any) -> list[str]:
     @cache
     def class_for(suffix: str) -> type | None:
@@ -119,16 +215,32 @@ def _of_one_format(folder: Folder, paths: list[str], reader: Any) -> list[str]:
         first, second, *_ = (each[0] for each in by_class.values())
         raise ValueError(
             f"{folder.name} holds files of more than one format, such as {first} and {second}. "
-            f"Move some away, or give a glob such as {folder.name}/**/*{split_name(first)[1]}, "
-            "with partitions=True."
+            f"Move some away, or give a glob such as {_glob_for(folder, first)}."
         )
-    if not by_class:
-        return others
-    [data] = by_class.values()
+    data = next(iter(by_class.values()), [])
+    for path in others:
+        if _is_beside_data(path) or _is_empty(folder.place(path)):
+            continue
+        if not data:
+            by_suffix(folder.place(path).name, "read")  # which says that the format is unknown
+        raise ValueError(
+            f"{folder.name} holds {path}, which may be data, and has no suffix that says so. To "
+            f"read it too, give the glob {folder.name}/**/* with a reader and partitions=True. To "
+            f"leave it out, start its name with _, or give the glob {_glob_for(folder, data[0])}."
+        )
     if others:
         warn(
-            f"{folder.name}: {len(others)} of its files, such as {others[0]}, are not "
-            f"{split_name(data[0])[1]} files and are not read. To read them, give a glob and a "
-            "reader; to silence this, start their names with _."
+            f"{folder.name}: {len(others)} of its files, such as {others[0]}, hold no table and "
+            "are not read. To silence this, start their names with _."
         )
     return data
+
+
+def _glob_for(folder: Folder, path: str) -> str:
+    ending = path.rpartition("/")[2].removeprefix(split_name(path)[0])
+    return f"{folder.name}/**/*{ending} with partitions=True"
+
+
+def _is_empty(place: Place) -> bool:
+    with place.open() as stream:
+        return not stream.read(1)

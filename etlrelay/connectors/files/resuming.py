@@ -65,13 +65,13 @@ class Resuming:
     def pairs(self, files: list[File]) -> Iterator[tuple[Any, Callable[[int], Position]]]:
         current = self._current
         for file in self._unread(files):
-            before = self._scan.known
+            before = self._scan.so_far.schema
             # A file that is skipped does not count as read, as a later run may want it.
             if current is not None or (empty := self._scan.skipped(file)) is None:
                 yield from self._pairs_of(file, current)
                 current = None
-            elif not self._scan.known.equals(before):
-                yield Batch(empty), self._position(None, self._scan.known)
+            elif not self._scan.so_far.schema.equals(before):
+                yield Batch(empty), self._position(None, self._scan.so_far.schema)
 
     def _unread(self, files: list[File]) -> list[File]:
         versions, current = dict(self._read), self._current
@@ -95,7 +95,7 @@ class Resuming:
     def _pairs_of(
         self, file: File, current: dict[str, Any] | None
     ) -> Iterator[tuple[Any, Callable[[int], Position]]]:
-        place, before = file.place, self._scan.known
+        place, before = file.place, self._scan.so_far.schema
         if not place.can_reopen():
             raise cannot_resume(place)
         address, version = place.address, current["version"] if current else place.version()
@@ -110,7 +110,7 @@ class Resuming:
                 if is_last and (rows or rejects):
                     _require_unchanged(place, version)
                     self._read.append((address, version))
-                    done = self._position(None, self._scan.known)
+                    done = self._position(None, self._scan.so_far.schema)
                     position = partial(_either, position, done, piece.size)
                 for send in piece.rejects:
                     send()
@@ -133,7 +133,7 @@ class Resuming:
     def _pieces(self, file: File, rows: int, rejects: int) -> Generator[_Piece, None, None]:
         """What is in `file` after so many `rows` and `rejects`."""
         if isinstance(file.reader, ItemReader):
-            with closing(self._scan.items(file, None)) as items:
+            with closing(self._scan.items(file, self._scan.reading(file))) as items:
                 yield from (_Piece(item, 1) for item in islice(items, rows, None))
             return
         waiting: list[tuple[int, Callable[[], None]]] = []
@@ -144,7 +144,9 @@ class Resuming:
             if (rejects := rejects - 1) < 0:
                 waiting.append((after, partial(send, record, error, line, after)))
 
-        with closing(self._scan.items(file, send and partial(hold, send))) as tables:
+        with closing(
+            self._scan.items(file, self._scan.reading(file, send and partial(hold, send)))
+        ) as tables:
             for table in tables:
                 taken = min(rows, len(table))
                 rows -= taken
@@ -152,7 +154,7 @@ class Resuming:
                     yield from _cut(table, taken, waiting)
                     waiting.clear()
         if waiting:
-            yield from _cut(self._scan.known.empty_table(), 0, waiting)
+            yield from _cut(self._scan.so_far.schema.empty_table(), 0, waiting)
 
 
 def _cut(

@@ -3,23 +3,30 @@
 import operator
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from dataclasses import replace
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from etlrelay.connectors.files.headers import FileReading, Needs, refuse_stranger
 from etlrelay.connectors.files.listing import File, Listing
-from etlrelay.connectors.files.schemas import declared_type, on_other_header, outline
-from etlrelay.connectors.hive import FOOTER_KEY, parsed, schema_in_footer
+from etlrelay.connectors.files.schemas import declared_type, outline
+from etlrelay.connectors.hive import (
+    FOOTER_KEY,
+    parsed,
+    schema_from_text,
+    schema_in_footer,
+    schema_to_text,
+)
 from etlrelay.core.contracts import EVERYTHING, Wanted
-from etlrelay.core.errors import warn
-from etlrelay.formats.contract import ItemReader, Reading, SetAside, items_of, tables_of
+from etlrelay.formats.contract import ItemReader, Reading, SetAside, items_of, rejects_of, tables_of
 from etlrelay.storage.streams import decompressed
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.tree import Expr, col
-from etlrelay.tables.values.cast import cast, conform, whole
+from etlrelay.tables.values.cast import cast, cast_column, conform, whole
 from etlrelay.tables.values.types import is_text, plain, widen_schema
 
 _FIX = "Give it one type, with types={{name}: ...} on the reader."
@@ -38,20 +45,43 @@ _TESTS: dict[str, Callable[[Expr, Any], Expr]] = {
 _key = lru_cache(256)(parsed)
 
 
+@dataclass
+class SoFar:
+    """What a source's files have shown so far, which its later files are read by."""
+
+    schema: pa.Schema = field(default_factory=lambda: pa.schema([]))
+    # Every column of a file that had rows, also those that were not wanted.
+    names: dict[str, None] = field(default_factory=dict)
+    notations: dict[str, Any] = field(default_factory=dict)
+
+    def saved(self) -> dict[str, Any]:
+        schema, notations = schema_to_text(self.schema), deepcopy(self.notations)
+        return {"schema": schema, "names": list(self.names), "notations": notations}
+
+    @classmethod
+    def restored(cls, saved: dict[str, Any], reader: object) -> "SoFar":
+        """The reader's `types=` has the last word."""
+        schema = schema_from_text(saved["schema"])
+        kinds = (declared_type(reader, name) for name in schema.names)
+        fields = (f if k is None else f.with_type(k) for f, k in zip(schema, kinds, strict=True))
+        names, notations = dict.fromkeys(saved["names"]), deepcopy(saved["notations"])
+        return cls(pa.schema(fields, schema.metadata), names, notations)
+
+
 class Scan:
-    """One run's reading of a listing. `known` is the schema so far."""
+    """One run's reading of a listing. With None for `needs`, any columns may come and go."""
 
     def __init__(
         self,
         listing: Listing,
         path_column: str | None,
         wanted: Wanted,
-        known: pa.Schema,
+        needs: Needs | None,
+        so_far: SoFar,
         *,
         every_row: bool = False,
     ) -> None:
-        self.known = known
-        self._has_warned = False
+        self.so_far, self._needs = so_far, needs
         self._inferred, self._path_column = listing.key_types, path_column
         if path_column in self._inferred:
             raise ValueError(f"path_column={path_column!r} is a partition key. Choose another.")
@@ -64,37 +94,68 @@ class Scan:
         others = tuple(c for c in wanted.conditions if c.column not in self._supplied)
         self._wanted = wanted.every_row() if every_row else replace(wanted, conditions=others)
 
-    def _reading(self, file: File, set_aside: SetAside | None = None) -> Reading:
-        fields = {f.name: f for f in self.known if f.name != self._path_column}
+    def reading(self, file: File, set_aside: SetAside | None = None) -> FileReading:
+        fields = {f.name: f for f in self.so_far.schema if f.name != self._path_column}
         for name in self._inferred:  # so that types= may name a key that the file lacks
             if (kind := declared_type(file.reader, name, by_name=True)) is not None:
                 fields[name] = pa.field(name, kind)
-        wanted = self._wanted if set_aside is None else EVERYTHING
-        known = pa.schema(fields.values())
-        return Reading(file.place.name, wanted, known, set_aside, self._supplied)
+        earlier = frozenset([*self.so_far.names, *fields] if self._needs else ())
+        return FileReading(
+            file.place.name,
+            self._wanted if rejects_of(file.reader) is None else EVERYTHING,
+            pa.schema(fields.values()),
+            set_aside,
+            self._supplied,
+            notations=self.so_far.notations,
+            earlier=earlier - self._supplied,
+        )
 
-    def items(self, file: File, set_aside: SetAside | None) -> Generator[Any, None, None]:
+    def items(self, file: File, reading: FileReading) -> Generator[Any, None, None]:
         """The file's tables, in the schema so far; or its items, if they are not tables."""
-        reading = self._reading(file, set_aside)
         with closing(_contents(file, reading)) as contents:
             if isinstance(file.reader, ItemReader):
                 yield from contents
                 return
-            for index, table in enumerate(contents):
-                if not (index or self._has_warned) and (doubt := on_other_header(table, reading)):
-                    self._has_warned = True
-                    warn(f"{file.place.name}: {doubt}")
-                yield self._widened(self._with_path(table, file), reading)
+            earlier = {name: None for name in self.so_far.names if name not in self._supplied}
+            has: dict[str, None] = {}
+            for table in contents:
+                table = self._with_path(table, file, reading)
+                try:
+                    self._compare(table, reading, earlier, has)
+                except ValueError as error:
+                    raise ValueError(f"{reading.name}: {error}") from None
+                yield self._widened(table, reading)
+
+    def _compare(
+        self, table: pa.Table, reading: FileReading, earlier: dict[str, None], has: dict[str, None]
+    ) -> None:
+        """Add the columns of `table` to those that its file `has`, and check that they fit."""
+        if reading.header and has:
+            return
+        # JSON's readers give the earlier columns too, as nulls.
+        names = reading.header or [
+            name
+            for name, column in zip(table.column_names, table.columns, strict=True)
+            if name not in earlier or column.null_count < max(1, len(table))
+        ]
+        own = {**has, **{name: None for name in names if name not in self._supplied}}
+        if self._needs is not None:
+            refuse_stranger(reading.earlier, own.keys())
+        if len(table):
+            if self._needs is not None:
+                self._needs.refuse_misfit(earlier, own.keys(), reading.header or table.column_names)
+            has.update(own)
+            self.so_far.names.update(own)
 
     def skipped(self, file: File) -> pa.Table | None:
         """A table of no rows in place of the file's, if its path shows that none is wanted."""
         tests = [(n, test) for n, test in self._tests if n in file.keys or n == self._path_column]
         if not tests or isinstance(file.reader, ItemReader):
             return None
-        reading = self._reading(file)
+        reading = self.reading(file)
         if (empty := outline(file.reader, reading, lambda each: _contents(file, each))) is None:
             return None
-        empty = self._with_path(empty, file)
+        empty = self._with_path(empty, file, reading)
         for name, test in tests:
             key = _key(name, file.keys.get(name, file.place.name), empty[name].type)
             if not _may_hold(test, key):
@@ -103,19 +164,20 @@ class Scan:
 
     def _widened(self, table: pa.Table, reading: Reading) -> pa.Table:
         try:
-            known = widen_schema(self.known, table.schema, _FIX) if self.known else table.schema
-            self.known = known
-            return conform(table, known)
+            known = self.so_far.schema
+            self.so_far.schema = widen_schema(known, table.schema, _FIX) if known else table.schema
+            return conform(table, self.so_far.schema)
         except ValueError as error:
             raise reading.error(error) from None
 
-    def _with_path(self, table: pa.Table, file: File) -> pa.Table:
+    def _with_path(self, table: pa.Table, file: File, reading: FileReading) -> pa.Table:
         """`table` with its keys and its path, as it was before a `FolderSink` stored it."""
         try:
             written = schema_in_footer(table.schema)
             for name in self._inferred:
                 table = self._with_key(table, file, name, written)
             table = table if written is None else _as_written(table, written)
+            table = _as_declared(reading.respelled(table), file, reading)
             if self._path_column in table.column_names:
                 raise ValueError(
                     f"it has a column {self._path_column!r} already. Choose another path_column=."
@@ -134,7 +196,7 @@ class Scan:
         if name not in file.keys:
             return table if at >= 0 else table.append_column(name, pa.nulls(len(table)))
         stored = [_type_in(table.schema, name), _type_in(written, name)]
-        so_far, guessed = _type_in(self.known, name), self._inferred[name]
+        so_far, guessed = _type_in(self.so_far.schema, name), self._inferred[name]
         if so_far is not None and is_text(plain(so_far)):
             guessed = so_far
         elif written is not None and file.keys[name] is None:
@@ -195,12 +257,23 @@ def _as_written(table: pa.Table, written: pa.Schema) -> pa.Table:
     metadata = {key: value for key, value in table.schema.metadata.items() if key != FOOTER_KEY}
     ranks = {name: rank for rank, name in enumerate(written.names)}
     table = table.select(sorted(table.column_names, key=lambda name: ranks.get(name, len(ranks))))
-    for at, field in enumerate(table.schema):
-        kind = written.field(field.name).type if field.name in ranks else field.type
-        if kind != field.type and any(mark in str(kind) for mark in ("[s", "date64", "dictionary")):
+    for at, stored in enumerate(table.schema):
+        kind = written.field(stored.name).type if stored.name in ranks else stored.type
+        if kind != stored.type and any(
+            mark in str(kind) for mark in ("[s", "date64", "dictionary")
+        ):
             with suppress(ValueError, pa.ArrowException):  # another program has rewritten it
-                table = table.set_column(at, field.with_type(kind), cast(table[at], kind))
+                table = table.set_column(at, stored.with_type(kind), cast(table[at], kind))
     return table.replace_schema_metadata(metadata or None)
+
+
+def _as_declared(table: pa.Table, file: File, reading: FileReading) -> pa.Table:
+    """`types=` holds for a column in its other spellings too."""
+    for name in reading.renames.values():
+        at, kind = table.schema.get_field_index(name), declared_type(file.reader, name)
+        if at >= 0 and kind is not None:
+            table = table.set_column(at, name, cast_column(table[at], kind, name))
+    return table
 
 
 def _may_hold(test: Expr, key: pa.Array) -> bool:

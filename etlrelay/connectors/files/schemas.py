@@ -1,20 +1,20 @@
-"""A file's columns and number of batches, and how its columns fit those of earlier files."""
+"""A file's columns and number of batches, as far as they can be learnt without its rows."""
 
 import math
-import re
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
 import pyarrow as pa
 
+from etlrelay.connectors.files.headers import FileReading
 from etlrelay.connectors.files.listing import File
 from etlrelay.core.contracts import still_holds
-from etlrelay.formats.contract import READ_APART, Reading, TableReader
+from etlrelay.formats.contract import TableReader
 from etlrelay.formats.registry import format_for
 from etlrelay.storage.streams import decompressed, seekable
 
-Contents = Callable[[Reading], Generator[pa.Table, None, None]]
+Contents = Callable[[FileReading], Generator[pa.Table, None, None]]
 
 
 def declared_type(reader: object, name: str, *, by_name: bool = False) -> pa.DataType | None:
@@ -25,7 +25,7 @@ def declared_type(reader: object, name: str, *, by_name: bool = False) -> pa.Dat
     return None if by_name else pa.string()
 
 
-def outline(reader: object, reading: Reading, contents: Contents) -> pa.Table | None:
+def outline(reader: object, reading: FileReading, contents: Contents) -> pa.Table | None:
     """A table of no rows with the file's columns, or None if only its rows can show them."""
     # A file's rejects are wanted even if its rows are not.
     if not isinstance(reader, TableReader) or reader.rejects is not None:
@@ -49,35 +49,6 @@ def outline(reader: object, reading: Reading, contents: Contents) -> pa.Table | 
     if names is None or any(kind is None for kind in types.values()):
         return None
     return pa.schema(types).empty_table()
-
-
-def on_other_header(first: pa.Table, reading: Reading) -> str | None:
-    """A warning, if a file's `first` table has new columns in place of the earlier files' own."""
-    earlier = [name for name in reading.known.names if name not in reading.supplied]
-    new = set(first.column_names).difference(earlier, reading.supplied)
-    if not earlier or not new:
-        return None
-    # JSON's readers give the earlier columns too, as nulls.
-    filled = {name for name in first.column_names if first[name].null_count < max(1, len(first))}
-    lacking = {_letters(name): name for name in earlier if name not in filled}
-    for name in sorted(new):
-        if (other := lacking.get(_letters(name))) is not None:
-            return (
-                f"its column {name!r} is spelled {other!r} in an earlier file, so they are read "
-                "as two columns. To make them one, give such files a FileSource of their own "
-                "and a Rename, and join the sources with Concat."
-            )
-    if filled.isdisjoint(earlier):
-        return (
-            f"it fills none of the columns read so far, such as {earlier[0]!r}, and has "
-            f"{min(new)!r} instead. A row of data may have been taken for a header, for want of "
-            f"names= or through skip_rows=. {READ_APART}"
-        )
-    return None
-
-
-def _letters(name: str) -> str:
-    return re.sub(r"[\s_-]", "", name.casefold())
 
 
 def batch_count(file: File) -> int | None:
@@ -104,12 +75,12 @@ class _HeaderFound(Exception):
         self.names = names
 
 
-class _HeaderOnly(Reading):
+class _HeaderOnly(FileReading):
     def choose(self, names: Sequence[str]) -> list[str]:
         raise _HeaderFound(super().choose(names))
 
 
-def _header(reading: Reading, contents: Contents) -> list[str] | None:
+def _header(reading: FileReading, contents: Contents) -> list[str] | None:
     try:
         with closing(contents(_HeaderOnly(**vars(reading)))) as tables:
             return [] if next(tables, None) is None else None

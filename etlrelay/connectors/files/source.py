@@ -6,18 +6,17 @@ from contextlib import closing
 from itertools import repeat
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
-import pyarrow as pa
-
+from etlrelay.connectors.files.headers import Needs
 from etlrelay.connectors.files.listing import Listing, listing_of
+from etlrelay.connectors.files.outputs import Outputs
 from etlrelay.connectors.files.paths import PathLike
 from etlrelay.connectors.files.resuming import Resuming, cannot_resume, schema_at
-from etlrelay.connectors.files.scan import Scan
+from etlrelay.connectors.files.scan import Scan, SoFar
 from etlrelay.connectors.files.schemas import batch_count
-from etlrelay.connectors.files.sink import FileSink
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described, describe
-from etlrelay.core.errors import warn
 from etlrelay.core.extension import ResumableSource
+from etlrelay.core.plan import Plan
 from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemReader, Reader, rejects_of, sender_of_rejects
 from etlrelay.formats.registry import require_format
@@ -37,9 +36,9 @@ T = TypeVar("T")
 class FileSource(Described, ResumableSource[Out]):
     """The batches of a file, a folder, a glob or a list of those in sorted order, or a file object.
 
-    The format and compression go by the suffix, unless `reader` is given. Within a folder, or with
-    `partitions=True`, folders such as `month=2024-01` become columns. `path_column` names a column
-    for each row's path.
+    The format and compression go by the suffix, unless `reader` is given. Folders such as
+    `month=2024-01` become columns, and `path_column` names a column for each row's path.
+    `mixed_columns=True` says that the files are meant to have different columns.
 
     >>> from io import BytesIO
     >>> from etlrelay import CsvReader
@@ -65,6 +64,7 @@ class FileSource(Described, ResumableSource[Out]):
         filesystem: Any = None,
         partitions: bool | None = None,
         path_column: str | None = None,
+        mixed_columns: bool = False,
     ) -> None: ...
 
     def __init__(
@@ -75,12 +75,15 @@ class FileSource(Described, ResumableSource[Out]):
         filesystem: Any = None,
         partitions: bool | None = None,
         path_column: str | None = None,
+        mixed_columns: bool = False,
     ) -> None:
         self._reader: Reader | ItemReader[Out] | None = reader and require_format(reader, "read")
         if not isinstance(partitions, bool | None):
             raise TypeError(f"partitions must be True or False, not {describe(partitions)}")
         if not isinstance(path_column, str | None) or path_column == "":
             raise TypeError(f"path_column must be a column's name, not {describe(path_column)}")
+        if not isinstance(mixed_columns, bool):
+            raise TypeError(f"mixed_columns must be True or False, not {describe(mixed_columns)}")
         if isinstance(reader, ItemReader):
             if partitions or path_column:
                 raise ValueError(
@@ -88,6 +91,7 @@ class FileSource(Described, ResumableSource[Out]):
                 )
             partitions = False
         self._filesystem, self._partitions, self._path_column = filesystem, partitions, path_column
+        self._mixed_columns = mixed_columns
         self._file: Place | None = OpenFile(path) if hasattr(path, "read") else None
         self._listed: Listing | None = None  # `run_per_file` gives each copy one file
         self._path: Any = path
@@ -107,32 +111,36 @@ class FileSource(Described, ResumableSource[Out]):
         paths = [self._path] if isinstance(self._path, str) else self._path
         return [locate(path, self._filesystem) for path in paths]
 
-    def _listing(self, *, missing_ok: bool = False) -> Listing:
+    def _listing(
+        self, plan: Plan = (), checkpoint: str | None = None, *, missing_ok: bool = False
+    ) -> Listing:
+        """The files, without those that `plan` writes."""
         if self._listed is not None:
             return self._listed
-        return listing_of(
-            self._given_places(), self._reader, self._partitions, missing_ok=missing_ok
-        )
+        given, outputs = self._given_places(), Outputs(plan, self, checkpoint)
+        return listing_of(given, self._reader, self._partitions, outputs, missing_ok=missing_ok)
+
+    def _needs(self, run: Run, wanted: Wanted) -> Needs | None:
+        return None if self._mixed_columns else Needs.of(_plan_of(run), wanted)
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
-        return self._scan_files(run, wanted, self._listing())
+        return self._scan_files(run, wanted, self._listing(_plan_of(run)))
 
     def _scan_files(self, run: Run, wanted: Wanted, listing: Listing) -> Iterator[Any]:
-        self._warn_of_own_output(run, listing)
-        scan = Scan(listing, self._path_column, wanted, pa.schema([]))
+        so_far = SoFar()
+        scan = Scan(listing, self._path_column, wanted, self._needs(run, wanted), so_far)
         for file in listing.files:
-            before = scan.known
+            before = so_far.schema
             if (empty := scan.skipped(file)) is not None:
                 # A step that counts batches must get the empty ones that a `Where` would leave.
-                count = batch_count(file) if wanted.counted else int(not scan.known.equals(before))
-                if count is not None:
+                is_wider = not so_far.schema.equals(before)
+                if (count := batch_count(file) if wanted.counted else int(is_wider)) is not None:
                     yield from repeat(Batch(empty), count)
                     continue
-                scan.known = before
-            set_aside = sender_of_rejects(run, file.reader, file.place.name)
-            with closing(scan.items(file, set_aside)) as items:
+                so_far.schema = before
+            reading = scan.reading(file, sender_of_rejects(run, file.reader, file.place.name))
+            with closing(scan.items(file, reading)) as items:
                 yield from items if isinstance(file.reader, ItemReader) else map(Batch, items)
-        _warn_of_unread_keys(listing, scan, wanted)
 
     def origin(self) -> Any:
         """The absolute paths or URIs."""
@@ -144,29 +152,14 @@ class FileSource(Described, ResumableSource[Out]):
         return addresses[0] if len(addresses) == 1 else addresses
 
     def resume_in(self, run: Run, position: Any, wanted: Wanted, /) -> Iterator[tuple[Out, Any]]:
-        listing = self._listing(missing_ok=position is not None)
+        listing = self._listing(_plan_of(run), missing_ok=position is not None)
+        schema = schema_at(position, self._reader)
+        so_far = SoFar(schema, dict.fromkeys(schema.names))
         # Rows are counted, so a reader must leave out none.
-        scan = Scan(
-            listing, self._path_column, wanted, schema_at(position, self._reader), every_row=True
-        )
+        needs = self._needs(run, wanted)
+        scan = Scan(listing, self._path_column, wanted, needs, so_far, every_row=True)
         yield from Resuming(run, scan, position).pairs(listing.files)
-        _warn_of_unread_keys(listing, scan, wanted)
-
-    def _warn_of_own_output(self, run: Run, listing: Listing) -> None:
-        if len(listing.files) == 1 or not isinstance(self._path, str):
-            return
-        for place in (file.place for file in listing.files):
-            if run.is_claimed((FileSink, place.identity)):
-                warn(
-                    f"{self!r} also matches {place.name}, which this run writes, so an earlier "
-                    "run's rows are read again. Write elsewhere, or give a list of the paths."
-                )
 
 
-def _warn_of_unread_keys(listing: Listing, scan: Scan, wanted: Wanted) -> None:
-    if wanted.columns is None:
-        for key in sorted(listing.unread_keys.difference(scan.known.names)):
-            warn(
-                f"the files are in folders named {key}=..., which are not read as a column. To "
-                "keep it, pass partitions=True; to silence this, partitions=False."
-            )
+def _plan_of(run: Run) -> Plan:
+    return getattr(run, "plan", ())

@@ -1,0 +1,40 @@
+"""Folders in which a log says which of the files hold the table's rows."""
+
+from dataclasses import dataclass
+from posixpath import join
+
+from etlrelay.storage.folders import Folder
+
+
+@dataclass(frozen=True)
+class TableFormat:
+    name: str
+    log: str  # the folder, in the table's own
+    suffixes: tuple[str, ...]  # of which the log holds at least one
+    how_to_read: str
+
+
+_FORMATS = (
+    TableFormat(
+        "a Delta table",
+        "_delta_log",
+        (".json", ".parquet"),
+        "Read it with the deltalake package: "
+        "source(DeltaTable(path).to_pyarrow_dataset().to_batches).",
+    ),
+    TableFormat(
+        "an Iceberg table",
+        "metadata",
+        (".metadata.json", ".metadata.json.gz"),
+        "Read it with IcebergSource(path).",
+    ),
+    TableFormat("a Hudi table", ".hoodie", ("hoodie.properties",), "Read it with a Hudi library."),
+)
+
+
+def table_at(folder: Folder, inner: str = "") -> TableFormat | None:
+    """The format of the table whose folder is `inner`, if it is a table's."""
+    for each in _FORMATS:
+        if any(name.endswith(each.suffixes) for name, _ in folder.entries(join(inner, each.log))):
+            return each
+    return None
