@@ -1,8 +1,9 @@
 """What the path that a user gives stands for: its format, its place, and its `{stem}`."""
 
 import os
+from collections.abc import Callable, Iterable
 from pathlib import PurePath
-from typing import Any
+from typing import Any, NamedTuple
 
 from etlrelay.core.describe import without_secrets
 from etlrelay.core.run import Run
@@ -63,3 +64,15 @@ def claim_within(run: Run, place: Place, *, replaces_all: bool = False) -> None:
 def target_of(path: str, filesystem: Any) -> object:
     """Equal for two paths that are one place. A store is not asked where it is."""
     return without_secrets(path) if "://" in path else locate(path, filesystem).identity
+
+
+class Listed(NamedTuple):
+    """The files that a source found, and how to see what it would find now."""
+
+    files: Iterable[Place]
+    again: Callable[[], Iterable[Place]]
+
+
+def listings_in(run: Run) -> list[Listed]:
+    """Each source adds its own, so that a sink which rewrites them removes no file unread."""
+    return run.resource(Listed, list[Listed])
