@@ -1,4 +1,3 @@
-import json
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -6,7 +5,8 @@ import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from etlrelay import Checkpoint, SqlSink, SqlSource, Tee, source
+from etlrelay import Checkpoint, SqlSink, SqlSource, Tee, source, step
+from etlrelay.checkpoints.store import Store
 from etlrelay.connectors.sql.transaction import SharedTransaction
 from tests.databases import engine_of, execute, table, wait_until_blocked
 from tests.helpers import Boom
@@ -17,6 +17,10 @@ ROWS = [{"id": n} for n in range(5)]
 @pytest.fixture
 def state(tmp_path):
     return tmp_path / "state"
+
+
+def pending_in(state):
+    return Store.look_at(state)[1].pending
 
 
 def crash_after_decision(job, state, commit=lambda shared: None):
@@ -30,8 +34,7 @@ def crash_after_decision(job, state, commit=lambda shared: None):
         patch.setattr(SharedTransaction, "commit", die)
         with pytest.raises(Boom):
             job.run(checkpoint=Checkpoint(state, rows=2))
-    pending = json.loads((state / "checkpoint.json").read_text())["pending"]
-    return [entry["handle"] for entry in pending]
+    return [entry["handle"] for entry in pending_in(state)]
 
 
 @pytest.mark.parametrize("commit", [lambda shared: None, SharedTransaction.commit])
@@ -75,7 +78,7 @@ def test_recovery_waits_for_a_commit_in_flight(url, state, level):
     main.write([{"id": -1}])
 
     def commit_late(shared):
-        [entry] = json.loads((state / "checkpoint.json").read_text())["pending"]
+        [entry] = pending_in(state)
         with ThreadPoolExecutor(1) as pool:
             recovery = pool.submit(main.recover, entry["handle"])
             wait_until_blocked(url, recovery)
@@ -97,7 +100,7 @@ def test_a_deferred_constraint_fails_before_the_decision(request, database, stat
     engine = engine_of(url)
     with pytest.raises(sa.exc.IntegrityError, match="parent"):
         (source(ROWS) | SqlSink(engine, "t")).run(checkpoint=Checkpoint(state))
-    assert json.loads((state / "checkpoint.json").read_text())["pending"] == []
+    assert pending_in(state) == []
     job = source(ROWS) | Tee(SqlSink(engine, "t")) | SqlSink(engine, "parent")
     crash_after_decision(job, state)
     job.run(checkpoint=Checkpoint(state))
@@ -123,3 +126,10 @@ def test_no_secret_is_saved(postgres, state):
     rows = SqlSource(url, "SELECT 1 AS id WHERE :key <> ''", {"key": secret}, cursor="id")
     crash_after_decision(rows | SqlSink(url, "t"), state)
     assert not any(secret.encode() in p.read_bytes() for p in state.rglob("*") if p.is_file())
+
+
+def test_a_handle_pairs_each_table_with_its_own_rows(sqlite, state):
+    job = source(ROWS) | Tee(step(lambda row: {"other": row["id"]}) | SqlSink(sqlite, "u"))
+    handles = crash_after_decision(job | SqlSink(sqlite, "t"), state)
+    SqlSink(sqlite, "t").recover(handles[0])
+    assert (table(sqlite), table(sqlite, "u")) == (ROWS[:2], [{"other": 0}, {"other": 1}])

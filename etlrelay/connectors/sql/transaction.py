@@ -6,6 +6,7 @@ from dataclasses import asdict
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 import sqlalchemy as sa
@@ -27,7 +28,7 @@ class SharedTransaction:
         self._segment, self._folder = run.segment, run.segment_folder()
         self._name = _digest(database)
         self._loads: list[Load] = []
-        self._paths: list[Path] = []
+        self._paths: dict[Load, Path] = {}
         self._dialect: Dialect | None = None
         self._handle: Any = None
         self._is_committed = False
@@ -36,13 +37,12 @@ class SharedTransaction:
 
     def enlist(self, table: Destination, label: str) -> Rows:
         """Where one sink's rows wait, until the source has closed and their schema is final."""
-        if self._folder is None:
-            rows = Rows(self._stack.enter_context(tempfile.TemporaryFile()))  # noqa: SIM115
-        else:
-            self._paths.append(self._folder / f"sql-{self._name}-{len(self._paths)}.arrows")
-            rows = Rows(self._stack.enter_context(self._paths[-1].open("w+b")))
-        self._loads.append(Load(table, rows, label))
-        return rows
+        path = self._folder and self._folder / f"sql-{uuid4().hex}.arrows"
+        file = tempfile.TemporaryFile() if path is None else path.open("w+b")  # noqa: SIM115
+        self._loads.append(load := Load(table, Rows(self._stack.enter_context(file)), label))
+        if path is not None:
+            self._paths[load] = path
+        return load.rows
 
     def prepare(self) -> Any:
         if self._dialect is None:
@@ -71,8 +71,8 @@ class SharedTransaction:
         has_rows = any(load.rows.count for load in self._loads)
         if self._segment is None or self._folder is None or not has_rows:
             return None
-        checkpoint, _, number = self._segment.rpartition("-")
-        return Token(self._loads[0].table.schema, checkpoint, self._name, int(number))
+        schema, segment = self._loads[0].table.schema, self._segment
+        return Token(schema, segment.checkpoint, self._name, segment.number)
 
     def _describe(self, token: Token) -> dict[str, Any]:
         loads = [
@@ -81,7 +81,8 @@ class SharedTransaction:
                 "file": str(path.absolute()),
                 "bytes": path.stat().st_size,
             }
-            for load, path in zip(self._loads, self._paths, strict=True)
+            for load in self._loads
+            for path in [self._paths[load]]
         ]
         return {"version": VERSION, "token": asdict(token), "loads": loads}
 
