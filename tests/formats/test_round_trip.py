@@ -3,12 +3,11 @@
 import io
 import re
 import warnings
-from datetime import UTC
 from unittest.mock import patch
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import etlrelay
@@ -17,76 +16,9 @@ from etlrelay.formats.csv.syntax import NEEDS_QUOTES
 from etlrelay.formats.csv.writer import needs_quotes
 from etlrelay.formats.text.render import TEXT, as_text, concat, wrapped
 from etlrelay.tables.values.widening import gather
+from tests.values import searching, tables, texts
 
 FORMATS = ["Csv", "Jsonl", "Json", "Parquet", "Arrow"]
-ODD = ["", " ", " a", "a ", "a", "A", "a.b", ".", "\0", "a\0b", "abc\0", "1", "1.5", "2024-01-02"]
-ODD += ["a b", "a,b", "a;b", '"', "\n", "\r", "\t", "\xa0", "\x0b", "\ufeff", "sep=;", "NA", "é"]
-ODD += ["column_1", "a_2", "\\", "null", "true", "list", "element", "x_view", "a:b", "#", "\x1a"]
-texts = st.sampled_from(ODD) | st.text(max_size=3)
-FLAT = {
-    pa.null(): st.none(),
-    pa.bool_(): st.booleans(),
-    pa.int64(): st.integers(-(2**63), 2**63 - 1),
-    pa.uint64(): st.integers(0, 2**64 - 1),
-    pa.float64(): st.floats(),
-    pa.float32(): st.floats(width=32),
-    pa.float16(): st.floats(width=16),
-    pa.decimal128(20, 17): st.decimals("-1", "1", places=17),
-    pa.decimal256(50, 0): st.integers(-(10**49), 10**49),
-    pa.string(): texts,
-    pa.large_string(): texts,
-    pa.binary(): st.binary(max_size=4),
-    pa.binary(2): st.binary(min_size=2, max_size=2),
-    pa.date32(): st.dates(),
-    pa.date64(): st.dates(),
-    pa.time32("s"): st.integers(0, 86_399),
-    pa.time64("ns"): st.integers(0, 86_400 * 10**9 - 1),
-    pa.timestamp("s"): st.integers(-(10**10), 10**11),
-    pa.timestamp("ns"): st.integers(-(2**62), 2**62),
-    pa.timestamp("us", "UTC"): st.datetimes(timezones=st.just(UTC)),
-    pa.duration("ms"): st.integers(-(10**12), 10**12),
-    pa.struct([]): st.just({}),
-}
-
-
-def nested(inner):
-    return st.one_of(
-        inner.map(pa.list_),
-        inner.map(pa.large_list),
-        inner.map(lambda kind: pa.list_(kind, 2)),
-        inner.filter(pa.null().__ne__).map(lambda kind: pa.map_(pa.string(), kind)),
-        st.dictionaries(texts, inner, min_size=1, max_size=2).map(pa.struct),
-    )
-
-
-flat = st.sampled_from(list(FLAT))
-labels = st.just(pa.dictionary(pa.int32(), pa.string()))
-kinds = flat | st.just(pa.string()) | st.recursive(flat | labels, nested, max_leaves=3)
-
-
-def values(kind):
-    if kind in FLAT or pa.types.is_dictionary(kind):
-        some = FLAT.get(kind, texts)
-    elif pa.types.is_map(kind):
-        some = st.lists(st.tuples(texts, values(kind.item_type)), max_size=2)
-    elif pa.types.is_struct(kind):
-        some = st.fixed_dictionaries({field.name: values(field.type) for field in kind})
-    else:
-        size = getattr(kind, "list_size", None)
-        some = st.lists(values(kind.value_type), min_size=size or 0, max_size=2)
-    return st.one_of(st.none(), some, some.map(lambda value: value))
-
-
-@st.composite
-def tables(draw):
-    size = draw(st.integers(0, 3))
-    types = draw(st.dictionaries(texts, kinds, min_size=1, max_size=3))
-    return pa.table(
-        {
-            name: pa.array(draw(st.lists(values(kind), min_size=size, max_size=size)), kind)
-            for name, kind in types.items()
-        }
-    )
 
 
 def written(form, batches):
@@ -124,7 +56,7 @@ def round_trip(form, table):
 
 
 @pytest.mark.parametrize("form", FORMATS)
-@settings(max_examples=60, deadline=None, derandomize=True)
+@searching(60)
 @given(tables())
 def test_names_and_values_come_back(form, table):
     if refusal := refusal_of(form, table):
