@@ -48,7 +48,8 @@ _LAZY = {
     "formats.json.readers": ("JsonReader", "JsonlReader"),
     "formats.json.writers": ("JsonWriter", "JsonlWriter"),
     "formats.lines": ("LinesReader", "LinesWriter"),
-    "stages.basic": ("Distinct", "Filter", "FlatMap", "Skip", "Take", "TakeWhile"),
+    "stages.basic": ("Filter", "FlatMap", "Skip", "Take", "TakeWhile"),
+    "stages.keyed": ("Distinct", "Scan"),
     "stages.catch": ("Catch",),
     "stages.merge": ("Concat", "Interleave"),
     "stages.metrics": ("Metrics",),
@@ -93,8 +94,9 @@ if TYPE_CHECKING:
     from etlrelay.formats.lines import LinesReader, LinesWriter
     from etlrelay.runtime.rejects import Rejects
     from etlrelay.runtime.retry import RateLimit
-    from etlrelay.stages.basic import Distinct, Filter, FlatMap, Skip, Take, TakeWhile
+    from etlrelay.stages.basic import Filter, FlatMap, Skip, Take, TakeWhile
     from etlrelay.stages.catch import Catch
+    from etlrelay.stages.keyed import Distinct, Scan
     from etlrelay.stages.merge import Concat, Interleave
     from etlrelay.stages.metrics import Metrics
     from etlrelay.stages.pipe.step import Pipe
@@ -184,6 +186,7 @@ __all__ = [
     "Rename",
     "Route",
     "RunFailed",
+    "Scan",
     "Select",
     "Sink",
     "Skip",

@@ -4,6 +4,7 @@ import logging
 import math
 import os
 import threading
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, overload
@@ -31,7 +32,8 @@ class Checkpoint(Described, Segmenter):
 
     A segment ends after `rows` source rows, or `seconds` after its first. The position is saved in
     the folder `path`. With None for `path`, nothing is saved, and any source will do. `final=True`
-    says that no later run will bring more, so that steps pass on what they hold.
+    says that no later run will bring more, so that steps pass on what they hold. `drop_state`
+    names saved states to forget if no step claims them.
 
     >>> from etlrelay import sink, source
     >>> show = PerSegment(sink(lambda items: print(list(items))))
@@ -47,6 +49,7 @@ class Checkpoint(Described, Segmenter):
         rows: int | None = None,
         seconds: float | None = None,
         final: bool = False,
+        drop_state: str | Iterable[str] = (),
     ) -> None:
         self._path = None if path is None else os.path.expanduser(os.fsdecode(path))
         if self._path is not None and (not self._path or "://" in self._path):
@@ -59,6 +62,7 @@ class Checkpoint(Described, Segmenter):
             "seconds": math.inf if seconds is None else require_amount("seconds", seconds),
         }
         self._final = bool(final)
+        self._dropping = frozenset([drop_state] if isinstance(drop_state, str) else drop_state)
         self._stopping = False
         self._feeds: list[Feed] = []
 
@@ -72,7 +76,7 @@ class Checkpoint(Described, Segmenter):
             feed.stop()
 
     def _drain(self, run: Run, plan: Plan) -> None:
-        require_segmentable(plan)
+        require_segmentable(plan, is_saved=self._path is not None)
         feed = (
             self._saved_feed(run, plan, self._path) if self._path else self._plain_feed(run, plan)
         )
@@ -87,7 +91,7 @@ class Checkpoint(Described, Segmenter):
 
     def _saved_feed(self, run: Run, plan: Plan, path: str) -> Feed:
         part, wanted = resumable(plan[0]), _wanted_by(plan)
-        ledger = SavedLedger(path, run.complete(part.origin), plan, run)
+        ledger = SavedLedger(path, run.complete(part.origin), plan, run, self._dropping)
         if isinstance(part, Listed):
             ledger.complete = part.to_save
             pump = Pump(part.resume_in(run, ledger.start, wanted))

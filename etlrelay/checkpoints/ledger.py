@@ -1,21 +1,22 @@
 """The record of a run's segments: which were decided, and what is left to commit."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Collection, MutableMapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
+from etlrelay.checkpoints.claims import States, claims_of
 from etlrelay.checkpoints.handles import Entry, Handles
 from etlrelay.checkpoints.store import PREPARED_FOLDER, Store, origin_record
-from etlrelay.core.commit import Action, Enlisted, SegmentId, Step, reach
+from etlrelay.core.commit import Action, Enlisted, SegmentId, Step, Tally, reach
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import blaming
 from etlrelay.core.extension import Splits
 from etlrelay.core.inspect import all_nodes
-from etlrelay.core.plan import Plan
+from etlrelay.core.plan import Node, Plan
 from etlrelay.core.run import Run
 from etlrelay.storage.sync import sync_tree
 
@@ -31,12 +32,22 @@ class Ledger:
         self.rows = 0
         self.latest: Any = None  # a whole position, newer than all that `move` was given
         self._parts = {id(node.part): node.part for node in all_nodes(plan)}
+        self._memory: dict[object, dict[Any, Any]] = {}
+        self._tallies: dict[str, Tally] = {}
+        self._counted: dict[str, int] = {}  # by earlier runs
 
     def steps(self) -> dict[Step, Action]:
         return {Step.SETTLE: self._settle}
 
     def folder(self) -> Path | None:
         return None
+
+    def state(self, node: Node, place: tuple[int, ...], part: str) -> MutableMapping[Any, Any]:
+        return self._memory.setdefault((place, part), {})
+
+    def tally(self, node: Node, place: tuple[int, ...]) -> Tally:
+        name = f"{type(node.part).__name__} at {'.'.join(map(str, place))}"
+        return self._tallies.setdefault(name, Tally(self._counted.get(name, 0)))
 
     def declares(self, part: object) -> bool:
         return id(part) in self._parts
@@ -54,8 +65,11 @@ class Ledger:
 class SavedLedger(Ledger):
     """Holds the checkpoint's folder for a run, and first finishes the last run's commit."""
 
-    def __init__(self, path: str, origin: Any, plan: Plan, run: Run) -> None:
+    def __init__(
+        self, path: str, origin: Any, plan: Plan, run: Run, dropping: Collection[str]
+    ) -> None:
         super().__init__(plan)
+        claims = claims_of(plan)
         folder, record, stack = Path(path).resolve(), origin_record(origin), ExitStack()
         run.cleanup(stack.close, last=True)
         self._store = store = stack.enter_context(Store.held(folder, record))
@@ -81,6 +95,8 @@ class SavedLedger(Ledger):
         if header.pending:
             reach(Step.SETTLE, self.segment)
         self._settle()
+        self._states = States(claims, header.states, dropping, store.database, folder)
+        self._counted = header.tallies
 
     def steps(self) -> dict[Step, Action]:
         return {Step.CHECK: self._check, Step.DECIDE: self._decide, Step.SETTLE: self._settle}
@@ -89,6 +105,15 @@ class SavedLedger(Ledger):
         folder = self._store.folder / PREPARED_FOLDER / str(self.segment.number)
         folder.mkdir(0o700, exist_ok=True)
         return folder
+
+    def state(self, node: Node, place: tuple[int, ...], part: str) -> MutableMapping[Any, Any]:
+        if (state := self._states.of(node, part)) is None:
+            raise TypeError(
+                f"{node.label} has no state in the checkpoint. A step must say "
+                "Traits(stateful=True), and a step that runs it must name it in "
+                "Traits(inner=...). A source has its position."
+            )
+        return state
 
     def enlist(self, enlisted: Enlisted) -> Step | None:
         if enlisted.node not in self._handles:
@@ -114,6 +139,7 @@ class SavedLedger(Ledger):
     def _check(self) -> None:
         self._pending = self._handles.to_save(self._prepared)
         self._write_position()
+        self._states.write()
         if any((prepared := self._store.folder / PREPARED_FOLDER).iterdir()):
             for path in prepared.rglob("*"):
                 if not path.is_symlink():
@@ -123,8 +149,14 @@ class SavedLedger(Ledger):
     def _decide(self) -> None:
         for each in self._prepared:
             each.may_abort = False  # even a save that raises may have reached the disk
-        counts = {"segments": self.segment.number, "rows": self.rows}
-        self._store.save(**counts, origin=self._origin, pending=self._pending)
+        self._store.save(
+            segments=self.segment.number,
+            rows=self.rows,
+            origin=self._origin,
+            pending=self._pending,
+            states=self._states.records,
+            tallies={name: tally.count for name, tally in self._tallies.items()},
+        )
 
     def _settle(self) -> None:
         self._prepared = []

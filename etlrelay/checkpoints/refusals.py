@@ -28,19 +28,21 @@ def resumable(source: Node) -> ResumableSource[object]:
     return part
 
 
-def require_segmentable(plan: Plan, *, meant: bool = False) -> None:
+def require_segmentable(plan: Plan, *, is_saved: bool, meant: bool = False) -> None:
     """`meant` is true inside `PerSegment`."""
     for node in plan:
         is_meant = meant or node.per_segment
         _require_adding(node)
         if not is_meant:
-            _require_stateless(node)
+            _require_stateless(node, is_saved=is_saved)
         for inner in inner_plans(node):
             # An inner source is read once, from start to end, whatever the segments.
-            require_segmentable(inner, meant=is_meant or inner[0].role is Role.SOURCE)
+            require_segmentable(
+                inner, is_saved=is_saved, meant=is_meant or inner[0].role is Role.SOURCE
+            )
         for side in node.traits.inner:
             if isinstance(side, Side):
-                require_segmentable(side._plan, meant=is_meant)
+                require_segmentable(side._plan, is_saved=is_saved, meant=is_meant)
 
 
 def _require_adding(node: Node) -> None:
@@ -52,12 +54,18 @@ def _require_adding(node: Node) -> None:
         )
 
 
-def _require_stateless(node: Node) -> None:
-    if node.role is Role.STAGE and not node.traits.stateless and not node.traits.stateful:
+def _require_stateless(node: Node, *, is_saved: bool) -> None:
+    traits = node.traits
+    # A processor stays bound for the whole run, so only a restart could make it forget.
+    is_bound = is_saved and node.role is Role.PROCESSOR and node.uses_hook
+    if (node.role is Role.STAGE or is_bound) and not traits.stateless and not traits.stateful:
+        fix = getattr(node.part, "_under_a_checkpoint", None) or (
+            "A step of your own can say Traits(stateless=True), or keep what it remembers in "
+            "run.state() and say Traits(stateful=True)."
+        )
         raise ValueError(
-            f"{node.label} may remember earlier items, and a checkpoint starts it afresh in each "
-            f"segment. If that is meant, write PerSegment({node.label}); if not, do that part in "
-            "a second pipeline, with no checkpoint."
+            f"{node.label} may remember earlier items, which a checkpoint would make it forget. "
+            f"{fix} If it is meant to start afresh in each segment, write PerSegment({node.label})."
         )
     if node.role is Role.SINK and not node.uses_hook:
         once = (

@@ -24,9 +24,15 @@ FORMAT = 2
 PREPARED_FOLDER = "prepared"
 _MARKER = "checkpoint.json"
 _DATABASE = "checkpoint.db"
+# Small, since changing one key of a large state rewrites a whole page.
+_PAGE_BYTES = 1024
 _TABLES = """
     CREATE TABLE header (fields TEXT NOT NULL, checksum INTEGER NOT NULL);
     CREATE TABLE splits (name TEXT NOT NULL UNIQUE, position TEXT NOT NULL);
+    CREATE TABLE states (
+        state INTEGER, key TEXT, rank INTEGER NOT NULL, spelling TEXT, value TEXT NOT NULL,
+        PRIMARY KEY (state, key)
+    ) WITHOUT ROWID;
 """
 
 
@@ -39,6 +45,8 @@ class Header:
     position: Any = None  # an object is empty here, and has a row in `splits` for each key
     splits_sum: int = 0  # of those rows' checksums
     pending: list[dict[str, Any]] = field(default_factory=list)  # handles, until all have committed
+    states: dict[str, Any] = field(default_factory=dict)  # each step's, by its name
+    tallies: dict[str, int] = field(default_factory=dict)  # from which steps number their rejects
     saved_at: str = ""
 
 
@@ -97,6 +105,20 @@ class Store:
             return 1, _header_of_format_1(marker), marker["position"]
         with cls._opened(folder) as store:
             return FORMAT, store.header, store.position()
+
+    @classmethod
+    def state_sizes(cls, folder: Path) -> dict[str, tuple[int, int]]:
+        """The keys and bytes of each step's state."""
+        with cls._opened(folder) as store:
+            query = "SELECT state, sum(length(key) + length(value)) FROM states GROUP BY state"
+            sizes = dict(store.database.execute(query))
+            return {
+                name: (
+                    sum(part["keys"] for part in record["parts"].values()),
+                    sum(sizes.get(part["number"], 0) for part in record["parts"].values()),
+                )
+                for name, record in store.header.states.items()
+            }
 
     def _load(self) -> None:
         self.database.execute("BEGIN")
@@ -171,7 +193,10 @@ def _connect(folder: Path) -> sqlite3.Connection:
         raise damaged(folder, f"{_DATABASE} is missing")
     database = sqlite3.connect(folder / _DATABASE, check_same_thread=False)
     try:
-        database.executescript("PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304")
+        database.executescript(
+            "PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 4194304; "
+            "PRAGMA cache_size = -65536"
+        )
     except sqlite3.Error:
         database.close()
         raise
@@ -185,7 +210,9 @@ def _create(folder: Path, format_1: dict[str, Any] | None, origin: dict[str, Any
     (folder / _DATABASE).touch(0o600)
     store = Store(folder, _connect(folder))
     try:
-        store.database.executescript(f"PRAGMA journal_mode = WAL; BEGIN; {_TABLES}")
+        store.database.executescript(
+            f"PRAGMA page_size = {_PAGE_BYTES}; PRAGMA journal_mode = WAL; BEGIN; {_TABLES}"
+        )
         store.header = _header_of_format_1(format_1) if format_1 else Header(uuid4().hex, origin)
         if format_1 and format_1["position"] is not None:
             store.move(format_1["position"])

@@ -32,6 +32,8 @@ def _show(arguments: argparse.Namespace) -> None:
         "saved": header.saved_at,
     }
     print("\n".join(f"{name:<10}{value}" for name, value in lines.items()))
+    for name, (keys, size) in Store.state_sizes(arguments.path).items() if header.states else ():
+        print(f"{'state':<10}{name}: {keys:,} keys, {size:,} bytes")
 
 
 def _as_json(value: object) -> str:

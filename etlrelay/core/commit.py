@@ -1,7 +1,7 @@
 """The commit: named steps, in which all that can be undone comes before all that cannot."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from enum import StrEnum
@@ -63,6 +63,13 @@ def reach(step: str, segment: SegmentId | None, label: str = "") -> None:
         watch(str(step), segment, label)
 
 
+@dataclass(slots=True)
+class Tally:
+    """How many items or rows a step has had, by which its rejects are numbered."""
+
+    count: int = 0
+
+
 class Member(Protocol):
     """What takes part in a commit."""
 
@@ -82,6 +89,10 @@ class Ledger(Member, Protocol):
     def segment(self) -> SegmentId: ...
 
     def folder(self) -> Path | None: ...
+
+    def state(self, node: Node, place: tuple[int, ...], part: str) -> MutableMapping[Any, Any]: ...
+
+    def tally(self, node: Node, place: tuple[int, ...]) -> "Tally": ...
 
     def declares(self, part: object) -> bool:
         """True if `part` is in the plan, and so is the same in every segment."""

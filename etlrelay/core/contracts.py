@@ -52,10 +52,14 @@ class Traits:
 
     # The sources, steps, sinks, `SideSink`s and `Rejects` that it runs. A None is passed over.
     inner: Sequence[object] = ()
-    # A stage that may start afresh at any item, as it does in each segment of a checkpoint.
+    # A step that may start afresh at any item, as it does in each segment of a checkpoint.
     stateless: bool = False
     # A step that goes on from one segment to the next, with all that it remembers in `run.state()`.
     stateful: bool = False
+    # What a checkpoint finds that state by: a name, or else its class and `settings`. Those are all
+    # that the state's meaning depends on; by default, with no name, its plain attributes.
+    name: str | None = None
+    settings: object = None
     # A step that takes `rejects=`, and sets single rows aside.
     rejects_rows: bool = False
     # A stage that pulls its input on another thread.

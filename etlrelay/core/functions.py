@@ -19,6 +19,7 @@ from etlrelay.core.lift import (
     lift_sink,
     lift_source,
     lift_step,
+    node_of,
 )
 from etlrelay.core.operator import (
     BaseProcessor,
@@ -137,7 +138,12 @@ def step(function: Any, /, *, rejects: RejectsHook | None = None) -> BaseStep[An
     """
     lifted = function
     if not isinstance(function, Operand):
-        plan = lift(function, as_written=True)
+        is_processor = has_method(function, "process") and not isinstance(function, type)
+        plan = (
+            (node_of(Role.PROCESSOR, function),)
+            if is_processor
+            else lift(function, as_written=True)
+        )
         is_own = plan[0].part is function
         lifted = chain_of(plan) if is_own else named_like(function, plan[0].role, plan[0].part)
     if not isinstance(lifted, BaseProcessor):
@@ -170,7 +176,8 @@ def stage(function: Any, /, *args: Any, **kwargs: Any) -> BaseStep[Any, Any]:
     [[1, 2], [3]]
     """
     if has_method(function, "stream") and not args and not kwargs:
-        return as_step(function)
+        is_lifted = isinstance(function, Operand)
+        return as_step(function if is_lifted else chain_of((node_of(Role.STAGE, function),)))
     _require_blocking(function, "stage")
     return as_step(named_like(function, Role.STAGE, FunctionStage(function, *args, **kwargs)))
 

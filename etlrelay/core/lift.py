@@ -136,6 +136,11 @@ def lift(value: object, *, as_written: bool = False) -> Plan:
             f"{name} cannot stand beside |. For a file, write FileSource(x) or FileSink(x); "
             "for items, source(x)."
         )
+    if has_method(value, "process") and has_method(value, "stream"):
+        raise TypeError(
+            f"{name} has both process() and stream(), so it is unclear which to call. Write "
+            "step(x) to give process() each item, or stage(x) to give stream() all of them."
+        )
     for role in Role:
         if has_method(value, role.method):
             return (node_of(role, value),)

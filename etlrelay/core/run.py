@@ -8,6 +8,7 @@ from collections.abc import (
     Hashable,
     Iterable,
     Iterator,
+    MutableMapping,
     Sequence,
 )
 from contextlib import contextmanager
@@ -28,6 +29,7 @@ from etlrelay.core.commit import (
     Once,
     SegmentId,
     Step,
+    Tally,
     reach,
 )
 from etlrelay.core.contracts import EVERYTHING, Hosted, InRun, Wanted, call_hosted
@@ -62,7 +64,7 @@ class Run:
     node: Node | None = None
     held: deque[Request] | None = None  # the requests that wait for a source's next item
     is_lasting = False  # its part outlives segments, so the commit is that of the one under way
-    is_afresh = False  # its part is inside `PerSegment`
+    is_afresh = False  # its part is inside `PerSegment`, or in a source that is read whole
     feeds_rejects = False
     reject_watchers: tuple[Action, ...] = ()
     _last_call: Scope | None = None  # which stops when sources are to take no more
@@ -71,6 +73,7 @@ class Run:
         self.plan = plan  # the whole of it
         self._scope = self._stop = Scope()
         self._links = count()
+        self._memory: dict[str, dict[Any, Any]] = {}
 
     # What docs/api.md lists.
 
@@ -148,9 +151,18 @@ class Run:
         """Once a stage's input has ended: False if only a segment has, and more may follow."""
         return not self.goes_on or self.ledger is None or self.ledger.is_final
 
+    def state(self, part: str = "") -> MutableMapping[Any, Any]:
+        """The step's own mapping of plain data, which a checkpoint saves with each decision.
+
+        Each `part` is another mapping. The step's traits must say `stateful`.
+        """
+        if self.ledger is None or self.node is None or self.is_afresh:
+            return self._memory.setdefault(part, {})
+        return self.ledger.state(self.node, self.place, part)
+
     def read(self, source: Source[T], wanted: Wanted = EVERYTHING) -> Generator[T, None, None]:
         """The items of another source, read inside this run. Close it if you stop early."""
-        return self._inner()._within(lift_source(source), wanted)
+        return self._inner().seen_with(is_afresh=True)._within(lift_source(source), wanted)
 
     def stream(
         self, step: Stage[T, U] | Processor[T, U] | Callable[[T], U], items: Iterable[T]
@@ -303,6 +315,12 @@ class Run:
 
         return self.resource((Run.lasting, self.place, id(part)), make)
 
+    def tally(self) -> Tally:
+        """The step's count, which goes on from segment to segment and from run to run."""
+        if self.ledger is None or self.node is None or self.is_afresh:
+            return Tally()
+        return self.ledger.tally(self.node, self.place)
+
     def end_input(self) -> None:
         """A stage that goes on from segment to segment wants no more items, ever."""
         if self.goes_on and self.ledger is not None and self._scope is self._scope.owner:
@@ -325,6 +343,7 @@ class Run:
             node=self.node if node.inherited else node,
             is_afresh=is_afresh,
             _links=count(),
+            _memory={},
         )
 
     # Setting a plan running.

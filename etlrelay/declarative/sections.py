@@ -79,6 +79,9 @@ class TaskProcessor(Part[S], RunProcessor[Task, Task]):
     @abstractmethod
     def _handle(self, session: Session, task: Task) -> Task: ...
 
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
+
     def bind(self, run: Run, /) -> Callable[[Task], Task]:
         return partial(self._handle, Session.of(self._file, run))
 

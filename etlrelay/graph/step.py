@@ -175,7 +175,7 @@ class _ClaimingProcessor(InRun):
         return self._node.label
 
     def traits(self) -> Traits:
-        return Traits(inner=[chain_of((self._node,))])
+        return Traits(inner=[chain_of((self._node,))], stateless=True)
 
     def needs(self, later: Wanted, /) -> Wanted:
         return self._node.needs(later)

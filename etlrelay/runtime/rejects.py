@@ -127,8 +127,9 @@ class _RejectingStep(Described, RunStage[T, U]):
 
     def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[U]:
         process = run.bind(self._processor)
-        for position, item in enumerate(items):
-            original = snapshot(item)
+        tally = run.tally()
+        for position, item in enumerate(items, tally.count):
+            tally.count, original = position + 1, snapshot(item)
             try:
                 result = process(item)
             except Exception as error:

@@ -1,7 +1,6 @@
 """Stages that choose, multiply or count off items."""
 
-from collections.abc import Callable, Hashable, Iterable
-from itertools import count
+from collections.abc import Callable, Iterable
 from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeGuard, overload
 
@@ -10,13 +9,12 @@ from etlrelay.core.contracts import EVERYTHING, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count
 from etlrelay.core.inspect import sides_of
-from etlrelay.core.kinds import Kind, as_items, kind_of, refuse_coroutine
-from etlrelay.core.lift import is_function, require_function
-from etlrelay.core.operator import AnyItem, BaseSource, Same, Shape, T, Typed, U, Whatever
+from etlrelay.core.kinds import Kind, as_items, is_batch, kind_of, refuse_coroutine
+from etlrelay.core.lift import is_function
+from etlrelay.core.operator import AnyItem, BaseSource, Same, Shape, T, Typed, U
 from etlrelay.core.protocols import In, Item, Out
 from etlrelay.core.run import Run
 from etlrelay.runtime.item_stage import ItemStage
-from etlrelay.stages.keys import key_function
 
 if TYPE_CHECKING:
     from typing_extensions import TypeIs
@@ -97,24 +95,28 @@ class FlatMap(Described, ItemStage[T, U]):
 class Take(Described, ItemStage[Any, Any], AnyItem):
     """The first `n` items. Item `n + 1` is never pulled.
 
-    >>> list(Take(2).stream(count()))
+    >>> list(Take(2).stream(range(9)))
     [0, 1]
     """
 
-    def __init__(self, n: int) -> None:
-        self._n = require_count("n", n, 0)
+    def __init__(self, n: int, *, name: str | None = None) -> None:
+        self._n, self._name = require_count("n", n, 0), name
+
+    def traits(self) -> Traits:
+        return Traits(stateful=True, name=self._name, settings=self._n)
 
     def needs(self, later: Wanted, /) -> Wanted:
         return Wanted(later.columns, counted=True)
 
     def feeder(self, run: Run, /) -> Feeder:
-        numbers, last = count(1), self._n
+        state, last = run.state(), self._n
 
         def feed(item: T) -> Iterable[T]:
-            feeder.is_done = next(numbers) == last
+            taken = state["taken"] = state.get("taken", 0) + 1
+            feeder.is_done = taken == last
             return (item,)
 
-        feeder = Feeder(feed, is_done=last == 0)
+        feeder = Feeder(feed, is_done=state.get("taken", 0) == last)
         return feeder
 
 
@@ -125,15 +127,31 @@ class Skip(Described, ItemStage[Any, Any], AnyItem):
     [3]
     """
 
-    def __init__(self, n: int) -> None:
-        self._n = require_count("n", n, 0)
+    def __init__(self, n: int, *, name: str | None = None) -> None:
+        self._n, self._name = require_count("n", n, 0), name
+
+    def traits(self) -> Traits:
+        return Traits(stateful=True, name=self._name, settings=self._n)
 
     def needs(self, later: Wanted, /) -> Wanted:
         return Wanted(later.columns, counted=True)
 
     def feeder(self, run: Run, /) -> Feeder:
-        positions, first = count(), self._n
-        return Feeder(lambda item: (item,) if next(positions) >= first else ())
+        state = run.state()
+
+        def feed(item: T) -> Iterable[T]:
+            if (skipped := state.get("skipped", 0)) == self._n:
+                return (item,)
+            if is_batch(item):
+                raise TypeError(
+                    f"{self!r} counts items, and these are batches of many rows each. To leave out "
+                    f"rows, write SkipRows({self._n}); if whole batches are meant, "
+                    f"stage(itertools.islice, {self._n}, None)."
+                )
+            state["skipped"] = skipped + 1
+            return ()
+
+        return Feeder(feed)
 
 
 class TakeWhile(Described, ItemStage[In, Out], Typed[In, Out, Same]):
@@ -143,44 +161,28 @@ class TakeWhile(Described, ItemStage[In, Out], Typed[In, Out, Same]):
     ['A']
     """
 
-    def __init__(self: "TakeWhile[Item, Item]", predicate: Callable[[Item], object]) -> None:
+    def __init__(
+        self: "TakeWhile[Item, Item]",
+        predicate: Callable[[Item], object],
+        *,
+        name: str | None = None,
+    ) -> None:
+        self._name = name
         self._predicate: Callable[[Any], object] = _require_plain(
             predicate, "TakeWhile", Kind.FUNCTION
         )
 
-    def feeder(self, run: Run, /) -> Feeder:
-        def feed(item: T) -> Iterable[T]:
-            feeder.is_done = not refuse_coroutine(self._predicate(item), self)
-            return () if feeder.is_done else (item,)
+    def traits(self) -> Traits:
+        return Traits(stateful=True, name=self._name, settings=self._predicate)
 
-        feeder = Feeder(feed)
+    def feeder(self, run: Run, /) -> Feeder:
+        state = run.state()
+
+        def feed(item: T) -> Iterable[T]:
+            if refuse_coroutine(self._predicate(item), self):
+                return (item,)
+            feeder.is_done = state["is_done"] = True
+            return ()
+
+        feeder = Feeder(feed, is_done="is_done" in state)
         return feeder
-
-
-class Distinct(Described, ItemStage[In, Out], Typed[In, Out, Same]):
-    """The first item with each `key(item)`, or with no key, the first of equal items.
-
-    It remembers every key. Dicts, lists, sets and dataclasses can be keys too.
-
-    >>> list(Distinct(str.lower).stream(["a", "A", "b"]))
-    ['a', 'b']
-    """
-
-    @overload
-    def __init__(self: "Distinct[object, Whatever]", key: None = None) -> None: ...
-    @overload
-    def __init__(self: "Distinct[Item, Item]", key: Callable[[Item], object]) -> None: ...
-    def __init__(self, key: Callable[[Any], object] | None = None) -> None:
-        self._key = None if key is None else require_function(key, "key", "the item")
-
-    def feeder(self, run: Run, /) -> Feeder:
-        seen: set[Hashable] = set()
-        key_of = key_function(self._key, self)
-
-        def feed(item: T) -> Iterable[T]:
-            if (key := key_of(item)) in seen:
-                return ()
-            seen.add(key)
-            return (item,)
-
-        return Feeder(feed)

@@ -43,7 +43,7 @@ class Catch(Described, RunProcessor[In, Out]):
         self._replace = require_function(replace, "replace", "the item", "the error")
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._step])
+        return Traits(inner=[self._step], stateless=True)
 
     def bind(self, run: Run, /) -> Callable[[In], Out]:
         process: Callable[[In], Out] = run.bind(self._step)

@@ -19,7 +19,7 @@ from etlrelay.core.run import Run
 from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.runtime.reader import ReadAhead
 from etlrelay.runtime.retry import RateLimit
-from etlrelay.stages.keys import key_function
+from etlrelay.stages.keyed import key_function
 
 
 def windows(items: Iterable[Any], run: Run, seconds: float | None) -> Iterator[Iterator[Any]]:

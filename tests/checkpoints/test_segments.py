@@ -5,8 +5,8 @@ import json
 import os
 import shutil
 import sqlite3
-from contextlib import closing
 import threading
+from contextlib import closing
 from itertools import count
 from pathlib import Path
 from queue import SimpleQueue
@@ -20,7 +20,6 @@ from etlrelay import (
     Buffer,
     Checkpoint,
     Collect,
-    Dedupe,
     FileSink,
     Lookup,
     Metrics,
@@ -200,8 +199,7 @@ def test_per_segment_starts_afresh(state):
 @pytest.mark.parametrize(
     ("rest", "fix"),
     [
-        (Dedupe() | Segments(), r"PerSegment\(Dedupe"),
-        (Metrics(Take(1)) | Segments(), r"PerSegment\(Take"),
+        (Metrics(stage(reversed)) | Segments(), r"PerSegment\(stage"),
         (stage(iter) | Segments(), r"PerSegment\(stage"),
         (Tee(Committing()) | Segments(), r"PerSegment\(Committing"),
         (step(int, rejects=Rejects(FileSink("a.csv"))) | Segments(), "FolderSink"),
@@ -274,7 +272,7 @@ def tamper(state, statement):
         (lambda file: file.with_suffix(".db").unlink(), "damaged"),
         (lambda file: file.with_suffix(".db").write_bytes(b""), "damaged"),
         (lambda file: file.with_suffix(".db").write_bytes(b"x" * 9000), "damaged"),
-        (lambda file: os.truncate(file.with_suffix(".db"), 5000), "damaged"),
+        (lambda file: os.truncate(file.with_suffix(".db"), 3000), "damaged"),
         (lambda file: tamper(file.parent, "UPDATE splits SET position = '1'"), "damaged"),
         (lambda file: tamper(file.parent, "DELETE FROM splits"), "damaged"),
         (lambda file: tamper(file.parent, "UPDATE header SET fields = fields || ' '"), "damaged"),

@@ -1,5 +1,6 @@
 import os
 from datetime import date
+from itertools import islice
 
 import polars as pl
 import pyarrow as pa
@@ -20,7 +21,6 @@ from etlrelay import (
     Pipe,
     Rejects,
     Select,
-    Skip,
     Take,
     Tee,
     Where,
@@ -135,7 +135,7 @@ def test_a_skipped_parquet_file_gives_only_its_footer():
     for test in (col("k") > 1, col("k").isin([2]), col("file") == "t/k=2/a.parquet"):
         [row] = rows_of(FileSource("t", path_column="file") | Where(test))
         assert repr(row) == repr({"n": 2.0, "extra": None, "k": 2, "file": "t/k=2/a.parquet"})
-    assert len(rows_of(FileSource("t") | Where(col("k") > 1) | Skip(1))) == 1
+    assert len(rows_of(FileSource("t") | Where(col("k") > 1) | stage(islice, 1, None))) == 1
 
 
 def test_text_is_skipped_only_where_types_declares_its_columns():
@@ -190,7 +190,9 @@ def test_a_reader_that_may_add_columns_is_not_skipped(chooses):
 
 
 @pytest.mark.parametrize("suffix", ["parquet", "parquet.gz", "arrow", "csv"])
-@pytest.mark.parametrize("later", [Take(3), Take(5), Skip(3), Buffer(2), stage(enumerate)], ids=str)
+@pytest.mark.parametrize(
+    "later", [Take(3), Take(5), stage(islice, 3, None), Buffer(2), stage(enumerate)], ids=str
+)
 def test_steps_that_count_batches_get_those_of_skipped_files(suffix, later):
     for k, size in enumerate([140_000, 0, 1, 1, 2]):
         FileSink(f"t/k={k}/a.{suffix}").write([pa.table({"n": pa.arange(0, size)})])
@@ -201,7 +203,7 @@ def test_steps_that_count_batches_get_those_of_skipped_files(suffix, later):
 
 def test_a_side_branch_may_count_batches_too():
     FolderSink("t", partition_by="k").write({"k": k, "n": k} for k in range(3))
-    list(FileSource("t") | Where(col("k") == 2) | Tee(Skip(2) | (side := Collect())))
+    list(FileSource("t") | Where(col("k") == 2) | Tee(stage(islice, 2, None) | (side := Collect())))
     assert rows_of(source(side.items)) == [{"k": 2, "n": 2}]
 
 

@@ -132,7 +132,7 @@ def test_bad_arguments(build, message):
         build()
 
 
-def test_a_checkpoint_takes_only_the_steps_that_may_start_afresh():
+def test_only_a_buffer_tells_where_a_segment_ends():
     def run(part):
         kept = []
         pipeline = source(["a", "b", "a"]) | part | PerSegment(sink(kept.extend))
@@ -141,9 +141,7 @@ def test_a_checkpoint_takes_only_the_steps_that_may_start_afresh():
 
     assert run(Buffer(5, key=str)) == [["a"], ["b"], ["a"]]
     assert run(Catch(int, replace=lambda item, error: item)) == ["a", "b", "a"]
-    for part in (Skip(1), TakeWhile(bool), Distinct()):
-        with pytest.raises(ValueError, match="PerSegment"):
-            run(part)
+    assert run(Distinct()) == ["a", "b"]
 
 
 def test_they_pickle_and_keep_nothing_between_runs():

@@ -47,10 +47,10 @@ def row_by_row(run: Run, calls: Calls, plan: Plan) -> Call:
     pool = calls.new_pool()
     groups = split_when(plan, lambda left, right: is_rowwise(left) or is_rowwise(right))
     steps = [
-        _RowCalls(run, calls, pool, group[0].part)
+        _RowCalls(run.seen_with(place=(*run.place, -2, number)), calls, pool, group[0].part)
         if is_rowwise(group[0])
         else calls.of_processor(run, chain_of(tuple(group)))
-        for group in groups
+        for number, group in enumerate(groups)
     ]
 
     def process(position: int, item: Any) -> Any:
@@ -70,7 +70,7 @@ class _RowCalls:
         self._call = calls.of_function(step.row_function())
         self._call_all = calls.of_function(partial(_each_guarded, step.row_function()))
         # The position of the first row of the batch whose turn it is, and of the one after it.
-        self._start = self._end = 0
+        self._start, self._end = 0, run.tally()
 
     def __call__(self, position: int, item: Any) -> Any:
         if self._step.rejects is not None:
@@ -101,7 +101,8 @@ class _RowCalls:
         self._work.reports.put(Deferred(position, partial(self._send, rejects, index, row, error)))
 
     def _advance(self, item: Any) -> None:
-        self._start, self._end = self._end, self._end + rows_in(item)
+        self._start = self._end.count
+        self._end.count += rows_in(item)
 
     def _send(self, rejects: Rejects, index: int, row: Any, error: Exception) -> None:
         rejects.send(self._run, row, error, step=self._step.name, position=self._start + index)

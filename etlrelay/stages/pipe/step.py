@@ -10,6 +10,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
+from etlrelay.core.commit import Tally
 from etlrelay.core.contracts import Declaring, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import blame, require_amount, require_count, warn
@@ -155,9 +156,12 @@ class Pipe(Described, RunStage[T, U]):
         if isinstance(items, Stream):
             items.slack = window
         reader = Reader(items, run, window, workers.submit, work.reports.put)
+        tally = run.tally() if self._rejects else Tally()
+        first = tally.count
         for event in work.reports:
+            tally.count += event.ends_item
             if type(event) is not Returned and type(event) is not Yielded:
-                self._set_aside(run, event)  # type: ignore[arg-type]
+                self._set_aside(run, event, first)  # type: ignore[arg-type]
             elif type(event.value) is CoroutineType:
                 refuse_coroutine(event.value, self._policy.name)
             elif event.value is not None:
@@ -170,13 +174,15 @@ class Pipe(Described, RunStage[T, U]):
             raise blame(failure.error, repr(self), failure.position)
         workers.close()  # the run may go on for long, as it does after a nested source
 
-    def _set_aside(self, run: Run, event: Rejected | Deferred) -> None:
+    def _set_aside(self, run: Run, event: Rejected | Deferred, first: int) -> None:
         try:
             if isinstance(event, Deferred):
                 event.action()
             elif self._rejects is not None:
                 name = self._policy.name
-                self._rejects.send(run, event.item, event.error, step=name, position=event.position)
+                self._rejects.send(
+                    run, event.item, event.error, step=name, position=first + event.position
+                )
         except Exception as error:
             blame(error, repr(self), event.position)
             raise

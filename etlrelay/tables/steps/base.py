@@ -96,7 +96,7 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
     def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table: ...
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._rejects])
+        return Traits(inner=[self._rejects], stateless=True, rejects_rows=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         if (rejects := self._rejects) is None:

@@ -53,7 +53,7 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
         self._inner = how == "inner"
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._source])
+        return Traits(inner=[self._source], stateless=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         def load() -> tuple[_Index, pa.Table]:
