@@ -1,74 +1,47 @@
 """`check_pipeline` finds the faults that users make, and passes their correct twins."""
 
 import inspect
-import json
 import os
 import sqlite3
 import sys
 import threading
 import time
 from contextlib import closing
-from itertools import count
 from pathlib import Path
 
 import pytest
 
 from etlrelay import Batch, Collect, PerSegment, Tee, sink, source
-from etlrelay.ext import RecoverableSink, ResumableSource, Transaction
 from etlrelay.testing import check_pipeline, crashes
 from etlrelay.testing.crashes import Simulation
-from etlrelay.testing.processes import launched
 from etlrelay.testing.stored import differences, stored_in
 from tests.helpers import ROOT, run_python
+from tests.testing.user_parts import (
+    Appending,
+    ByArrival,
+    ByTime,
+    ByTimeAndIndex,
+    CopyingThenRemoving,
+    Hashing,
+    Inserting,
+    Numbering,
+    Outbox,
+    Posting,
+    Remembering,
+    Repeating,
+    RepeatingItself,
+    inserted,
+    posted,
+)
 
 pytestmark = pytest.mark.timeout(400)
 
 ITEMS = list(range(10, 17))
 
 
-class Posting(Transaction):
-    def __init__(self, outbox, name):
-        self.outbox, self.name = outbox, name
-
-    def write(self, items):
-        self.name = self.outbox.prepared(self.name, items)
-
-    def prepare(self):
-        return self.name
-
-    def commit(self):
-        self.outbox.publish(self.name)
-
-
-class Outbox(RecoverableSink):
-    """A correct sink. Each subclass changes one thing."""
-
-    def __init__(self, folder, box="out"):
-        self.folder, self.box = folder, box
-
-    def begin(self, run):
-        return Posting(self, f"{self.box}-{run.segment}")
-
-    def prepared(self, name, items):
-        (self.folder / f"{name}.draft").write_text(json.dumps(list(items)))
-        return name
-
-    def publish(self, name):
-        if (draft := self.folder / f"{name}.draft").exists():
-            draft.rename(draft.with_suffix(".json"))
-
-    def recover(self, handle):
-        self.publish(handle)
-
-
-def posted(folder, box="out"):
-    return [item for path in folder.glob(f"{box}-*.json") for item in json.loads(path.read_text())]
-
-
-@pytest.fixture(scope="module")
-def check():
-    with launched() as launchers:
-        yield lambda build, read_back=posted: Simulation(launchers, build, read_back, 3).check()
+@pytest.fixture
+def check(launchers):
+    return lambda build, read_back=posted: Simulation(launchers, build, read_back, 3).check()
 
 
 @pytest.fixture
@@ -85,13 +58,17 @@ def into(kind):
     return lambda folder: source(ITEMS) | kind(folder)
 
 
-class Numbering:
-    def __init__(self):
-        self.seen = 0
+SEEN = {}
 
-    def process(self, item):
-        self.seen += 1
-        return {"item": item, "number": self.seen}
+
+def test_a_dict_in_the_module_of_the_test_does_not_outlive_a_process(failure_of):
+    message = failure_of(lambda folder: source(ITEMS) | first_seen | Outbox(folder))
+    assert "4 rows changed" in message
+    assert not SEEN
+
+
+def first_seen(item):
+    return [item, SEEN.setdefault("first", item)]
 
 
 def test_state_on_a_step_that_was_made_outside_build(failure_of):
@@ -100,24 +77,6 @@ def test_state_on_a_step_that_was_made_outside_build(failure_of):
     assert "in segment 1, and resumed: 4 rows changed." in message
     assert "{'item': 13, 'number': 1}, which should be {'item': 13, 'number': 4}" in message
     assert step.seen == 0
-
-
-class ByTime(ResumableSource):
-    def __init__(self, times):
-        self.events = [[time, index] for index, time in enumerate(times)]
-
-    def position_of(self, event):
-        return event[:1]
-
-    def read_from(self, position):
-        for event in self.events:
-            if position is None or self.position_of(event) > position:
-                yield event, self.position_of(event)
-
-
-class ByTimeAndIndex(ByTime):
-    def position_of(self, event):
-        return event
 
 
 # The one tie lies across the end of segment 2 of 9, next to no first, middle or last segment.
@@ -133,30 +92,6 @@ def test_a_position_that_tells_ties_apart(check):
     check(lambda folder: ByTimeAndIndex(TIMES[3:10]) | Outbox(folder))
 
 
-HELD = {}
-
-
-class Remembering(Outbox):
-    def prepared(self, name, items):
-        HELD[name] = list(items)
-        return name
-
-    def publish(self, name):
-        if name in HELD:
-            super().publish(super().prepared(name, HELD[name]))
-
-
-class Hashing(Outbox):
-    """A string's hash differs from process to process, but not from fork to fork."""
-
-    def prepared(self, name, items):
-        super().prepared(f"out-{hash(name)}", items)
-        return name
-
-    def publish(self, name):
-        super().publish(f"out-{hash(name)}")
-
-
 @pytest.mark.parametrize("kind", [Remembering, Hashing])
 def test_a_handle_that_relies_on_memory(kind, failure_of):
     message = failure_of(into(kind))
@@ -164,23 +99,8 @@ def test_a_handle_that_relies_on_memory(kind, failure_of):
     assert "3 rows lost.\n\nRows lost:\n    10\n    11\n    12\n" in message
 
 
-class Repeating(Outbox):
-    def publish(self, name):
-        copies = len(list(self.folder.glob(f"{name}*.json")))
-        os.link(self.folder / f"{name}.draft", self.folder / f"{name}-{copies}.json")
-
-
 def test_a_recover_that_repeats_the_commit(failure_of):
     assert "3 rows doubled.\n\nRows doubled:\n    10\n" in failure_of(into(Repeating))
-
-
-class RepeatingItself(Repeating):
-    def publish(self, name):
-        Outbox.publish(self, name)
-
-    def recover(self, handle):
-        if (self.folder / f"{handle}.draft").exists():
-            Repeating.publish(self, handle)
 
 
 def test_a_recover_that_repeats_only_itself(failure_of):
@@ -189,38 +109,10 @@ def test_a_recover_that_repeats_only_itself(failure_of):
     assert "rows doubled" in message
 
 
-class CopyingThenRemoving(Repeating):
-    def publish(self, name):
-        if (draft := self.folder / f"{name}.draft").exists():
-            super().publish(name)
-            draft.unlink()
-
-
 def test_a_commit_in_two_changes_to_the_disk(failure_of):
     message = failure_of(into(CopyingThenRemoving))
     assert "inside the step 'commit' of CopyingThenRemoving() in segment 2" in message
     assert "before removing a file" in message
-
-
-class Inserting(Outbox):
-    def __init__(self, folder, *, at_once):
-        super().__init__(folder)
-        self.at_once = at_once
-
-    def publish(self, name):
-        items = json.loads((self.folder / f"{name}.draft").read_text())
-        with closing(sqlite3.connect(self.folder / "a.db")) as db, db:
-            db.executescript("CREATE TABLE IF NOT EXISTS t(v); CREATE TABLE IF NOT EXISTS done(v)")
-            if not db.execute("SELECT 1 FROM done WHERE v = ?", [name]).fetchall():
-                db.executemany("INSERT INTO t VALUES (?)", zip(items))
-                if not self.at_once:
-                    db.commit()
-                db.execute("INSERT INTO done VALUES (?)", [name])
-
-
-def inserted(folder):
-    with closing(sqlite3.connect(folder / "a.db")) as db:
-        return db.execute("SELECT v FROM t").fetchall()
 
 
 def test_rows_and_their_token_in_one_transaction_or_in_two(check, failure_of):
@@ -229,33 +121,8 @@ def test_rows_and_their_token_in_one_transaction_or_in_two(check, failure_of):
     assert "before a SQLite commit" in message
 
 
-class Appending(Outbox):
-    def prepared(self, name, items):
-        draft = self.folder / f"{name}.draft"
-        left = json.loads(draft.read_text() or "[]") if draft.exists() else []
-        return super().prepared(name, [*left, *items])
-
-
 def test_a_sink_that_keeps_what_an_undecided_segment_left(failure_of):
     assert "3 rows doubled" in failure_of(into(Appending))
-
-
-ARRIVALS = count()
-
-
-class ByArrival(Outbox):
-    """Takes the box that was first to be written for the one that was first in the pipeline."""
-
-    def prepared(self, name, items):
-        return ["ab"[next(ARRIVALS) % 2], super().prepared(name, items)]
-
-    def publish(self, handle):
-        super().publish(handle[1])
-
-    def recover(self, handle):
-        box, name = handle
-        if (draft := self.folder / f"{name}.draft").exists():
-            draft.rename(self.folder / f"{box}-{name}.json")
 
 
 def two_boxes(kind):

@@ -1,0 +1,254 @@
+"""Pipelines of the built-in parts, drawn from a seed.
+
+To add a part, write a function of a `Draft` and put it in SOURCES, STEPS or STORES. A row has the
+columns of `ROWS`, and perhaps `answer`, which is different each time that it is computed.
+"""
+
+from functools import partial, reduce
+from operator import or_
+from random import Random, SystemRandom
+
+import sqlalchemy as sa
+from more_itertools import divide, map_reduce
+
+import etlrelay as er
+from etlrelay import Batch, FileSink, FileSource, FolderSink, Rejects, Route, Tee, col
+
+ROWS = [
+    {"id": n, "part": n % 3, "slot": n // 2 % 3, "name": f'row, "{n}"', "price": n + 0.5}
+    for n in range(1, 12)
+]
+WRITERS = {
+    ".parquet": er.ParquetWriter,
+    ".csv": er.CsvWriter,
+    ".jsonl": er.JsonlWriter,
+    ".arrow": er.ArrowWriter,
+    ".json": er.JsonWriter,
+    ".xlsx": er.ExcelWriter,
+}
+
+
+class Generated:
+    """`servers` has the URL of an empty database by kind. `inputs` is an empty folder."""
+
+    def __init__(self, seed, inputs, servers):
+        self.seed, self.inputs, self.servers = seed, inputs, servers
+        self.rows = Random(seed).randint(3, 5)
+        Draft(self, inputs / "unused", makes_input=True).pipeline()
+
+    def build(self, folder):
+        return Draft(self, folder).pipeline()
+
+    def read_back(self, folder):
+        (draft := Draft(self, folder)).pipeline()
+        stored = {name: read() for name, read in draft.readers.items()}
+        every_row = [row for rows in stored.values() for row in rows if "answer" in row]
+        answers = map_reduce(every_row, lambda row: row["id"], lambda row: row.pop("answer"), set)
+        assert all(len(each) == 1 for each in answers.values()), f"sinks disagree: {answers}"
+        return stored
+
+
+class Draft:
+    """One pipeline in the making. Each process draws the same, for its own folder."""
+
+    def __init__(self, generated, folder, *, makes_input=False):
+        self.seed, self.inputs, self.servers = generated.seed, generated.inputs, generated.servers
+        self.folder, self.makes_input = folder, makes_input
+        self.random = Random(self.seed)
+        self.readers = {}  # for each target, a function that gives its rows
+        # Consecutive seeds go through every source and store. Two stores make shared targets usual.
+        self.stores = [STORES[self.seed % len(STORES)], self.random.choice(STORES)]
+        self.sinks = 0
+
+    def pipeline(self):
+        parts = [SOURCES[self.seed % len(SOURCES)](self)]
+        if self.random.random() < 0.5:
+            parts.append(er.ToRows() | er.Pipe(with_answer, concurrency=3))
+        parts += [step(self) for step in self.random.sample(STEPS, 2)]
+        return reduce(or_, [*parts, self.sink()])
+
+    def sink(self):
+        if self.sinks < 3 and self.random.random() < 0.6:
+            return self.random.choice([route_by_function, route_by_column, tee_then_sink])(self)
+        return self.store("rows")
+
+    def store(self, family):
+        """A sink. Those of one family take rows of one shape, so they may share a target."""
+        self.sinks += 1
+        store = self.stores[0] if self.sinks == 1 else self.random.choice(self.stores)
+        return store(self, f"{family}_{self.random.choice('ab')}")
+
+    def rejects(self, *, of_reader=False):
+        if of_reader:
+            return Rejects(self.store("unread"))
+        return Rejects(er.step(what_was_rejected) | self.store("rejected"))
+
+    def url(self, kind):
+        return f"sqlite:///{self.folder}/a.db" if kind == "sqlite" else self.servers[kind]
+
+
+def what_was_rejected(record):
+    """Without the position, which depends on the order that a `Pipe` gave."""
+    return {"error": record["error"], "item": record["item"]["id"]}
+
+
+def with_answer(row):
+    return {**row, "answer": SystemRandom().getrandbits(40)}
+
+
+def refuse_fives(row):
+    if row["id"] % 5 == 0:
+        raise ValueError("five")
+    return row
+
+
+# Sources
+
+
+def listed_rows(draft):
+    return er.source(ROWS)
+
+
+def listed_batches(draft):
+    return er.source([Batch.from_rows(list(rows)) for rows in divide(2, ROWS)])
+
+
+def files(suffix, draft):
+    """One file or a folder of them. Where a reader can reject, some records are bad."""
+    reader, bad = {
+        ".csv": (er.CsvReader, "ragged,row"),
+        ".jsonl": (er.JsonlReader, "{broken"),
+    }.get(suffix, (None, None))
+    count = draft.random.choice([1, 3])
+    paths = [draft.inputs / "in" / f"{number}{suffix}" for number in range(count)]
+    for path, rows in zip(paths, divide(count, ROWS), strict=True):
+        if draft.makes_input:
+            FileSink(path).write(rows)
+        if draft.makes_input and bad:
+            lines = path.read_text().splitlines()
+            path.write_text("\n".join([*lines[:3], bad, *lines[3:], bad, ""]))
+    reader = reader and reader(rejects=draft.rejects(of_reader=True))
+    return FileSource(paths[0] if count == 1 else paths[0].parent, reader)
+
+
+def sql_cursor(kind, draft):
+    url = f"sqlite:///{draft.inputs}/in.db" if kind == "sqlite" else draft.url(kind)
+    if draft.makes_input:
+        er.SqlSink(url, "input").write(ROWS)
+    cursor = draft.random.choice(["id", "part"])  # of which the second has ties
+    return er.SqlSource(
+        url, "SELECT * FROM input", cursor=cursor, lag=1 if kind == "mysql" else None
+    )
+
+
+DATABASES = ("sqlite", "postgres", "mysql")
+SOURCES = [
+    listed_rows,
+    listed_batches,
+    *(partial(files, suffix) for suffix in WRITERS),
+    *(partial(sql_cursor, kind) for kind in DATABASES),
+]
+
+
+# Steps, each of which takes rows or batches
+
+
+def tee(draft):
+    return Tee(*(draft.sink() for _ in range(draft.random.randint(1, 2))))
+
+
+def rejecting_step(draft):
+    return er.ToRows() | er.step(refuse_fives, rejects=draft.rejects())
+
+
+def rejecting_pipe(draft):
+    return er.ToRows() | er.Pipe(refuse_fives, concurrency=2, rejects=draft.rejects())
+
+
+def checking(draft):
+    return er.ToBatches(2) | er.Check(cheap=col("price") < 10, rejects=draft.rejects())
+
+
+def filtering(draft):
+    """Leaves a segment or so with no rows."""
+    return er.ToBatches(4) | er.Where((col("id") < 4) | (col("id") > 6))
+
+
+def prefetching(draft):
+    return er.Prefetch(2)
+
+
+STEPS = [tee, tee, rejecting_step, rejecting_pipe, checking, filtering, prefetching]
+
+
+# Sinks that feed others
+
+
+def route_by_function(draft):
+    sinks = {part: draft.store("rows") for part in range(2)}
+    return er.ToRows() | Route(lambda row: row["part"], sinks, otherwise=draft.sink())
+
+
+def route_by_column(draft):
+    return er.ToBatches(3) | Route(col("slot"), [draft.store("rows") for _ in range(3)])
+
+
+def tee_then_sink(draft):
+    return Tee(draft.store("rows")) | draft.sink()
+
+
+# Stores
+
+
+def sql_table(kind, draft, name):
+    url, options = draft.url(kind), {}
+    if name.startswith("rows") and draft.random.random() < 0.4:
+        key = draft.random.choice(["id", "slot"])
+        name += f"_by_{key}"
+        options = {"mode": "upsert", "key": key, "newer": "id" if key == "slot" else None}
+    table = f"{draft.folder.name}_{name}"
+    draft.readers[f"{kind} {name}"] = partial(rows_of_table, url, table)
+    return er.SqlSink(url, table, **options)
+
+
+def rows_of_table(url, table):
+    with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+        if not sa.inspect(connection).has_table(table):
+            return []
+        return list(map(dict, connection.exec_driver_sql(f"SELECT * FROM {table}").mappings()))
+
+
+def folder(draft, name):
+    layout = Random(f"{draft.seed} {name}")  # the same for each sink on this folder
+    suffix = layout.choice([".parquet", ".parquet", ".csv", ".jsonl", ".arrow"])
+    keys = layout.choice([[], ["part"]]) if name.startswith("rows") else []
+    draft.readers[f"folder {name}"] = partial(rows_of_folder, draft.folder / name, suffix)
+    return FolderSink(draft.folder / name, WRITERS[suffix](), partition_by=keys, mode="append")
+
+
+def rows_of_folder(path, suffix):
+    found = [each for each in path.rglob("*") if each.is_file() and each.stat().st_size]
+    left_over = [{"left over": each.name} for each in found if each.suffix != suffix]
+    return left_over + (list(FileSource(path) | er.ToRows()) if found else [])
+
+
+def iceberg_table(draft, name):
+    draft.readers[f"iceberg {name}"] = partial(rows_of_iceberg, draft.folder, name)
+    return er.IcebergSink(catalog_in(draft.folder), ("db", name))
+
+
+def catalog_in(folder):
+    from pyiceberg.catalog.sql import SqlCatalog
+
+    folder.mkdir(exist_ok=True)
+    return SqlCatalog("lake", uri=f"sqlite:///{folder}/catalog.db", warehouse=str(folder))
+
+
+def rows_of_iceberg(folder, name):
+    with catalog_in(folder) as catalog:
+        if not catalog.table_exists(("db", name)):
+            return []
+        return catalog.load_table(("db", name)).scan().to_arrow().to_pylist()
+
+
+STORES = [*(partial(sql_table, kind) for kind in DATABASES), folder, iceberg_table]
