@@ -59,18 +59,31 @@ class Draft:
         # Consecutive seeds go through every source and store. Two stores make shared targets usual.
         self.stores = [STORES[self.seed % len(STORES)], self.random.choice(STORES)]
         self.sinks = 0
+        self.has_batches = True  # or else rows, where the next part will stand
 
     def pipeline(self):
         parts = [SOURCES[self.seed % len(SOURCES)](self)]
         if self.random.random() < 0.5:
-            parts.append(er.ToRows() | er.Pipe(with_answer, concurrency=3))
+            parts.append(self.to_rows() | er.Pipe(with_answer, concurrency=3))
         parts += [step(self) for step in self.random.sample(STEPS, 2)]
         return reduce(or_, [*parts, self.sink()])
 
     def sink(self):
-        if self.sinks < 3 and self.random.random() < 0.6:
-            return self.random.choice([route_by_function, route_by_column, tee_then_sink])(self)
-        return self.store("rows")
+        if self.sinks >= 3 or self.random.random() < 0.4:
+            return self.store("rows")
+        had_batches = self.has_batches
+        sink = self.random.choice([route_by_function, route_by_column, tee_then_sink])(self)
+        self.has_batches = had_batches
+        return sink
+
+    def to_rows(self):
+        had_batches, self.has_batches = self.has_batches, False
+        return er.ToRows() if had_batches else er.step(dict)
+
+    def to_batches(self, size):
+        step = self.to_rows() | er.ToBatches(size)
+        self.has_batches = True
+        return step
 
     def store(self, family):
         """A sink. Those of one family take rows of one shape, so they may share a target."""
@@ -106,6 +119,7 @@ def refuse_fives(row):
 
 
 def listed_rows(draft):
+    draft.has_batches = False
     return er.source(ROWS)
 
 
@@ -158,20 +172,20 @@ def tee(draft):
 
 
 def rejecting_step(draft):
-    return er.ToRows() | er.step(refuse_fives, rejects=draft.rejects())
+    return draft.to_rows() | er.step(refuse_fives, rejects=draft.rejects())
 
 
 def rejecting_pipe(draft):
-    return er.ToRows() | er.Pipe(refuse_fives, concurrency=2, rejects=draft.rejects())
+    return draft.to_rows() | er.Pipe(refuse_fives, concurrency=2, rejects=draft.rejects())
 
 
 def checking(draft):
-    return er.ToBatches(2) | er.Check(cheap=col("price") < 10, rejects=draft.rejects())
+    return draft.to_batches(2) | er.Check(cheap=col("price") < 10, rejects=draft.rejects())
 
 
 def filtering(draft):
     """Leaves a segment or so with no rows."""
-    return er.ToBatches(4) | er.Where((col("id") < 4) | (col("id") > 6))
+    return draft.to_batches(4) | er.Where((col("id") < 4) | (col("id") > 6))
 
 
 def prefetching(draft):
@@ -185,12 +199,12 @@ STEPS = [tee, tee, rejecting_step, rejecting_pipe, checking, filtering, prefetch
 
 
 def route_by_function(draft):
-    sinks = {part: draft.store("rows") for part in range(2)}
-    return er.ToRows() | Route(lambda row: row["part"], sinks, otherwise=draft.sink())
+    to_rows, sinks = draft.to_rows(), {part: draft.store("rows") for part in range(2)}
+    return to_rows | Route(lambda row: row["part"], sinks, otherwise=draft.sink())
 
 
 def route_by_column(draft):
-    return er.ToBatches(3) | Route(col("slot"), [draft.store("rows") for _ in range(3)])
+    return draft.to_batches(3) | Route(col("slot"), [draft.store("rows") for _ in range(3)])
 
 
 def tee_then_sink(draft):
@@ -233,6 +247,7 @@ def rows_of_folder(path, suffix):
 
 
 def iceberg_table(draft, name):
+    name += f"_{draft.sinks}"  # two sinks on one table are refused
     draft.readers[f"iceberg {name}"] = partial(rows_of_iceberg, draft.folder, name)
     return er.IcebergSink(catalog_in(draft.folder), ("db", name))
 
