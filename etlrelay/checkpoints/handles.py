@@ -11,7 +11,7 @@ from more_itertools import unique_everseen
 from etlrelay.checkpoints.store import PREPARED_FOLDER, as_json
 from etlrelay.core.commit import Enlisted
 from etlrelay.core.contracts import overrides
-from etlrelay.core.describe import _suggests_a_secret, describe, without_secrets
+from etlrelay.core.describe import describe, is_secret, without_secrets
 from etlrelay.core.errors import blaming
 from etlrelay.core.extension import RecoverableSink
 from etlrelay.core.inspect import sinks_of
@@ -115,7 +115,7 @@ def _marks_of(part: object) -> dict[str, int]:
             value, kind = without_secrets(value), "address" if "/" in value else "text"
         elif not _is_constant(value):
             continue
-        if not _suggests_a_secret(name):
+        if not is_secret(name):
             marks[f"{kind} {name}"] = zlib.crc32(ascii(value).encode()) & 0xFFFFFF
     return marks
 

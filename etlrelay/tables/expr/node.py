@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from more_itertools import interleave_longest
 
-from etlrelay.core.describe import Described, describe
+from etlrelay.core.describe import Described, describe, is_secret
 from etlrelay.tables.values.convert import to_scalar
 from etlrelay.tables.values.detach import detached
 
@@ -32,6 +32,9 @@ class Node(Described):
     ) -> None:
         self._operator, self._operands = operator, tuple(operands)
         self._arguments, self._text = tuple(arguments), tuple(text)
+        self._reads_secret: bool = (operator == "col" and is_secret(self._arguments[0])) or any(
+            operand._reads_secret for operand in self._operands
+        )
         self._summarises: bool = operator in AGGREGATES or any(
             operand._summarises for operand in self._operands
         )
@@ -76,6 +79,8 @@ class Node(Described):
         """The node for `self.name(*arguments)`."""
         before, after = self._brackets()
         shown = ", ".join(map(describe, arguments)) if shown is None else shown
+        if self._reads_secret and arguments and name != "cast":
+            shown = "..."
         return type(self)(name, [self], arguments, [before, f"{after}.{name}({shown})"])
 
     def _method_with(self, name: str, *others: Any) -> Self:
@@ -127,7 +132,11 @@ def _pieces(root: Node) -> Iterator[str]:
         if isinstance(top := waiting.pop(), str):
             yield top
         else:
-            waiting += reversed(list(interleave_longest(top._text, top.operands)))
+            operands = (
+                "..." if top._reads_secret and each.operator == "literal" else each
+                for each in top.operands
+            )
+            waiting += reversed(list(interleave_longest(top._text, operands)))
 
 
 def brief(node: Node) -> str:
