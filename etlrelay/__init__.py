@@ -62,7 +62,7 @@ _LAZY = {
     "tables.engine.sort": ("Sort",),
     "tables.expr": ("col", "row_count", "when"),
     "tables.route": ("Route",),
-    "tables.steps.across": ("Dedupe", "TakeRows"),
+    "tables.steps.across": ("Dedupe", "SkipRows", "TakeRows"),
     "tables.steps.check": ("Check",),
     "tables.steps.columns": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
     "tables.steps.lookup": ("Lookup",),
@@ -109,7 +109,7 @@ if TYPE_CHECKING:
     from etlrelay.tables.engine.sort import Sort
     from etlrelay.tables.expr import col, row_count, when
     from etlrelay.tables.route import Route
-    from etlrelay.tables.steps.across import Dedupe, TakeRows
+    from etlrelay.tables.steps.across import Dedupe, SkipRows, TakeRows
     from etlrelay.tables.steps.check import Check
     from etlrelay.tables.steps.columns import Cast, Derive, Drop, Rename, Select, Where
     from etlrelay.tables.steps.lookup import Lookup
@@ -190,6 +190,7 @@ __all__ = [
     "Select",
     "Sink",
     "Skip",
+    "SkipRows",
     "Sleep",
     "Sort",
     "Source",

@@ -104,3 +104,31 @@ class TakeRows(Described, ItemStage[TableLike, Batch]):
 
         feeder = Feeder(feed)
         return feeder
+
+
+class SkipRows(Described, ItemStage[TableLike, Batch]):
+    """All but the first `n` rows.
+
+    >>> batch = Batch.from_rows([{"a": 1}, {"a": 2}])
+    >>> [len(part) for part in SkipRows(3).stream([batch] * 3)]
+    [0, 1, 2]
+    """
+
+    def __init__(self, n: int) -> None:
+        self._n = require_count("n", n, 0)
+
+    def needs(self, later: Wanted, /) -> Wanted:
+        is_bounded = later.rows is not None and not later.conditions
+        return Wanted(later.columns, rows=self._n + (later.rows or 0) if is_bounded else None)
+
+    def feeder(self, run: Run, /) -> Feeder:
+        left = self._n
+
+        def feed(item: TableLike) -> list[Batch]:
+            nonlocal left
+            batch = as_batch(item)
+            skipped = min(left, len(batch))
+            left -= skipped
+            return [Batch(batch.table.slice(skipped)) if skipped else batch]
+
+        return Feeder(feed)
