@@ -30,11 +30,12 @@ def test_floats_round_as_in_python(values, digits):
 @given(st.lists(st.none() | st.integers(-4999, 4999), max_size=4), st.integers(-25, 4))
 @example([25, 35, -25, 250, 350], -1)
 @example([25, 35, -25, 250, 350], 0)
-def test_exact_numbers_round_to_even_and_keep_their_type(values, digits):
+def test_exact_numbers_round_to_even(values, digits):
     cents = [value and Decimal(value) / 100 for value in values]
     for numbers, kind in [(values, pa.int16()), (cents, pa.decimal128(5, 2))]:
         assert_agrees(round(a, digits), lambda value: round(value, digits), numbers, kind)
-        assert column_of(a.round(digits), a=pa.array(numbers, kind)).type == kind
+        rounded = column_of(a.round(digits), a=pa.array(numbers, kind)).type
+        assert rounded == kind if kind == pa.int16() else rounded.scale == max(digits, 0)
 
 
 def test_rounding_up_past_the_type():

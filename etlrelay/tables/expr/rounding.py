@@ -24,13 +24,21 @@ def round_to(column: Any, digits: int) -> pa.Array:
         raise WrongType(f"it works on numbers, not on {spell(kind)}. Put .cast(float) before it.")
     if is_.is_floating(kind):
         return _round_floats(numbers.cast(pa.float64()), digits).cast(kind)
-    if kind == pa.null() or digits >= getattr(kind, "scale", 0):
+    if is_.is_decimal(kind):
+        return _with_places(numbers, digits)
+    if kind == pa.null() or digits >= 0:
         return numbers
-    rounded = _round_decimals(numbers.cast(_INTEGER) if is_.is_integer(kind) else numbers, digits)
-    fitted = try_cast(rounded, kind)
-    if fitted is None and is_.is_integer(kind):
+    if (rounded := try_cast(_round_decimals(numbers.cast(_INTEGER), digits), kind)) is None:
         raise OverflowError("overflow")
-    return rounded if fitted is None else fitted
+    return rounded
+
+
+def _with_places(numbers: pa.Array, digits: int) -> pa.Array:
+    """Decimals with just that many places, whatever they had, if a decimal can have so many."""
+    if digits < numbers.type.scale:
+        numbers = _round_decimals(numbers, digits)
+    kind = decimal_type(max(numbers.type.precision - numbers.type.scale, 0), max(digits, 0))
+    return numbers if kind is None else numbers.cast(kind)
 
 
 def _round_decimals(numbers: pa.Array, digits: int) -> pa.Array:

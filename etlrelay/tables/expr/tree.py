@@ -92,7 +92,7 @@ class Expr(TextMethods, TimeMethods):
         return Expr("[]", [self], [key], [before, f"{after}[{shown}]"])
 
     def round(self, digits: int = 0) -> Expr:
-        """The nearest number with `digits` decimal places, of the same type. A tie goes to even."""
+        """The nearest number with `digits` decimal places, and the even one on a tie."""
         return self._method("round", require("round()", digits, int, "a number of digits"))
 
     __round__ = round
