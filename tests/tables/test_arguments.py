@@ -1,6 +1,10 @@
+import html
+import json
 import math
 import re
+import uuid
 from decimal import Decimal
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -91,7 +95,14 @@ def test_rename_takes_a_function_of_the_name():
         Rename({"a": "b"}.get)(batch)
 
 
-def test_a_built_in_may_take_the_columns_x_and_y():
-    point = Batch.from_rows([{"x": 4.0, "y": 0.0}])
-    derived = Derive(root=math.sqrt, angle=math.atan2)(point)
-    assert derived.rows() == [{"x": 4, "y": 0, "root": 2, "angle": 0}]
+@pytest.mark.parametrize(
+    "function", [abs, math.sqrt, json.loads, partial(round, ndigits=1), {}.get, html.escape]
+)
+def test_a_built_in_is_refused_whatever_its_parameters_are_called(function):
+    with pytest.raises(TypeError, match="does not say which column"):
+        Derive(y=function)
+
+
+def test_a_built_in_without_parameters_is_called_for_each_row():
+    derived = Derive(id=uuid.uuid4)(Batch.from_rows([{"x": 1}, {"x": 1}]))
+    assert len({row["id"] for row in derived.rows()}) == 2

@@ -118,7 +118,7 @@ def test_what_is_no_rows_fault_or_not_listed_fails_the_run(make, value, on, erro
         make(value, rejects=Rejects(Collect(), on=on))(pa.table({"a": [{"k": 1}], "b": [0]}))
 
 
-def test_any_other_value_named_rejects_is_a_column():
+def test_an_expression_named_rejects_is_a_column():
     table = pa.table({"b": [1]})
     assert list(Derive(c=1, rejects=b + 1, d=col("rejects") * 2)(table).rows()[0].items()) == [
         ("b", 1),
@@ -126,7 +126,7 @@ def test_any_other_value_named_rejects_is_a_column():
         ("rejects", 2),
         ("d", 4),
     ]
-    assert Derive(rejects=None)(table).rows() == [{"b": 1, "rejects": None}]
+    assert Derive(rejects=None)(table).rows() == [{"b": 1}]
 
 
 RULES = {"named": a.len() > 0, "positive": b > 0}

@@ -29,7 +29,7 @@ def fetch(
     A null asks for a row of nulls. `ascending` promises that the numbers never fall.
     """
     blocks: Iterator[pa.Table]
-    if not pile.on_disk and not (ascending and pile.rows):
+    if pile.fits_memory() and not (ascending and pile.rows):
         blocks = work.take(pile.whole(schema.names), (table[0] for table in numbers))
     elif ascending:
         blocks = (block for block, _ in _along(work, pile.blocks(schema.names), numbers))

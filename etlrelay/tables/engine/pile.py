@@ -11,12 +11,14 @@ import pyarrow as pa
 from more_itertools import peekable
 from pyarrow import types as is_
 
-from etlrelay.tables.values.cast import conform
+from etlrelay.tables.values.cast import conform, stack
+from etlrelay.tables.values.search import piecewise
 from etlrelay.tables.values.spool import Spool
-from etlrelay.tables.values.types import is_list, require_columns, widen_schema
+from etlrelay.tables.values.types import Widest, is_list, require_columns
 
 BLOCK_ROWS = 65_536
 _LARGEST_BLOCK = 16 << 20
+_BYTES_PER_NULL = 8
 
 
 @dataclass
@@ -34,8 +36,11 @@ class Room:
 
     def block_rows(self, table: pa.Table) -> int:
         """How many rows like those of `table` to handle at once."""
+        return self.rows_in_block(len(table), int(table.nbytes))
+
+    def rows_in_block(self, rows: int, nbytes: int) -> int:
         block = min(self.size // 8, _LARGEST_BLOCK)
-        return max(1, min(BLOCK_ROWS, block * len(table) // max(int(table.nbytes), 1)))
+        return max(1, min(BLOCK_ROWS, block * rows // max(nbytes, 1)))
 
     def blocks(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         """The same rows, with large tables cut and small ones joined."""
@@ -61,7 +66,7 @@ class Pile:
 
     def __init__(self, room: Room, *, on_disk: bool = False) -> None:
         self.schema = pa.schema([])
-        self.nbytes = self.rows = 0
+        self.nbytes = self.rows = self._cells = 0
         self.on_disk = on_disk
         self._room = room
         self._held: list[pa.Table] = []
@@ -72,15 +77,18 @@ class Pile:
 
     def fill(self, tables: Iterable[pa.Table], *, copy: bool = True) -> Self:
         """Columns need no `copy` if they are new, or held by another pile."""
-        for block in self._room.blocks(filter(len, map(self._admit, tables))):
+        for block in self._room.blocks(filter(len, self._admitted(tables))):
             self.append(block, copy=copy)
         return self
 
-    def _admit(self, table: pa.Table) -> pa.Table:
-        self._room.check()
-        fix = "Give it one type, with Cast({{name}: ...})."
-        self.schema = widen_schema(self.schema, table.schema, fix) if self.schema else table.schema
-        return conform(table, stored(table.schema))
+    def _admitted(self, tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+        widest = None
+        for table in tables:
+            self._room.check()
+            widest = widest or Widest(table.schema, "Give it one type, with Cast({{name}: ...}).")
+            widest.add(table.schema)
+            yield conform(table, stored(table.schema))
+        self.schema = self.schema if widest is None else widest.schema()
 
     def append(self, block: pa.Table, *, copy: bool = True) -> None:
         """Keep `block` in its own types. The caller sees to `schema`."""
@@ -96,6 +104,7 @@ class Pile:
             self._held.append(_copied(block) if copy else block)
             self._room.used += size
         self.rows, self.nbytes = self.rows + len(block), self.nbytes + size
+        self._cells += len(block) * block.num_columns
 
     def _write(self, block: pa.Table) -> None:
         if self._spool is None:
@@ -114,10 +123,27 @@ class Pile:
     def blocks(self, names: Sequence[str] | None = None) -> Iterator[pa.Table]:
         """The rows in their `stored` form, with all the columns or with `names`."""
         schema = stored(self.schema if names is None else pa.schema(map(self.schema.field, names)))
+        wanted = set(schema.names)
+        waiting: list[pa.Table] = []  # blocks that lack columns, which are added to many at once
+        filled = 0.0
         for block in self._held if self._spool is None else self._spool.as_written():
             self._room.check()
-            present = set(block.column_names)
-            yield conform(block.select([n for n in schema.names if n in present]), schema)
+            block = block.select([name for name in block.column_names if name in wanted])
+            nulls = len(block) * (len(wanted) - block.num_columns) * _BYTES_PER_NULL
+            rows = self._room.rows_in_block(len(block), block.nbytes + nulls) if nulls else 0
+            for part in slices(block, rows) if nulls else [block]:
+                waiting.append(part)
+                filled += len(part) / rows if nulls else 1
+                if filled >= 1:
+                    yield stack(waiting, schema)
+                    waiting, filled = [], 0.0
+        if waiting:
+            yield stack(waiting, schema)
+
+    def fits_memory(self) -> bool:
+        """True if it is in memory, and can stay there with nulls for the columns that rows lack."""
+        nulls = self.rows * len(self.schema) - self._cells
+        return not self.on_disk and self.nbytes + nulls * _BYTES_PER_NULL <= self._room.size
 
     def whole(self, names: Sequence[str] | None = None) -> pa.Table:
         """The `blocks` as one table, each column in one piece."""
@@ -137,7 +163,7 @@ class Pile:
     def is_uniform(self) -> bool:
         """True if it can be exported: it is in memory, or on disk with one schema."""
         if self._spool is None:
-            return True
+            return self.fits_memory()
         return self._is_uniform and self._spool.schema == stored(self.schema)
 
     def __arrow_c_schema__(self) -> Any:
@@ -194,15 +220,18 @@ def _decoded(kind: pa.DataType) -> pa.DataType:
 
 def restored(block: pa.Table, schema: pa.Schema) -> Iterator[pa.Table]:
     """A `stored` block with `schema` again: in parts, if a dictionary cannot hold it whole."""
+
+    def attempt(start: int, stop: int) -> pa.Table:
+        return conform(block[start:stop], schema).replace_schema_metadata(schema.metadata)
+
     try:
-        table = conform(block, schema)
+        parts = [attempt(0, len(block))]
     except ValueError:
-        if len(block) < 2:
-            raise
-        for half in slices(block, (len(block) + 1) // 2):
-            yield from restored(half, schema)
-    else:
-        yield table.replace_schema_metadata(schema.metadata)
+        parts = [part for _, part in piecewise(attempt, len(block))]
+    for part in parts:
+        if isinstance(part, Exception):
+            raise part
+        yield part
 
 
 def side_by_side(streams: Iterable[Iterable[pa.Table]]) -> Iterator[list[pa.Table]]:

@@ -156,6 +156,8 @@ def _call(
     except (ValueError, ArithmeticError) as error:
         if node.operator == "apply" and not isinstance(error, pa.ArrowInvalid | ArithmeticError):
             raise  # the user's own
+        if node._reads_secret:
+            raise ValueError(f"{brief(node)} failed on a value, which may be a secret") from None
         reason = "divide by zero" if isinstance(error, ZeroDivisionError) else error
         fix = ". Cast its columns to a wider type." if "overflow" in str(reason) else ""
         raise ValueError(f"{brief(node)} failed: {reason}{fix}") from error

@@ -1,4 +1,4 @@
-"""Finding the rows on which a computation fails, since Arrow does not say which they are."""
+"""Finding the rows on which a computation fails, and computing the others."""
 
 from collections.abc import Callable, Collection, Iterator, Sequence
 from string import digits
@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from etlrelay.tables.expr.mending import interleave
 from etlrelay.tables.values.cast import whole
 from etlrelay.tables.values.constants import booleans, integers
+from etlrelay.tables.values.search import failures
 from etlrelay.tables.values.types import is_text, plain
 
 Faults = dict[int, Exception]
@@ -87,16 +88,6 @@ def _faults(compute: Compute, values: Sequence[Any]) -> Faults:
 
 
 def _search(compute: Compute, values: Sequence[Any]) -> Iterator[tuple[int, Exception]]:
-    """Take shorter steps after a failure, and longer ones after a success."""
-    start, end = 0, _size(values)
-    step = max(end // 4, 1)
-    while start < end:
-        try:
-            compute(_sliced(values, start, step))
-        except ValueError as error:
-            if step == 1:
-                yield start, error.with_traceback(None)
-                start += 1
-            step = max(step // 4, 1)
-        else:
-            start, step = start + step, step * 2
+    return failures(
+        lambda start, stop: compute(_sliced(values, start, stop - start)), _size(values)
+    )

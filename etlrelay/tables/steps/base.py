@@ -2,12 +2,14 @@
 
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Container, Sequence
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
+from functools import partial
 from heapq import heappop, heappush
 from inspect import signature
 from typing import Any, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from etlrelay.core.contracts import Declaring, Traits, Wanted
 from etlrelay.core.describe import Described, describe, describe_call
@@ -15,28 +17,35 @@ from etlrelay.core.extension import RunProcessor
 from etlrelay.core.operator import BaseProcessor
 from etlrelay.core.run import Run
 from etlrelay.runtime.rejects import Rejects, require_rejects
-from etlrelay.tables.steps.computations import Computation, without
+from etlrelay.tables.expr.faults import all_but
+from etlrelay.tables.expr.mending import interleave
+from etlrelay.tables.steps.computations import Computation
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch
-from etlrelay.tables.values.types import require_columns
+from etlrelay.tables.values.cast import whole
+from etlrelay.tables.values.types import no_column
 
 _IF_LATE = "If only later rows have it, name it in the reader's types=, or in rows(fn, schema=). "
-_IF_ROW = "A function's parameters name columns; for the whole row, use rows(fn). "
+# Arrow copies a whole schema to change one column, though far faster than Python can.
+_FEW = 16
 
 # Sets a row aside, given its index in the batch, its error, and the rules that it broke.
 SetAside = Callable[[int, Exception, Sequence[str]], None]
 
 
-def with_columns(item: TableLike, names: Collection[str]) -> Batch:
-    """`item` as a batch that is sure to have the columns `names`."""
+def with_columns(
+    item: TableLike, names: Collection[str], users: Iterable[Computation] = ()
+) -> Batch:
+    """`item` as a batch that is sure to have the columns `names`, which `users` read."""
     batch = as_batch(item)
+    present = batch.table.column_names
+    if not (missing := set(names).difference(present)):
+        return batch
     if isinstance(batch, UnknownRows):
-        table = batch.table
-        for name in names:
-            if name not in table.column_names:
-                table = table.append_column(name, pa.nulls(0))
-        return UnknownRows(table)
-    require_columns(names, batch.table.column_names, _IF_ROW if "row" in names else _IF_LATE)
-    return batch
+        added = {name: pa.nulls(0) for name in names if name in missing}
+        return UnknownRows(put(batch.table, added))
+    name = next(name for name in names if name in missing)
+    advice = filter(None, (user.if_missing(name, present) for user in users))
+    raise no_column(name, present, next(advice, _IF_LATE))
 
 
 def passing_on(later: Wanted, columns: frozenset[str] | None, *, but: Container[str]) -> Wanted:
@@ -46,9 +55,25 @@ def passing_on(later: Wanted, columns: frozenset[str] | None, *, but: Container[
     return Wanted(columns, conditions, later.rows if conditions == later.conditions else None)
 
 
-def put(table: pa.Table, name: str, column: Any) -> pa.Table:
-    index = table.schema.get_field_index(name)
-    return table.append_column(name, column) if index < 0 else table.set_column(index, name, column)
+def put(table: pa.Table, new: Mapping[str, Any]) -> pa.Table:
+    """`table` with these columns in the place of its own of the same names, or else added."""
+    if len(new) <= _FEW:
+        for name, column in new.items():
+            index = table.schema.get_field_index(name)
+            place = table.append_column if index < 0 else partial(table.set_column, index)
+            table = place(name, column)
+        return table
+    fields = {field.name: field for field in table.schema}
+    fields |= {name: pa.field(name, column.type) for name, column in new.items()}
+    columns = dict(zip(table.column_names, table.columns, strict=True)) | dict(new)
+    schema = pa.schema(fields.values(), table.schema.metadata)
+    return pa.Table.from_arrays(list(columns.values()), schema=schema)
+
+
+def without_columns(table: pa.Table, names: Iterable[str]) -> pa.Table:
+    """Arrow's `drop_columns` copies the schema for each name."""
+    gone = set(names)
+    return table.select([n for n, name in enumerate(table.column_names) if name not in gone])
 
 
 def row_at(table: pa.Table, index: int) -> dict[str, Any]:
@@ -58,6 +83,7 @@ def row_at(table: pa.Table, index: int) -> dict[str, Any]:
 
 class _OnColumns(Described, Declaring):
     _uses: tuple[str, ...] = ()
+    _computations: Mapping[str, Computation] = {}
     _usage = ""  # how to write one, for those who wrote it otherwise
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
@@ -71,7 +97,7 @@ class _OnColumns(Described, Declaring):
         return super().__new__(cls, *args, **kwargs)
 
     def _changed_batch(self, item: TableLike, change: Callable[[pa.Table], pa.Table]) -> Batch:
-        batch = with_columns(item, self._uses)
+        batch = with_columns(item, self._uses, self._computations.values())
         kind = UnknownRows if isinstance(batch, UnknownRows) else Batch
         return kind(change(batch.table))
 
@@ -81,6 +107,9 @@ class TableStep(_OnColumns, BaseProcessor[TableLike, Batch]):
 
     @abstractmethod
     def _apply_to_table(self, table: pa.Table) -> pa.Table: ...
+
+    def traits(self) -> Traits:
+        return Traits(stateless=True)
 
     def process(self, item: TableLike, /) -> Batch:
         return self._changed_batch(item, self._apply_to_table)
@@ -120,36 +149,41 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
         return lambda item: self._changed_batch(item, sift)
 
 
-class Sieve:
-    """Computes columns in turn. It drops the rows that fail, and sets them aside in their order."""
+def compute_in_turn(
+    computations: Mapping[str, Computation], table: pa.Table, set_aside: SetAside | None
+) -> tuple[dict[str, Any], Collection[int]]:
+    """Whole columns, of which each may read the earlier ones, and the rows that were set aside.
 
-    def __init__(self, size: int, set_aside: SetAside | None, turns: int = 1) -> None:
-        self._set_aside, self._turns = set_aside, turns
-        self._origins: Sequence[int] = range(size)  # where each remaining row was in the batch
-        self._waiting: list[tuple[int, Exception]] = []
+    Those rows go in their order, each at its first failure, and are null from then on.
+    """
+    columns: dict[str, Any] = {}
+    failed: set[int] = set()
+    waiting: list[tuple[int, Exception]] = []
+    good = None
+    origins: Sequence[int] = range(len(table))  # where each row that is still good is in `table`
 
-    def compute(self, computation: Computation, table: pa.Table) -> tuple[pa.Table, Any]:
-        """The rows that remain, and their values."""
-        if self._set_aside is None:
-            return table, computation.of(table)
-        self._turns -= 1
-        failed: list[int] = []
-
-        def reject(index: int, error: Exception) -> None:
-            failed.append(index)
-            heappush(self._waiting, (self._origins[index], error))
-            self._send(up_to=self._origins[index])
-
-        column = computation.of_good_rows(table, reject)
-        self._send(up_to=None)
-        if self._turns and (gone := set(failed)):
-            self._origins = [row for index, row in enumerate(self._origins) if index not in gone]
-        return without(table, failed), column
-
-    def _send(self, up_to: int | None) -> None:
-        """Only in the last turn, since until then an earlier row may still fail."""
-        waiting, set_aside = self._waiting, self._set_aside
-        while set_aside and not self._turns and waiting:
-            if up_to is not None and waiting[0][0] > up_to:
-                return
+    def send(up_to: int) -> None:
+        while set_aside and waiting and waiting[0][0] <= up_to:
             set_aside(*heappop(waiting), ())
+
+    def reject(index: int, error: Exception) -> None:
+        failed.add(origins[index])
+        heappush(waiting, (origins[index], error))
+        if len(columns) == len(computations) - 1:  # until then, an earlier row may still fail
+            send(origins[index])
+
+    for name, computation in computations.items():
+        read = {n: columns[n] if n in columns else table.column(n) for n in computation.columns}
+        rows = pa.table(read) if read else table
+        if set_aside is None:
+            columns[name] = computation.of(rows)
+            continue
+        column = computation.of_good_rows(rows if good is None else rows.filter(good), reject)
+        if len(origins) + len(failed) > len(table):
+            good = all_but(failed, len(table))
+            origins = pc.indices_nonzero(good).to_pylist()
+        if good is not None:
+            column = interleave(good, whole(column), pa.nulls(len(failed), column.type))
+        columns[name] = column
+    send(len(table))
+    return columns, failed

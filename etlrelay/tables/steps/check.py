@@ -8,12 +8,12 @@ import pyarrow.compute as pc
 
 from etlrelay.core.contracts import EVERYTHING, Wanted
 from etlrelay.core.describe import describe
-from etlrelay.core.errors import pinpoint
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.tables.expr.branches import truth
 from etlrelay.tables.expr.tree import Expr
 from etlrelay.tables.steps.base import RejectingStep, SetAside, row_at
 from etlrelay.tables.steps.computations import Computation, condition_for, without
+from etlrelay.tables.values.batch import name_the_row
 
 
 def _untrue(mask: pa.Array) -> pa.Array:
@@ -43,8 +43,10 @@ class Check(RejectingStep):
         super().__init__(rejects)
         if not rules:
             raise ValueError(f"Check needs at least one rule. Write {self._usage}.")
-        self._rules = {name: condition_for("Check", rule) for name, rule in rules.items()}
-        self._uses = tuple(sorted({name for each in self._rules.values() for name in each.columns}))
+        self._computations = {name: condition_for("Check", rule) for name, rule in rules.items()}
+        self._uses = tuple(
+            sorted({name for each in self._computations.values() for name in each.columns})
+        )
 
     def needs(self, later: Wanted, /) -> Wanted:
         return later.every_row(also=self._uses) if self._rejects is None else EVERYTHING
@@ -54,7 +56,7 @@ class Check(RejectingStep):
             self._require_columns_in(table)
             return table
         broken: defaultdict[int, dict[str, str]] = defaultdict(dict)
-        for name, rule in self._rules.items():
+        for name, rule in self._computations.items():
             for index, reason in self._breaches(rule, table).items():
                 broken[index][name] = name + reason
         for index in sorted(broken):
@@ -77,17 +79,17 @@ class Check(RejectingStep):
         return failed | dict.fromkeys(untrue, "")
 
     def _require_columns_in(self, table: pa.Table) -> None:
-        untrue = {name: _untrue(rule.of(table)) for name, rule in self._rules.items()}
+        untrue = {name: _untrue(rule.of(table)) for name, rule in self._computations.items()}
         firsts = {name: indices[0].as_py() for name, indices in untrue.items() if len(indices)}
         if not firsts:
             return
         index = min(firsts.values())
-        rules = {name: self._rules[name] for name, first in firsts.items() if first == index}
-        row = row_at(table, index)
-        values = {name: row[name] for rule in rules.values() for name in rule.columns}
+        rules = {name: self._computations[name] for name, first in firsts.items() if first == index}
+        used = dict.fromkeys(name for rule in rules.values() for name in rule.columns)
+        values = row_at(table.select(list(used)), index)
         error = ValueError(
             f"{_breaks([f'{name} ({rule!r})' for name, rule in rules.items()])} with "
             f"{describe(values)}. To set such rows aside, pass rejects=Rejects(sink) to Check."
         )
-        pinpoint(error, f"on the row {describe(row)}")
+        name_the_row(error, table, index, used)
         raise error

@@ -2,27 +2,35 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from inspect import signature
+from inspect import isfunction, signature
+from pathlib import Path
 
 import pyarrow as pa
+from more_itertools import duplicates_everseen
 
 from etlrelay.core.contracts import EVERYTHING, Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.kinds import cannot_take
 from etlrelay.core.lift import is_function
-from etlrelay.core.operator import BaseSink
-from etlrelay.runtime.rejects import Rejects, require_rejects
+from etlrelay.runtime.rejects import Rejects
 from etlrelay.tables.expr.conditions import conditions_of
 from etlrelay.tables.expr.tree import Expr
 from etlrelay.tables.steps.base import (
     RejectingStep,
     SetAside,
-    Sieve,
     TableStep,
+    compute_in_turn,
     passing_on,
     put,
+    without_columns,
 )
-from etlrelay.tables.steps.computations import Casting, Computation, condition_for, value_for
+from etlrelay.tables.steps.computations import (
+    Casting,
+    Computation,
+    condition_for,
+    value_for,
+    without,
+)
 from etlrelay.tables.values.types import SchemaLike, require_names, to_schema
 
 
@@ -43,7 +51,7 @@ class Where(RejectingStep):
     ) -> None:
         super().__init__(rejects)
         self._test = condition_for("Where", condition)
-        self._uses = self._test.columns
+        self._uses, self._computations = self._test.columns, {"mask": self._test}
         self._conditions = conditions_of(condition) if isinstance(condition, Expr) else ()
 
     def needs(self, later: Wanted, /) -> Wanted:
@@ -55,8 +63,8 @@ class Where(RejectingStep):
         return replace(wanted, conditions=self._conditions + later.conditions)
 
     def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
-        table, mask = Sieve(len(table), set_aside).compute(self._test, table)
-        return table.filter(mask)
+        columns, _ = compute_in_turn(self._computations, table, set_aside)
+        return table.filter(columns["mask"])  # which is null where a row failed
 
 
 class _Assigning(RejectingStep):
@@ -64,12 +72,12 @@ class _Assigning(RejectingStep):
 
     def __init__(self, values: Mapping[str, Computation], rejects: Rejects | None) -> None:
         super().__init__(rejects)
-        self._values = values
+        self._computations = values
         self._uses = tuple(sorted(self._read_for(frozenset())))
 
     def _read_for(self, wanted: frozenset[str]) -> frozenset[str]:
         columns = set(wanted)
-        for name, value in reversed(list(self._values.items())):
+        for name, value in reversed(list(self._computations.items())):
             columns.discard(name)
             columns.update(value.columns)
         return frozenset(columns)
@@ -78,22 +86,19 @@ class _Assigning(RejectingStep):
         if self._rejects is not None:
             return EVERYTHING
         columns = None if later.columns is None else self._read_for(later.columns)
-        if any(value.may_fail for value in self._values.values()):
+        if any(value.may_fail for value in self._computations.values()):
             return Wanted(columns)
-        return passing_on(later, columns, but=self._values)
+        return passing_on(later, columns, but=self._computations)
 
     def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table:
-        sieve = Sieve(len(table), set_aside, turns=len(self._values))
-        for name, value in self._values.items():
-            table, column = sieve.compute(value, table)
-            table = put(table, name, column)
-        return table
+        columns, failed = compute_in_turn(self._computations, table, set_aside)
+        return without(put(table, columns), failed)
 
 
 class Derive(_Assigning):
     """Add or replace columns, in order, from expressions, functions of columns or constants.
 
-    `rejects=Rejects(...)` gets the rows that fail. Any other value of that name is a column.
+    `rejects=Rejects(...)` gets the rows that fail. An expression or a function there is a column.
 
     >>> from etlrelay import Batch, col
     >>> derive = Derive(half=col("n") / 2, label=lambda n, half: f"{half} of {n}")
@@ -105,8 +110,15 @@ class Derive(_Assigning):
 
     def __init__(self, /, **columns: object) -> None:
         rejects = columns.get("rejects")
-        if isinstance(rejects, Rejects | BaseSink):  # no column could hold a sink
-            require_rejects(columns.pop("rejects"))
+        if isinstance(rejects, Rejects | None):
+            columns.pop("rejects", None)
+        elif not (isinstance(rejects, Expr) or isfunction(rejects)):
+            sink = f"FileSink({describe(rejects)})" if isinstance(rejects, str | Path) else "sink"
+            raise ValueError(
+                f"rejects must be Rejects({sink}), not {describe(rejects)}. "
+                "For a constant column of that name, write "
+                "Derive(new=...) | Rename({'new': 'rejects'})."
+            )
         values = {name: value_for(name, value) for name, value in columns.items()}
         super().__init__(values, rejects if isinstance(rejects, Rejects) else None)
 
@@ -173,7 +185,7 @@ class Drop(TableStep):
     def _apply_to_table(self, table: pa.Table) -> pa.Table:
         if len(table) and table.num_columns == len(self._uses):
             raise ValueError(f"{self!r} would leave no column to hold the rows")
-        return table.drop_columns(list(self._uses))
+        return without_columns(table, self._uses)
 
 
 class Rename(TableStep):
@@ -218,4 +230,11 @@ class Rename(TableStep):
         return new
 
     def _apply_to_table(self, table: pa.Table) -> pa.Table:
-        return table.rename_columns([self._new_name(name) for name in table.column_names])
+        names = [self._new_name(name) for name in table.column_names]
+        for name in duplicates_everseen(names):
+            old = [each for each, new in zip(table.column_names, names, strict=True) if new == name]
+            raise ValueError(
+                f"two columns are named {name!r} after {self!r}: {old[0]!r} and {old[1]!r}. "
+                "Drop or Rename one of them first."
+            )
+        return table.rename_columns(names)

@@ -1,25 +1,21 @@
 """The ways in which a step computes a column, and finds the rows on which that fails."""
 
-import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
-from datetime import date, datetime
-from decimal import Decimal
 from functools import partial
-from types import ModuleType
+from operator import length_hint
 from typing import Any
 
 import pyarrow as pa
 
 from etlrelay.core.describe import describe
-from etlrelay.core.kinds import Kind, kind_of
 from etlrelay.core.lift import is_function
-from etlrelay.core.plan import Operand
 from etlrelay.tables.expr.conditions import may_be_true, may_fail_on_a_row
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.faults import Faults, all_but, tolerantly
 from etlrelay.tables.expr.node import brief, refuse_aggregates
 from etlrelay.tables.expr.tree import Expr, literal
+from etlrelay.tables.steps.functions import columns_named_by, if_meant_for_rows
 from etlrelay.tables.values.batch import name_the_row
 from etlrelay.tables.values.cast import cast_column
 from etlrelay.tables.values.constants import booleans
@@ -29,8 +25,6 @@ from etlrelay.tables.values.types import plain, spell
 
 # Is told the index of each row that fails, in order, and its error.
 Reject = Callable[[int, Exception], None]
-
-_CONVERTERS = (int, float, str, bool, Decimal, date, datetime)
 
 
 def without(rows: Any, indices: Collection[int]) -> Any:
@@ -49,6 +43,10 @@ class Computation(ABC):
     @abstractmethod
     def of_good_rows(self, table: pa.Table, reject: Reject) -> Any:
         """A value for each row but those that it passes to `reject`."""
+
+    def if_missing(self, name: str, present: Sequence[str]) -> str | None:
+        """Any advice of its own for a table that lacks the column `name`."""
+        return None
 
 
 def _rejecting(column: Any, faults: Faults, reject: Reject) -> Any:
@@ -105,10 +103,14 @@ class _Calling(Computation):
 
     def __init__(self, function: Callable[..., Any], gather: Callable[[list[Any]], Any]) -> None:
         self._function, self._gather = function, gather
-        self.columns = _columns_named_by(function)
+        self.columns = columns_named_by(function)
 
     def __repr__(self) -> str:
         return describe(self._function)
+
+    def if_missing(self, name: str, present: Sequence[str]) -> str | None:
+        is_only = self.columns == (name,)
+        return if_meant_for_rows(self._function, name, present) if is_only else None
 
     def of(self, table: pa.Table) -> Any:
         function = self._function
@@ -126,7 +128,7 @@ class _Calling(Computation):
             values = [value if type(value) in IMMUTABLE else detached(value) for value in results]
         except Exception as error:
             if unseen:
-                name_the_row(error, table.select(self.columns), unseen[0])
+                name_the_row(error, table, len(table) - length_hint(unseen[0]) - 1, self.columns)
             raise
         return self._gather(values)
 
@@ -139,50 +141,6 @@ class _Calling(Computation):
             except Exception as error:
                 reject(index, error)
         return self._gather(values)
-
-
-def _columns_named_by(function: Any) -> tuple[str, ...]:
-    name = describe(function)
-    if isinstance(getattr(function, "__self__", None), Expr):
-        raise TypeError(f"{name} is a method. Call it: {brief(function.__self__)}.{name}().")
-    try:
-        parameters = inspect.signature(function).parameters.values()
-    except ValueError:  # a built-in that publishes none
-        raise _takes_a_value(function) from None
-    required = [p for p in parameters if p.default is p.empty]
-    # Such as math.atan2(y, x), whose parameters may well be columns.
-    takes_coordinates = {p.name for p in required} <= {"x", "y"}
-    if function in _CONVERTERS or (not takes_coordinates and _is_built_in(function)):
-        raise _takes_a_value(function)
-    by_position = all(p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD) for p in required)
-    if kind_of(function) is not Kind.FUNCTION or isinstance(function, Operand) or not by_position:
-        raise TypeError(
-            f"{name} must be a plain function whose parameters are column "
-            "names, as in `lambda origin, dest: ...`. For whole rows, use rows(fn)."
-        )
-    return tuple(p.name for p in required)
-
-
-def _is_built_in(function: Any) -> bool:
-    """True if the names of its parameters were not chosen with any columns in mind."""
-    of_a_module = inspect.isbuiltin(function) and isinstance(function.__self__, ModuleType)
-    marks = ("__objclass__", "__arrow_compute_function__", "nin")  # str, Arrow and NumPy
-    return of_a_module or any(hasattr(function, mark) for mark in marks)
-
-
-def _takes_a_value(function: Any) -> TypeError:
-    name = describe(function)
-    written = f"lambda name: {getattr(function, '__qualname__', name)}(name)"
-    if hasattr(function, "__arrow_compute_function__"):
-        written = f"col('name').apply(pyarrow.compute.{name})"
-    elif function in _CONVERTERS and function is not Decimal:
-        written = f"col('name').cast({name}), or {written}"
-    elif hasattr(Expr, name) and function not in (min, max, sum):
-        written = f"col('name').{name}(), or {written}"
-    return TypeError(
-        f"{name} does not say which column it is for. Write {written}, "
-        "with the column's name in the place of `name`."
-    )
 
 
 def _truths(values: list[Any]) -> pa.Array:

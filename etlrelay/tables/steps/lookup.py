@@ -11,13 +11,13 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from etlrelay.core.contracts import Traits
-from etlrelay.core.describe import Described
+from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import RunProcessor
 from etlrelay.core.protocols import Source
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.keys import On, common_type, paired_keys, refuse_clash, sortable
 from etlrelay.tables.engine.sources import table_source
-from etlrelay.tables.steps.base import with_columns
+from etlrelay.tables.steps.base import put, with_columns, without_columns
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows
 from etlrelay.tables.values.cast import cast_column, whole
 from etlrelay.tables.values.constants import floats, integer
@@ -70,14 +70,13 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
             batch = with_columns(item, self._keys)
             table = batch.table
             if isinstance(batch, UnknownRows):
-                table = table.drop_columns(list(set(table.column_names) & set(added.column_names)))
+                table = without_columns(table, added.column_names)
             refuse_clash("lookup", table.column_names, added.column_names)
             positions = index.find(table)
             if self._inner:
                 table, positions = table.filter(positions.is_valid()), positions.drop_null()
-            for name, column in zip(added.column_names, added.columns, strict=True):
-                table = table.append_column(name, column.take(positions))
-            return type(batch)(table)
+            found = added.take(positions).columns
+            return type(batch)(put(table, dict(zip(added.column_names, found, strict=True))))
 
         return join
 
@@ -95,7 +94,7 @@ class _Index:
         if len(repeated):
             row = table.select(list(keys.values())).slice(pc.index(codes, repeated[0]).as_py(), 1)
             raise ValueError(
-                f"the lookup table has the key {row.to_pylist()[0]} more than once. "
+                f"the lookup table has the key {describe(row.to_pylist()[0])} more than once. "
                 "Put Dedupe(...) after its source to keep the first, or use Join to keep all."
             )
         # With no null and no duplicate key, a key's number is its row.

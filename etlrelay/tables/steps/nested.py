@@ -57,10 +57,11 @@ class Flatten(TableStep):
 
     def _apply_to_table(self, table: pa.Table) -> pa.Table:
         leaves: list[tuple[str, Any]] = []
+        named = set(self._uses)
         for name, column in zip(table.column_names, table.columns, strict=True):
-            if is_.is_struct(column.type) and (name in self._uses or not self._uses):
+            if is_.is_struct(column.type) and (name in named or not named):
                 leaves += self._leaves(name, column)
-            elif name not in self._uses:
+            elif name not in named:
                 leaves.append((name, column))
             elif column.type != pa.null():  # which stands for objects with no keys so far
                 raise _wrong_type(self, name, column.type, "objects")
@@ -108,4 +109,4 @@ class Explode(TableStep):
         nulls = pa.nulls(len(parents) - len(elements), elements.type)
         elements = interleave(sizes.cast(pa.bool_()).take(parents), elements, nulls)
         # Without the lists, which would be copied whole for each of their elements.
-        return put(put(table, name, pa.nulls(len(table))).take(parents), name, elements)
+        return put(put(table, {name: pa.nulls(len(table))}).take(parents), {name: elements})

@@ -4,7 +4,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import repeat
-from operator import is_
+from operator import is_, length_hint
 from typing import Any, overload
 
 import pyarrow as pa
@@ -14,7 +14,7 @@ from toolz import valfilter, valmap
 from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import EVERYTHING, InRun, Traits, Wanted
 from etlrelay.core.describe import Described, describe
-from etlrelay.core.errors import pinpoint, require_count
+from etlrelay.core.errors import require_count
 from etlrelay.core.functions import named_like
 from etlrelay.core.kinds import Kind, cannot_take, kind_of
 from etlrelay.core.lift import Adapter, is_function
@@ -25,6 +25,7 @@ from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.runtime.remote import Raised, guarded
 from etlrelay.stages.pipe.rowwise import Outcomes, Rowwise, SetAside
+from etlrelay.tables.steps.functions import texts_in
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables.values.convert import table_of, to_column, to_python, to_table
 from etlrelay.tables.values.detach import cannot_change
@@ -83,7 +84,9 @@ class _RowFunction(Adapter, InRun, Rowwise):
                     try:
                         set_aside(start + index, originals[index], outcome.error)
                     except Exception as error:
-                        pinpoint(error, f"on the row {describe(originals[index])}")
+                        name_the_row(
+                            error, batch.table, start + index, texts_in(self.target, error)
+                        )
                         raise
             return results
 
@@ -141,6 +144,9 @@ def _column(name: str, parts: list[Part], table: pa.Table) -> Any:
 
 
 class _Rows(_RowFunction):
+    def traits(self) -> Traits:
+        return Traits(stateless=True, rejects_rows=True)
+
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         return self._process
 
@@ -160,7 +166,8 @@ class _Rows(_RowFunction):
                 for row in unseen
             ]
         except Exception as error:
-            name_the_row(error, batch.table.slice(start, len(rows)), unseen)
+            index = start + len(rows) - length_hint(unseen) - 1
+            name_the_row(error, batch.table, index, texts_in(function, error))
             raise
 
 

@@ -1,8 +1,7 @@
 """`Batch`: some rows of a table."""
 
 import html
-from collections.abc import Iterable, Iterator, Mapping
-from operator import length_hint
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NoReturn, Protocol, Self
 
 import pyarrow as pa
@@ -139,10 +138,11 @@ def as_batch(item: Any) -> Batch:
     return item if isinstance(item, Batch) else Batch(item)
 
 
-def name_the_row(error: Exception, table: pa.Table, unseen: Iterator[Any]) -> None:
-    """Put in the note on `error` the row of `table` that was last taken from `unseen`."""
-    [row] = Batch(table.slice(len(table) - length_hint(unseen) - 1, 1)).rows()
-    pinpoint(error, f"on the row {describe(row)}")
+def name_the_row(error: Exception, table: pa.Table, index: int, used: Container[str]) -> None:
+    """Say in the note on `error` which row failed, showing only the columns that were `used`."""
+    names = [name for name in table.column_names if name in used]
+    rows = Batch(table.select(names).slice(index, 1)).rows()
+    pinpoint(error, f"on the row {describe(rows[0])}" if rows else f"on its row {index} (from 0)")
 
 
 def _unpickle(kind: type[Batch], buffer: pa.Buffer) -> Batch:

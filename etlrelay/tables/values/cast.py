@@ -1,16 +1,19 @@
 """Casts that change no value. Arrow's "safe" casts still round floats, and drop times and keys."""
 
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from etlrelay.core.describe import describe
-from etlrelay.tables.values.constants import integer, integers, large_text
+from etlrelay.core.describe import describe, is_secret, masked
+from etlrelay.tables.values.constants import FALSE, integer, integers, large_text, strings
+from etlrelay.tables.values.search import failures
 from etlrelay.tables.values.types import is_list, is_number, is_text, spell
 
 # Any text of this many digits survives a trip through a float.
@@ -52,21 +55,20 @@ def cast_column(column: Any, target: pa.DataType, name: str | None = None) -> An
     try:
         return cast(column, target)
     except _FAILURES as error:
-        reason, suspects = error, whole(column)
-    while len(suspects) > 1:
-        half = suspects[: len(suspects) // 2]
-        try:
-            cast(half, target)
-            suspects = suspects[len(half) :]
-        except _FAILURES as error:
-            reason, suspects = error, half
+        reason: object = error
+    found = failures(lambda start, stop: cast(column[start:stop], target), len(column), _FAILURES)
+    row, reason = next(found, (None, reason))
     value = "a value"
-    with suppress(IndexError, OverflowError, ValueError):  # none, or beyond Python's own times
-        value = f"the value {describe(suspects[0].as_py())}"
+    if is_secret(name):
+        reason = "it is not shown, as it may be a secret"
+    elif row is not None:  # or else only the rows together fail
+        with suppress(OverflowError, ValueError):  # beyond Python's own times
+            value = f"the value {describe(column[row].as_py())}"
     where = "" if name is None else f"column {name!r}: "
     raise ValueError(
         f"{where}{value} cannot go from {spell(column.type)} to {spell(target)} "
-        f"unchanged ({reason}). Choose a type that holds it, or change the value first."
+        f"unchanged ({masked(str(reason))}). "
+        "Choose a type that holds it, or change the value first."
     )
 
 
@@ -91,6 +93,10 @@ def cast(array: Any, target: pa.DataType) -> Any:
         return cast(array, target.value_type).dictionary_encode().cast(target)
     if kind == pa.uuid() and is_text(target):
         return pa.array([value and str(value) for value in array.to_pylist()], target)
+    if is_text(kind) and target == pa.uuid():
+        return pa.array([t if t is None else UUID(t).bytes for t in array.to_pylist()], target)
+    if is_.is_interval(kind) and is_.is_duration(target):
+        return _elapsed(array, target)
     if isinstance(kind, pa.BaseExtensionType):
         return cast(array.storage, target)
     if isinstance(target, pa.BaseExtensionType):
@@ -108,6 +114,24 @@ def cast(array: Any, target: pa.DataType) -> Any:
     return _cast_flat(array, target)
 
 
+def interval_parts(intervals: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:
+    """The months, the days and the nanoseconds of each."""
+    raw = intervals.view(pa.binary(16))
+
+    def part(start: int, stop: int, kind: pa.DataType) -> pa.Array:
+        return pc.binary_slice(raw, start, stop).cast(pa.binary(stop - start)).view(kind)
+
+    return part(0, 4, pa.int32()), part(4, 8, pa.int32()), part(8, 16, pa.int64())
+
+
+def _elapsed(intervals: pa.Array, target: pa.DataType) -> pa.Array:
+    months, days, nanoseconds = interval_parts(intervals)
+    if months.cast(pa.bool_()).true_count:
+        raise ValueError("a month has no fixed length")
+    seconds = pc.multiply(days, integer(86_400)).view(pa.duration("s"))
+    return pc.add_checked(seconds.cast(target), nanoseconds.view(pa.duration("ns")).cast(target))
+
+
 def _cast_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
     children = dict(zip(array.type.names, array.flatten(), strict=True))
     if lost := children.keys() - set(target.names):
@@ -119,6 +143,8 @@ def _cast_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
 def _cast_flat(array: pa.Array, target: pa.DataType) -> pa.Array:
     kind = array.type
     if is_text(target):
+        if is_.is_floating(kind):
+            return _as_python_prints(array).cast(target)
         text = array.cast(target)
         return in_range(text) if is_.is_temporal(kind) else text
     if is_number(kind) and is_.is_temporal(target) and not is_.is_duration(target):
@@ -143,6 +169,16 @@ def _cast_flat(array: pa.Array, target: pa.DataType) -> pa.Array:
     if same.false_count:
         raise ValueError("part of it would be lost")
     return result
+
+
+def _as_python_prints(numbers: pa.Array) -> pa.Array:
+    """Arrow has the same digits, but writes 1.0 as 1, and uses exponents in other ranges."""
+    text = pc.replace_substring_regex(numbers.cast(pa.string()), r"^(-?\d+)$", r"\1.0")
+    odd = pc.coalesce(pc.match_substring_regex(text, r"e|^-?(0\.0000|\d{17})"), FALSE)
+    if not odd.true_count:
+        return text
+    respelled = strings([repr(float(each)) for each in text.filter(odd).to_pylist()])
+    return pc.replace_with_mask(text, odd, respelled.cast(text.type))
 
 
 def in_range(moments: pa.Array) -> pa.Array:
@@ -196,3 +232,23 @@ def conform(table: pa.Table, schema: pa.Schema) -> pa.Table:
         if column.null_count and not field.nullable:
             raise ValueError(f"column {field.name!r} has a null, which its schema does not allow")
     return pa.table(columns, schema=schema)
+
+
+def stack(tables: Sequence[pa.Table], schema: pa.Schema) -> pa.Table:
+    """Tables as one, each conformed to `schema`, without a step for each column that one lacks."""
+    if len(tables) == 1 or all(table.schema.equals(schema) for table in tables):
+        return pa.concat_tables(conform(table, schema) for table in tables)
+    pieces: dict[str, list[pa.Array]] = defaultdict(list)
+    kinds = dict(zip(schema.names, schema.types, strict=True))
+    filled, start = Counter[str](), 0
+    for table in tables:
+        for name, column in zip(table.column_names, table.columns, strict=True):
+            gap = [pa.nulls(start - filled[name], kinds[name])] if start > filled[name] else []
+            pieces[name] += gap + cast_column(column, kinds[name], name).chunks
+            filled[name] = start + len(table)
+        start += len(table)
+    columns = [
+        pa.chunked_array([*pieces[name], pa.nulls(start - filled[name], kind)])
+        for name, kind in kinds.items()
+    ]
+    return pa.table(columns, schema=schema).combine_chunks()

@@ -16,6 +16,8 @@ quote = json.JSONEncoder(ensure_ascii=False).encode
 def dumps(value: Any, unknown: Callable[[Any], str] = str) -> str:
     """`value` as JSON, with decimals as numbers and other objects as the text of `unknown`.
 
+    With `repr`, which is for what must never fail, NaN and the infinities are text too.
+
     >>> print(dumps({"price": Decimal("0.10"), "on": [date(2024, 1, 2)]}))
     {"price":0.10,"on":["2024-01-02"]}
     """
@@ -28,6 +30,8 @@ def dumps(value: Any, unknown: Callable[[Any], str] = str) -> str:
         return "{" + ",".join(pairs) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(dumps(each, unknown) for each in value) + "]"
+    if unknown is repr and isinstance(value, float | Decimal) and not Decimal(value).is_finite():
+        return quote(str(Decimal(value)))
     if isinstance(value, Decimal):
         return str(value)
     if isinstance(value, date | time):

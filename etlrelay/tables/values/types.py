@@ -34,11 +34,15 @@ def require_columns(wanted: Iterable[str], names: Sequence[str], hint: str = "")
     present = set(names)
     for name in wanted:
         if name not in present:
-            listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
-            raise UnknownColumn(
-                f"there is no column {name!r}.{did_you_mean(name, names)} "
-                f"{hint}The columns are: {listed or '(none)'}"
-            )
+            raise no_column(name, names, hint)
+
+
+def no_column(name: str, names: Sequence[str], hint: str = "") -> UnknownColumn:
+    listed = ", ".join(names[:30]) + (", ..." if len(names) > 30 else "")
+    return UnknownColumn(
+        f"there is no column {name!r}.{did_you_mean(name, names)} "
+        f"{hint}The columns are: {listed or '(none)'}"
+    )
 
 
 def require_names(step: str, names: Iterable[object]) -> tuple[str, ...]:
@@ -179,19 +183,40 @@ def _finest_unit(kinds: Iterable[Any]) -> str:
     return max((getattr(kind, "unit", "s") for kind in kinds), key=_UNITS.index)
 
 
+class Widest:
+    """The schema that holds all those added, at a cost that follows only each one's own columns.
+
+    `fix` ends the error for a column that cannot widen, with `{name}` for its name.
+    """
+
+    def __init__(self, first: pa.Schema, fix: str) -> None:
+        self._first, self._last, self._fix = first, first, fix
+        self._fields = {field.name: field for field in first}
+        self._required = {field.name for field in first if not field.nullable}
+
+    def add(self, new: pa.Schema) -> None:
+        if new.equals(self._last):
+            return
+        self._last = new
+        self._required &= {field.name for field in new if not field.nullable}
+        for field in new:
+            known = self._fields.get(field.name, field)
+            if (kind := widen(known.type, field.type)) is None:
+                raise ValueError(
+                    f"column {field.name!r} was {spell(known.type)}, and is now "
+                    f"{spell(field.type)}. {self._fix.replace('{name}', repr(field.name))}"
+                )
+            self._fields[field.name] = pa.field(field.name, kind)
+
+    def schema(self) -> pa.Schema:
+        fields = (f.with_nullable(name not in self._required) for name, f in self._fields.items())
+        return pa.schema(fields, self._first.metadata)
+
+
 def widen_schema(old: pa.Schema, new: pa.Schema, fix: str) -> pa.Schema:
-    """`old`, widened to hold `new` too. `fix` ends the error, with `{name}` for the column."""
+    """`old`, widened to hold `new` too. `fix` is as for `Widest`."""
     if old.equals(new):
         return old
-    fields = {field.name: field for field in old}
-    for name in fields.keys() - set(new.names):
-        fields[name] = fields[name].with_nullable(True)
-    for field in new:
-        known = fields.get(field.name, pa.field(field.name, pa.null()))
-        if (kind := widen(known.type, field.type)) is None:
-            raise ValueError(
-                f"column {field.name!r} was {spell(known.type)}, and is now {spell(field.type)}. "
-                + fix.replace("{name}", repr(field.name))
-            )
-        fields[field.name] = pa.field(field.name, kind, known.nullable or field.nullable)
-    return pa.schema(fields.values(), old.metadata)
+    widest = Widest(old, fix)
+    widest.add(new)
+    return widest.schema()

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from itertools import groupby
+from operator import length_hint
 from typing import Any, ClassVar, Protocol
 
 import pyarrow as pa
-from more_itertools import chunked
 
 from etlrelay.core.kinds import is_frame
 from etlrelay.runtime.rejects import Record
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch
-from etlrelay.tables.values.cast import conform
+from etlrelay.tables.values.cast import conform, stack
 from etlrelay.tables.values.convert import to_table
-from etlrelay.tables.values.detach import IMMUTABLE, detached
+from etlrelay.tables.values.detach import IMMUTABLE, cannot_change, detached
 from etlrelay.tables.values.dicts import MAX_DEPTH
 from etlrelay.tables.values.json import dumps
-from etlrelay.tables.values.types import widen_schema
+from etlrelay.tables.values.types import Widest, widen_schema
 
 
 class _Dataclass(Protocol):
@@ -31,6 +31,8 @@ RowLike = Mapping[str, Any] | _Dataclass | _NamedTuple
 TableItem = TableLike | RowLike
 
 _ROWS_PER_TABLE = 8192
+_BYTES_PER_TABLE = 16 << 20
+_BYTES_PER_VALUE = 8
 _FIX = "Give it one type, with Cast({{name}: ...}) or schema=."
 _RECORD_SCHEMA = pa.schema(
     {"step": pa.string(), "position": pa.int64(), "error": pa.string(), "item": pa.json_()}
@@ -66,13 +68,35 @@ def _sort_of(item: object) -> type:
     return Mapping if isinstance(item, Mapping) or _has_fields(item) else Batch
 
 
+def _weight(value: Any, depth: int = 0) -> int:
+    """About how many bytes `value` takes in a table."""
+    parts = value.values() if isinstance(value, dict) else value
+    if isinstance(value, dict | list | tuple) and depth <= MAX_DEPTH:
+        if depth == 0 and cannot_change(parts):  # the usual row, without a call for each value
+            return _BYTES_PER_VALUE * len(value) + sum(map(length_hint, parts))
+        return sum(_weight(part, depth + 1) for part in parts)
+    return _BYTES_PER_VALUE + (len(value) if isinstance(value, str | bytes | bytearray) else 0)
+
+
+def _chunks(rows: Iterable[Any]) -> Iterator[list[Any]]:
+    chunk, size = [], 0
+    for row in rows:
+        chunk.append(row)
+        size += _weight(row)
+        if len(chunk) == _ROWS_PER_TABLE or size >= _BYTES_PER_TABLE:
+            yield chunk
+            chunk, size = [], 0
+    if chunk:
+        yield chunk
+
+
 def as_batches(items: Iterable[Any], schema: pa.Schema | None = None) -> Iterator[Batch]:
     """Batches as they are, and row dicts, dataclasses and named tuples gathered into batches."""
     for sort, group in groupby(items, _sort_of):
         if sort is Batch:
             yield from map(as_batch, group)
             continue
-        for chunk in chunked(group if sort is Record else map(as_row, group), _ROWS_PER_TABLE):
+        for chunk in _chunks(group if sort is Record else map(as_row, group)):
             if sort is Record:
                 # Rejected items seldom share a type, and none may fail the sink that keeps them.
                 chunk = [{**record, "item": dumps(record["item"], repr)} for record in chunk]
@@ -89,22 +113,32 @@ def widening(
     An empty table comes only alone, where there are no rows at all, to carry the columns.
     A sink that defines lasting columns passes `guesses=False`, to get only those that are sure.
     """
-    known, empty = schema, None
-    has_rows = False
-    for batch in as_batches(items, schema):
-        table = batch.table
-        if len(table) == 0:
-            empty = table if guesses or not isinstance(batch, UnknownRows) else empty
-            continue
+    known = schema
+    for table in tables_of(items, schema, guesses=guesses):
         if schema is None:
             known = table.schema if known is None else widen_schema(known, table.schema, _FIX)
-        has_rows = True
         yield conform(table, known)
+
+
+def tables_of(
+    items: Iterable[Any], schema: pa.Schema | None = None, *, guesses: bool = True
+) -> Iterator[pa.Table]:
+    """What `widening` gives, but with each table in its own schema."""
+    empty, has_rows = None, False
+    for batch in as_batches(items, schema):
+        if len(batch):
+            has_rows = True
+            yield batch.table
+        elif guesses or not isinstance(batch, UnknownRows):
+            empty = batch.table
     if not has_rows and (schema is not None or empty is not None):
         yield empty if schema is None else schema.empty_table()
 
 
 def gather(items: Iterable[Any]) -> pa.Table:
     """All of `items` as one table."""
-    tables = list(widening(items)) or [pa.table({})]
-    return pa.concat_tables(conform(table, tables[-1].schema) for table in tables)
+    tables = list(tables_of(items)) or [pa.table({})]
+    widest = Widest(tables[0].schema, _FIX)
+    for table in tables:
+        widest.add(table.schema)
+    return stack(tables, widest.schema())

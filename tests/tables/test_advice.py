@@ -1,0 +1,68 @@
+"""What newcomers type first is refused, and what the message advises works."""
+
+import re
+from datetime import date
+
+import pyarrow as pa
+import pyarrow.compute
+import pytest
+
+import etlrelay
+from etlrelay import Batch, Check, Derive, FileSink, Rejects, Rename, Where, col, source
+from tests.helpers import rows_of
+
+PEOPLE = Batch.from_rows([{"age": 17, "first name": "Al"}, {"age": 19, "first name": "Bo"}])
+NAMES = {**vars(etlrelay), "col": col, "date": date, "pyarrow": pyarrow}
+
+
+def message_of(action):
+    with pytest.raises((TypeError, ValueError, LookupError)) as caught:
+        action()
+    return str(caught.value)
+
+
+@pytest.mark.parametrize("step", [Where, lambda f: Derive(ok=f), lambda f: Check(ok=f)])
+@pytest.mark.parametrize("function", [lambda r: r["age"] > 18, lambda person: person.age > 18])
+def test_a_function_of_the_row_is_told_to_name_its_columns(step, function):
+    message = message_of(lambda: step(function)(PEOPLE))
+    assert "Write lambda age: ..." in message
+    assert "types=" not in message
+    assert [row["age"] for row in Where(lambda age: age > 18)(PEOPLE).rows()] == [19]
+
+
+def test_a_column_that_no_parameter_can_name_needs_an_expression():
+    assert "col('first name')" in message_of(lambda: Where(lambda r: r["first name"])(PEOPLE))
+
+
+@pytest.mark.parametrize(
+    ("function", "given", "expected"),
+    [
+        (abs, -2, 2),
+        (int, "7", 7),
+        (str, 1.0, "1.0"),
+        (len, "abc", 3),
+        (round, 2.5, 2),
+        (str.upper, "a", "A"),
+        (date, "2024-01-02", date(2024, 1, 2)),
+        (pyarrow.compute.negate, 1, -1),
+    ],
+)
+def test_each_spelling_that_is_advised_for_a_built_in_works(function, given, expected):
+    advice = re.search(r"Write (.*), with the column", message_of(lambda: Derive(y=function)))[1]
+    for spelling in advice.split(", or "):
+        [row] = Derive(y=eval(spelling, NAMES))(pa.table({"name": [given], "x": [0]})).rows()
+        assert row["y"] == expected
+
+
+def test_a_path_is_no_place_for_rejects(tmp_path):
+    message = message_of(lambda: Derive(y=1, rejects="bad.csv"))
+    assert "Rejects(FileSink('bad.csv'))" in message
+    invert = Derive(y=1 / (col("age") - 17), rejects=Rejects(FileSink(tmp_path / "bad.csv")))
+    assert len(rows_of(source([PEOPLE]) | invert)) == 1
+    assert "17" in (tmp_path / "bad.csv").read_text()
+    assert "Derive(new=...) | Rename({'new': 'rejects'})" in message
+    assert (Derive(new="x") | Rename({"new": "rejects"}))(PEOPLE).rows()[0]["rejects"] == "x"
+
+
+def test_a_rename_that_makes_twins_names_both():
+    assert "'a' and 'A'" in message_of(lambda: Rename(str.lower)(pa.table({"a": [1], "A": [2]})))
