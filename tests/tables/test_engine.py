@@ -192,9 +192,24 @@ def test_a_query_reads_a_widening_stream_twice(on_disk, request):
     assert stream.opened == 1
 
 
-def test_a_query_warns_of_names_that_differ_only_by_case():
-    with pytest.warns(UserWarning, match="Rename.*'N'"):
-        list(source([pa.table({"n": [1], "N": [2]})]) | Query('SELECT "N" FROM input'))
+def test_a_later_run_removes_the_folder_of_a_killed_one(spill):
+    killed = run_python(
+        """
+        import os, signal
+        from etlrelay import Batch, Sort, source
+
+        def batches():
+            yield from [Batch.from_rows({"n": n} for n in range(70_000))] * 2
+            os.kill(os.getpid(), signal.SIGKILL)
+
+        list(source(batches) | Sort("n"))
+        """,
+        env={**os.environ, "TMPDIR": str(spill), "ETLRELAY_MEMORY": "1MB"},
+    )
+    assert killed.returncode == -signal.SIGKILL
+    assert any(path.is_file() for path in spill.rglob("*"))
+    list(source([SALES]) | Sort("n"))
+    assert not list(spill.iterdir())
 
 
 def test_a_query_may_pivot():

@@ -1,24 +1,27 @@
 """`Query`: DuckDB's SQL over the stream."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
 from more_itertools import duplicates_everseen
 
 from etlrelay.core.contracts import Traits
-from etlrelay.core.describe import Described, describe
-from etlrelay.core.errors import warn
+from etlrelay.core.describe import HIDDEN, Described, describe, describe_call
 from etlrelay.core.extension import RunStage
 from etlrelay.core.protocols import Source
 from etlrelay.core.run import Run
-from etlrelay.tables.engine.pile import Pile
+from etlrelay.tables.engine.exact import require_parameter, require_readable, result_of
+from etlrelay.tables.engine.pile import BLOCK_ROWS, Pile
 from etlrelay.tables.engine.sources import table_source
 from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike
 
 _QUERIES = ("SELECT", "MULTI")  # DuckDB turns a PIVOT into several statements
+_UNKNOWN_COLUMN = re.compile(r'column (?:named )?"(.+?)"', re.I)
 
 
 class Query(Described, RunStage[TableLike, Batch]):
@@ -51,43 +54,54 @@ class Query(Described, RunStage[TableLike, Batch]):
         self._parameters = (
             dict(parameters) if isinstance(parameters, Mapping) else list(parameters or ())
         )
+        require_parameter(self._parameters)
         self._sources = {name: table_source(given) for name, given in sources.items()}
+
+    def __repr__(self) -> str:
+        parameters = [HIDDEN] if self._parameters else []
+        return describe_call(type(self).__name__, (self._sql, *parameters), self._sources)
 
     def traits(self) -> Traits:
         return Traits(inner=list(self._sources.values()), exempt_from=WHOLE_TABLE)
 
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
         with Workspace(run) as work:
-            from duckdb import BinderException
-
             statements = work.database.extract_statements(self._sql)
             if len(statements) != 1 or statements[0].type.name not in _QUERIES:
                 raise ValueError("Query takes one SELECT statement. Use WITH to name its parts.")
             work.database.execute("SET TimeZone = 'UTC'")
+            piles = {}
             for name, source in self._sources.items():
                 with closing(run.read(source)) as their_items:
-                    _register(work, name, work.drain(their_items))
-            rows = work.drain(items)
-            has_columns = bool(rows.schema)
-            _register(work, "input", rows)
+                    piles[name] = work.drain(their_items)
+            piles["input"] = work.drain(items)
+            sizes = [work.room.rows_in_block(p.rows, p.nbytes) for p in piles.values() if p.rows]
+            if (relation := self._relation(work, piles)) is not None:
+                yield from map(Batch, result_of(work, relation, min(sizes, default=BLOCK_ROWS)))
+
+    def _relation(self, work: Workspace, piles: Mapping[str, Pile]) -> Any:
+        """An empty table that brought no columns may have had any, so it gets those asked for."""
+        from duckdb import BinderException
+
+        bare = {name: pile for name, pile in piles.items() if not pile.schema}
+        has_rows = any(pile.rows for pile in piles.values())
+        unregistered = piles
+        asked: list[str] = []
+        while True:
+            for pile in bare.values():
+                pile.schema = pa.schema((name, pa.null()) for name in asked or ["no_columns"])
+            for name, pile in unregistered.items():
+                require_readable(name, pile)
+                work.register(name, pile)
             try:
-                yield from map(Batch, work.stream(self._sql, self._parameters or None))
-            except BinderException:
-                if has_columns:  # an empty stream that brought no columns may have had any
+                bind = partial(work.database.sql, self._sql, params=self._parameters or None)
+                return work.interruptibly(bind)
+            except BinderException as error:
+                unknown = _UNKNOWN_COLUMN.search(str(error))
+                if bare and unknown and unknown[1].lower() not in map(str.lower, asked):
+                    asked.append(unknown[1])
+                    unregistered = bare
+                elif bare and not has_rows:  # its columns' types would be needed too
+                    return None
+                else:
                     raise
-
-
-def _register(work: Workspace, name: str, pile: Pile) -> None:
-    pile.schema = pile.schema or pa.schema([("no_columns", pa.null())])  # DuckDB needs one
-    for column in duplicates_everseen(pile.schema.names, key=str.lower):
-        warn(
-            f"SQL ignores case, so in this Query {column!r} means an earlier column of {name}. "
-            f"Put Rename({{{column!r}: ...}}) before it."
-        )
-    for field in pile.schema:
-        if "decimal256" in str(field.type) or "halffloat" in str(field.type):
-            raise TypeError(
-                f"column {field.name!r} of {name} is {field.type}, which DuckDB cannot read. "
-                "Cast or Drop it before the Query."
-            )
-    work.register(name, pile)

@@ -15,7 +15,7 @@ from etlrelay.tables.engine.keys import sortable
 from etlrelay.tables.engine.pile import BLOCK_ROWS, Pile, Room, no_rows, stored
 from etlrelay.tables.engine.threads import ahead, interruptibly
 from etlrelay.tables.values.cast import cast_column, whole
-from etlrelay.tables.values.widening import widening
+from etlrelay.tables.values.widening import tables_of
 
 T = TypeVar("T")
 
@@ -78,7 +78,7 @@ class Workspace:
 
     def drain(self, items: Iterable[Any]) -> Pile:
         """All of a stream, pulled on this thread."""
-        return self.pile().fill(widening(items, guesses=False))
+        return self.pile().fill(tables_of(items, guesses=False))
 
     def register(self, name: str, pile: Pile) -> None:
         if not pile.is_uniform():
@@ -104,16 +104,16 @@ class Workspace:
         self.register(name, self.pile().fill(tables(), copy=pile.on_disk))
         return columns
 
-    def stream(self, sql: str, parameters: Any = None) -> Iterator[pa.Table]:
+    def stream(self, sql: str) -> Iterator[pa.Table]:
         """The result of a query: at least one table, so that its columns are known."""
+        return self.read(self.database.sql(sql), BLOCK_ROWS)
 
-        def start() -> pa.RecordBatchReader:
-            return self.database.sql(sql, params=parameters).to_arrow_reader(BLOCK_ROWS)
-
-        reader = self._interruptibly(start)
+    def read(self, relation: Any, rows: int) -> Iterator[pa.Table]:
+        start = partial(relation.to_arrow_reader, rows)
+        reader = self.interruptibly(start)
         with reader:
             is_empty = True
-            while (batch := self._interruptibly(partial(next, reader, None))) is not None:
+            while (batch := self.interruptibly(partial(next, reader, None))) is not None:
                 is_empty = False
                 yield pa.Table.from_batches([batch])
             if is_empty:
@@ -139,7 +139,7 @@ class Workspace:
         blocks = ahead(partial(table.take, part) for part in parts)
         return self._closing.enter_context(closing(blocks))
 
-    def _interruptibly(self, call: Callable[[], T]) -> T:
+    def interruptibly(self, call: Callable[[], T]) -> T:
         try:
             return interruptibly(call, self.room.check, self.database.interrupt)
         except Exception as error:
