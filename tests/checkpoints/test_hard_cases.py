@@ -28,7 +28,8 @@ from etlrelay import (
     stage,
 )
 from etlrelay.ext import RecoverableSink, RunSource, Transaction
-from tests.checkpoints.test_segments import Pages, Segments, Staged
+from tests.checkpoints.parts import Pages, Staged
+from tests.checkpoints.test_segments import Segments
 from tests.helpers import Boom, our_threads, rows_of
 
 

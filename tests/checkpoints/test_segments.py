@@ -1,14 +1,12 @@
 """Where segments end, what resumes, and what is refused."""
 
 import asyncio
-import json
 import os
 import shutil
 import sqlite3
 import threading
 from contextlib import closing
 from itertools import count
-from pathlib import Path
 from queue import SimpleQueue
 
 import pytest
@@ -38,13 +36,13 @@ from etlrelay import (
     step,
 )
 from etlrelay.ext import (
-    RecoverableSink,
     ResumableSource,
     RunSource,
     Traits,
     Transaction,
     TransactionalSink,
 )
+from tests.checkpoints.parts import Pages, Staged
 from tests.helpers import Boom, Committing, Tracked, double, our_threads, raising
 
 
@@ -68,21 +66,6 @@ class Segments(TransactionalSink):
                     owner.on_commit()
 
         return Each()
-
-
-class Pages(ResumableSource):
-    def __init__(self, total, name="pages"):
-        self.total, self.name, self.starts = total, name, []
-
-    def origin(self):
-        return self.name
-
-    def read_from(self, position):
-        self.starts.append(position and dict(position))
-        place = position or {"next": 0}
-        while place["next"] < self.total:
-            place["next"] += 1
-            yield place["next"] - 1, place
 
 
 @pytest.fixture
@@ -287,34 +270,6 @@ def test_a_damaged_or_newer_checkpoint_is_never_a_fresh_start(state, harm, messa
     assert pages.starts == [None]
 
 
-class Staged(RecoverableSink):
-    def __init__(self, log, fails=False):
-        self.log, self.fails = log, fails
-
-    def begin(self, run):
-        owner = self
-
-        class Each(Transaction):
-            def write(self, items):
-                self.handle = [run.segment, list(items)]
-
-            def prepare(self):
-                return self.handle
-
-            def commit(self):
-                if owner.fails:
-                    raise Boom
-                owner.recover(self.handle)
-
-            def abort(self):
-                owner.log["aborted"] = True
-
-        return Each()
-
-    def recover(self, handle):
-        self.log.setdefault(*handle)
-
-
 def test_a_decided_segment_is_rolled_forward_and_never_aborted(state):
     first, second, plain, checkpoint = {}, {}, Segments(), Checkpoint(state, rows=2)
     with pytest.raises(Boom):
@@ -348,10 +303,3 @@ def test_neither_the_folder_nor_the_threads_grow_with_the_segments(state):
 
     assert size_after(2) == size_after(60)
     assert max(threads) - min(threads) < 12
-
-
-def test_a_checkpoint_saved_in_format_1_still_resumes(state):
-    shutil.copytree(Path(__file__).with_name("format_1"), state)
-    saved, log = json.loads((state / "checkpoint.json").read_text()), {}
-    (Pages(5) | Staged(log)).run(checkpoint=Checkpoint(state))
-    assert log == {f"{saved['id']}-1": [0, 1, 2], f"{saved['id']}-2": [3, 4]}
