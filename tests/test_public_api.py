@@ -53,7 +53,7 @@ def members_of(kind):
 def entries(name, value, public):
     """A member is listed under the first public class that has it."""
     if not inspect.isclass(value):
-        yield name + signature(value)
+        yield name + (signature(value) if inspect.isfunction(value) else "")
         return
     members = members_of(value)
     is_protocol = getattr(value, "_is_protocol", False)

@@ -6,6 +6,8 @@ from typing import TYPE_CHECKING
 from etlrelay.core.astream import Feeder
 from etlrelay.core.commit import SegmentId
 from etlrelay.core.contracts import Condition, Declaring, Traits, Transaction, Wanted
+from etlrelay.core.describe import describe_call, without_secrets
+from etlrelay.core.errors import needs_extra
 from etlrelay.core.extension import (
     NO_ITEM,
     RecoverableSink,
@@ -19,12 +21,18 @@ from etlrelay.core.extension import (
 from etlrelay.core.inspect import needs_of
 from etlrelay.core.run import Run
 from etlrelay.runtime.item_stage import ItemStage
+from etlrelay.runtime.retry import Retry
 from etlrelay.runtime.side import SideSink
+from etlrelay.storage.sync import sync
 
 if TYPE_CHECKING:
     from etlrelay.formats.contract import ItemReader, ItemWriter, Reading, TableReader, TableWriter
     from etlrelay.formats.registry import register_format
+    from etlrelay.formats.writing import row_groups
     from etlrelay.tables.expr.tree import Expr
+    from etlrelay.tables.values.cast import conform
+    from etlrelay.tables.values.spool import Spool
+    from etlrelay.tables.values.widening import TableItem, as_tables
 else:
     # Loaded on first use, because they need pyarrow.
     _MODULE_OF = {
@@ -32,9 +40,14 @@ else:
         "ItemReader": "formats.contract",
         "ItemWriter": "formats.contract",
         "Reading": "formats.contract",
+        "Spool": "tables.values.spool",
+        "TableItem": "tables.values.widening",
         "TableReader": "formats.contract",
         "TableWriter": "formats.contract",
+        "as_tables": "tables.values.widening",
+        "conform": "tables.values.cast",
         "register_format": "formats.registry",
+        "row_groups": "formats.writing",
     }
 
     def __getattr__(name):
@@ -55,6 +68,7 @@ __all__ = [
     "Reading",
     "RecoverableSink",
     "ResumableSource",
+    "Retry",
     "Run",
     "RunProcessor",
     "RunSource",
@@ -62,12 +76,21 @@ __all__ = [
     "SegmentId",
     "SideSink",
     "Splits",
+    "Spool",
+    "TableItem",
     "TableReader",
     "TableWriter",
     "Traits",
     "Transaction",
     "TransactionalSink",
     "Wanted",
+    "as_tables",
+    "conform",
+    "describe_call",
+    "needs_extra",
     "needs_of",
     "register_format",
+    "row_groups",
+    "sync",
+    "without_secrets",
 ]

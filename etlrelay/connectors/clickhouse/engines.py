@@ -13,7 +13,7 @@ from xml.sax.saxutils import escape
 import pyarrow as pa
 
 from etlrelay.connectors.clickhouse.values import literal
-from etlrelay.core.errors import needs_extra
+from etlrelay.ext import needs_extra
 
 Settings = Mapping[str, Any]
 

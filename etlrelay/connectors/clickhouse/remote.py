@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import pyarrow as pa
 
 from etlrelay.connectors.clickhouse.engines import Connection, Engine, Result, Settings, error_code
-from etlrelay.core.errors import needs_extra
+from etlrelay.ext import needs_extra
 
 # The most that a server allows by default. Unasked, it forgets a session after 60 idle seconds.
 _SESSION_SECONDS = 3600

@@ -7,6 +7,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from etlrelay import Batch
 from etlrelay.connectors.clickhouse.engines import (
     Connection,
     Engine,
@@ -15,11 +16,7 @@ from etlrelay.connectors.clickhouse.engines import (
 )
 from etlrelay.connectors.clickhouse.remote import RemoteEngine
 from etlrelay.connectors.clickhouse.values import ROW_FORMAT, escape, literal, parse_rows
-from etlrelay.core.contracts import Wanted
-from etlrelay.core.describe import describe_call, without_secrets
-from etlrelay.core.extension import RunSource
-from etlrelay.core.run import Run
-from etlrelay.tables.values.batch import Batch
+from etlrelay.ext import Run, RunSource, Wanted, describe_call, without_secrets
 
 _SYNTAX_ERROR = 62
 _QUOTED = r"'(?:[^'\\]|\\.)*'"

@@ -135,6 +135,14 @@ def tables_of(
         yield empty if schema is None else schema.empty_table()
 
 
+def as_tables(items: Iterable[TableItem], schema: pa.Schema | None = None) -> Iterator[pa.Table]:
+    """What a sink is given, as tables that each have the schema so far, or `schema`.
+
+    With no rows at all, one empty table carries the columns, if those are known.
+    """
+    return widening(items, schema, guesses=False)
+
+
 def gather(items: Iterable[Any]) -> pa.Table:
     """All of `items` as one table."""
     tables = list(tables_of(items)) or [pa.table({})]
