@@ -47,18 +47,34 @@ def test_the_functions_from_sql(write, tmp_path, store, request, caplog):
     assert (table.format_version, table.scan().to_arrow()["id"].to_pylist()) == (2, [5, 6, 7])
 
 
-def test_a_commit_cut_short_leaves_the_table_as_it_was(tmp_path):
+def test_a_commit_cut_short_is_whole_or_absent(tmp_path):
     for name, number in (("a", 1), ("b", 2)):
         FileSink(tmp_path / f"data/{name}.parquet").write([{"id": number}])
     FolderTable(str(tmp_path)).add(["a.parquet"])
-    with pytest.raises(RuntimeError, match="has gone"):
-        FolderTable(str(tmp_path), iter([True, False]).__next__).add(["b.parquet"])
     table = FolderTable(str(tmp_path))
-    assert [each["upper"] for each in table.bounds("id")["value"]] == [1]
-    table.add(["b.parquet"])
-    assert (tmp_path / "metadata/version-hint.text").read_text() == "2"
+    for answers, stored in [([False], [1]), ([True, False], [1, 2])]:
+        with pytest.raises(RuntimeError, match="has gone"):
+            FolderTable(str(tmp_path), iter(answers).__next__).add(["b.parquet"])
+        assert sorted(each["upper"] for each in table.bounds("id")["value"]) == stored
+        assert (tmp_path / "metadata/version-hint.text").read_text() == str(len(stored))
     with pytest.raises(ValueError, match="already referenced"):
         table.add(["b.parquet"])
+
+
+def test_of_two_writers_at_once_neither_overwrites_the_other(tmp_path):
+    for number in range(3):
+        FileSink(tmp_path / f"data/{number}.parquet").write([{"id": number}])
+    FolderTable(str(tmp_path)).add(["0.parquet"])
+
+    def cut_in():
+        FolderTable(str(tmp_path)).add(["1.parquet"])
+        return True
+
+    with pytest.raises(RuntimeError, match="another writer"):
+        FolderTable(str(tmp_path), cut_in).add(["2.parquet"])
+    FolderTable(str(tmp_path)).add(["2.parquet"])
+    found = StaticTable.from_metadata(str(tmp_path)).scan().to_arrow()["id"].to_pylist()
+    assert sorted(found) == [0, 1, 2]
 
 
 @pytest.fixture
@@ -70,8 +86,8 @@ def ten_commits(tmp_path):
     return tmp_path / "metadata/version-hint.text"
 
 
-@pytest.mark.parametrize("hint", [None, "", "10\n", "v10.metadata.json"])
-def test_a_hint_that_is_missing_or_spelt_otherwise(ten_commits, tmp_path, hint):
+@pytest.mark.parametrize("hint", [None, "", "10\n", "v10.metadata.json", "7", "v9"])
+def test_a_hint_that_lags_or_is_missing_or_spelt_otherwise(ten_commits, tmp_path, hint):
     ten_commits.unlink()
     if hint is not None:
         ten_commits.write_text(hint)

@@ -1,6 +1,6 @@
 """Apache Iceberg tables, through pyiceberg."""
 
-from etlrelay.core.errors import needs_extra
+from etlrelay.ext import needs_extra
 
 with needs_extra("iceberg"):
     import pyiceberg  # noqa: F401

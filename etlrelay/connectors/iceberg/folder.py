@@ -1,9 +1,16 @@
-"""Iceberg tables with no catalog: `metadata/version-hint.text` numbers the current version."""
+"""Iceberg tables with no catalog: the newest metadata file is the current one.
+
+To create that file is to commit. `metadata/version-hint.text` then gets its number, for other
+readers, and so may lag.
+"""
 
 import os
 import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
+from uuid import uuid4
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -20,8 +27,7 @@ from pyiceberg.table.update import update_table_metadata
 from pyiceberg.utils.datetime import to_human_day, to_human_timestamp, to_human_timestamptz
 
 from etlrelay.connectors.iceberg.snapshots import files_added_by, sync_local
-from etlrelay.storage.places import LocalPath
-from etlrelay.tables.values.types import require_columns
+from etlrelay.ext import sync
 
 _READABLE_BOUNDS: dict[str, Callable[[Any], Any]] = {
     **dict.fromkeys(["int", "long", "float", "double", "boolean"], lambda bound: bound),
@@ -30,6 +36,7 @@ _READABLE_BOUNDS: dict[str, Callable[[Any], Any]] = {
     "timestamp": to_human_timestamp,
     "timestamptz": to_human_timestamptz,
 }
+_is_metadata = re.compile(r"[^.].*\.metadata\.json(\.gz)?").fullmatch
 
 
 def _s3_properties() -> dict[str, str]:
@@ -46,8 +53,17 @@ def _version_of(name: str) -> int:
     return int(number[1]) if (number := re.match(r"v?(\d+)", name)) else 0
 
 
+def _move_to_new(draft: Path, path: str) -> None:
+    try:
+        os.link(draft, path)  # unlike a rename, it never replaces
+    except OSError:  # or else this disk has no links
+        if os.path.exists(path):
+            raise FileExistsError(path) from None
+        draft.rename(path)
+
+
 class FolderTable(NoopCatalog):
-    """The table at `location`, for a single writer. `may_commit` is asked at the last moment."""
+    """The table at `location`. `may_commit` is asked at the last moment."""
 
     def __init__(self, location: str, may_commit: Callable[[], bool] = lambda: True) -> None:
         super().__init__("folder", **_s3_properties())
@@ -59,28 +75,36 @@ class FolderTable(NoopCatalog):
         self._may_commit = may_commit
 
     def _current_name(self) -> str | None:
-        """The metadata file that the hint stands for, or with no hint, the newest."""
         scheme, host, folder = self._io.parse_location(f"{self._location}/metadata")
         listing = FileSelector(folder, allow_not_found=True)
         names = [
             info.base_name for info in self._io.fs_by_scheme(scheme, host).get_file_info(listing)
         ]
-        found = [name for name in names if name.endswith(".metadata.json") and name[0] != "."]
+        found = [name for name in names if _is_metadata(name)]
         hint = ""
         if os.path.basename(self._hint) in names:
             with self._io.new_input(self._hint).open() as stream:
                 hint = stream.read().decode(errors="replace").strip()
-        for name in (f"v{hint}.metadata.json", f"{hint}.metadata.json", hint):
-            if name in found:
-                return name
-        if hint.isdecimal():
-            found = [name for name in found if _version_of(name) >= int(hint)]
-        if hint and not (found and hint.isdecimal()):
+        version = max(map(_version_of, found), default=-1)
+        hinted = [
+            n for n in found if n in (f"v{hint}.metadata.json", f"{hint}.metadata.json", hint)
+        ]
+        if hint and not hinted and not (hint.isdecimal() and int(hint) <= version):
             raise ValueError(
                 f"{self._hint} names {hint!r}, for which there is no metadata file. Restore that "
                 "file, or delete the hint to go on from the newest that there is."
             )
-        return max(found, key=_version_of, default=None)
+        newest = sorted(name for name in found if _version_of(name) == version)
+        newest = [name for name in newest if name in hinted] or newest
+        if len(newest) > 1:
+            raise ValueError(
+                f"{newest[0]} and {newest[1]} are both the table's newest version. Write the name "
+                f"of the one that was committed to {self._hint}."
+            )
+        if newest == [f"v{version}.metadata.json"] and newest != hinted:
+            with suppress(OSError):  # a crash left it behind, and a reader may lack the right
+                self._write(self._hint, str(version), overwrite=True)
+        return newest[0] if newest else None
 
     def _current(self) -> Table | None:
         if (name := self._current_name()) is None:
@@ -127,26 +151,38 @@ class FolderTable(NoopCatalog):
         version = _version_of(os.path.basename(previous or "")) + 1
         if (snapshot := metadata.current_snapshot()) is not None:
             sync_local(files_added_by(snapshot, self._io))
-        # A crash may have left a file of this name, which was never current and is replaced.
         path = f"{self._location}/metadata/v{version}.metadata.json"
-        self._replace(path, metadata.model_dump_json(exclude_none=True))
-        self._replace(self._hint, str(version))
+        try:
+            self._write(path, metadata.model_dump_json(exclude_none=True), overwrite=False)
+        except FileExistsError:
+            raise RuntimeError(
+                f"another writer has committed {path} meanwhile, so nothing was added. Run again."
+            ) from None
+        self._write(self._hint, str(version), overwrite=True)
         return CommitTableResponse(metadata=metadata, metadata_location=path)  # type: ignore[call-arg]
 
-    def _replace(self, path: str, text: str) -> None:
+    def _write(self, path: str, text: str, *, overwrite: bool) -> None:
         if not self._may_commit():
             raise RuntimeError("the pipeline that asked for this commit has gone")
-        if self._is_local:
-            LocalPath(path).replace(text.encode())
-        else:
-            with self._io.new_output(path).create(overwrite=True) as stream:
+        if not self._is_local:
+            with self._io.new_output(path).create(overwrite=overwrite) as stream:
                 stream.write(text.encode())
+            return
+        draft = Path(path).with_name(f".{uuid4().hex}.tmp")
+        try:
+            draft.write_bytes(text.encode())
+            sync(draft)
+            (os.replace if overwrite else _move_to_new)(draft, path)
+        finally:
+            draft.unlink(missing_ok=True)
+        sync(draft.parent)
 
     def bounds(self, column: str) -> dict[str, Any]:
         """The least and the greatest value of `column` in each data file."""
         if (table := self._current()) is None:
             return {"error": "table does not exist"}
-        require_columns([column], table.schema().column_names)
+        if column not in (names := table.schema().column_names):
+            raise ValueError(f"there is no column {column!r}. The columns are: {', '.join(names)}")
         field: Any = table.schema().find_field(column)
         if (readable := _READABLE_BOUNDS.get(str(field.field_type).split("(")[0])) is None:
             raise ValueError(

@@ -1,13 +1,12 @@
 """The files that a snapshot adds to a table."""
 
-import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from pyiceberg.io import FileIO
 from pyiceberg.table.snapshots import Snapshot
 
-from etlrelay.storage.places import sync_folder
+from etlrelay.ext import sync
 
 
 def files_added_by(snapshot: Snapshot, io: FileIO) -> Iterator[str]:
@@ -24,11 +23,4 @@ def sync_local(locations: Iterable[str]) -> None:
     """Put the local files among `locations` on the disk, which pyiceberg leaves to chance."""
     local = (location.removeprefix("file://") for location in locations)
     paths = [Path(location) for location in local if "://" not in location]
-    for path in paths:
-        descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    for folder in {folder for path in paths for folder in path.parents[:2]}:
-        sync_folder(folder)
+    sync(*paths, *{folder for path in paths for folder in path.parents[:2]})

@@ -4,16 +4,17 @@ from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 from pyiceberg.catalog import Catalog, load_catalog
 from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
+from pyiceberg.table import FileScanTask, Table
 
-from etlrelay.connectors.iceberg.append import Append, recover
-from etlrelay.core.contracts import Traits, Wanted
-from etlrelay.core.extension import RecoverableSink, RunSource
-from etlrelay.core.run import Run
-from etlrelay.formats.spool import Spool
-from etlrelay.tables.values.batch import Batch
-from etlrelay.tables.values.widening import TableItem
+from etlrelay import Batch
+from etlrelay.connectors.iceberg.append import Append, address, is_for, recover
+from etlrelay.connectors.iceberg.values import loses_a_null, may_lose_a_null
+from etlrelay.ext import RecoverableSink, Run, RunSource, TableItem, Traits, Wanted, conform
+
+_FIELD_ID = b"PARQUET:field_id"
 
 
 class _InCatalog:
@@ -47,10 +48,40 @@ class IcebergSource(_InCatalog, RunSource[Batch]):
         reader = ArrowScan(table.metadata, table.io, scan.projection(), scan.row_filter)
         schema, batch = schema_to_pyarrow(scan.projection(), include_field_ids=False), None
         for task in sorted(scan.plan_files(), key=lambda task: age[task.file.file_path]):
+            exact, start = _with_their_nulls(table, task, schema), 0
             for batch in reader.to_record_batches([task]):
-                yield Batch(pa.table(batch).cast(schema))
+                rows = pa.table(batch).cast(schema)
+                for at, column in exact.items():
+                    rows = rows.set_column(at, schema.field(at), column.slice(start, len(rows)))
+                start += len(rows)
+                yield Batch(rows)
         if batch is None:
             yield Batch(schema.empty_table())
+
+
+def _with_their_nulls(table: Table, task: FileScanTask, schema: pa.Schema) -> dict[int, Any]:
+    """The columns that pyiceberg would misread, by their place, straight from the data file."""
+    ids = [str(field.field_id).encode() for field in table.schema().fields]
+    doubtful = {ids[at]: at for at, field in enumerate(schema) if may_lose_a_null(field.type)}
+    if not doubtful:
+        return {}
+    found = {}
+    with table.io.new_input(task.file.file_path).open() as stream:
+        file = pq.ParquetFile(stream)
+        for stored in file.schema_arrow:
+            by_name = ids[schema.names.index(stored.name)] if stored.name in schema.names else b""
+            if (at := doubtful.get((stored.metadata or {}).get(_FIELD_ID, by_name))) is None:
+                continue
+            column, field = file.read([stored.name])[stored.name], schema.field(at)
+            if not any(map(loses_a_null, column.chunks)):
+                continue
+            if task.delete_files:
+                raise ValueError(
+                    f"column {field.name!r} has a null list or map of objects, which pyiceberg "
+                    "reads as an empty one in a file with deleted rows. Compact the table first."
+                )
+            found[at] = conform(pa.table({field.name: column}), pa.schema([field]))[0]
+    return found
 
 
 class IcebergSink(_InCatalog, RecoverableSink[TableItem]):
@@ -63,10 +94,16 @@ class IcebergSink(_InCatalog, RecoverableSink[TableItem]):
         return Traits(any_thread=True)
 
     def begin(self, run: Run, /) -> Append:
-        catalog, spool = self._connect(), Spool()
-        run.cleanup(spool.close)
-        run.claim((IcebergSink, catalog.name, Catalog.identifier_to_tuple(self._table)), repr(self))
-        return Append(catalog, self._table, spool, run)
+        catalog, name = self._connect(), Catalog.identifier_to_tuple(self._table)
+        # A table that exists may be reached through catalogs of several names.
+        exists = catalog.table_exists(name)
+        table = catalog.load_table(name).metadata.table_uuid if exists else address(catalog, name)
+        run.claim((IcebergSink, str(table)), repr(self))
+        return Append(catalog, self._table, run)
+
+    def can_recover(self, handle: Any, /) -> bool | None:
+        # A handle of 0.2.0 does not name its table.
+        return is_for(self._connect(), self._table, handle) if "table" in handle else None
 
     def recover(self, handle: Any, /) -> None:
         if handle is not None:
