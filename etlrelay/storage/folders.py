@@ -1,12 +1,12 @@
 """Folders, local or in a store. Paths within one are relative to it, and are joined by `/`."""
 
-import glob
 import os
 import posixpath
+import re
 import stat
 import tempfile
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from fnmatch import fnmatchcase
 from itertools import chain, takewhile
@@ -14,13 +14,21 @@ from pathlib import Path
 from typing import BinaryIO
 
 from etlrelay.storage.locks import folder_lock, if_dead, lock_files
-from etlrelay.storage.places import LocalPath, Place, has_wildcard, sync_folder
+from etlrelay.storage.places import LocalPath, Place, has_wildcard
 from etlrelay.storage.stores import StorePath
+from etlrelay.storage.sync import sync
+
+# A part that starts with `.`, or with `_` unless it is a partition.
+_find_hidden = re.compile(r"(^|/)(\.|_[^/=]*(/|$))").search
 
 
 def is_hidden(path: str) -> bool:
-    """True if a part of `path` starts with `_` or `.`, the marks of what is not data."""
-    return any(part.startswith(("_", ".")) for part in path.split("/"))
+    """True for what is not data.
+
+    >>> [is_hidden(path) for path in ("_SUCCESS", "a/.k=1/b", "_day=1/a", "_day=1/_b")]
+    [True, True, False, True]
+    """
+    return bool(_find_hidden(path))
 
 
 class Folder(ABC):
@@ -124,8 +132,29 @@ class LocalFolder(Folder):
         return found
 
     def glob(self, pattern: str) -> list[str]:
-        found = glob.glob(pattern, root_dir=self._root, recursive=True)
-        return [Path(path).as_posix() for path in found if not os.path.isdir(self._at(path))]
+        return list(dict.fromkeys(self._glob("", Path(pattern).parts, {self._root})))
+
+    def _glob(self, folder: str, pattern: Sequence[str], above: set[str]) -> Iterator[str]:
+        """As `glob.glob`, which would pass over a folder that cannot be read."""
+        first, *rest = pattern
+        if first == "**":
+            yield from self._glob(folder, rest or ["*"], above)
+        found = self.entries(folder) if has_wildcard(first) else self._entry(folder, first)
+        for name, is_folder in found:
+            path = folder + name
+            if not _matches([name], [first]):
+                continue
+            if not is_folder:
+                yield from [path] if not rest else []
+            elif first != "**":
+                yield from self._glob(path + "/", rest, above) if rest else []
+            elif (real := os.path.realpath(self._at(path))) not in above:  # or it is a loop
+                yield from self._glob(path + "/", pattern, above | {real})
+
+    def _entry(self, folder: str, name: str) -> Iterator[tuple[str, bool]]:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            os.lstat(path := self._at(folder + name))
+            yield name, os.path.isdir(path)
 
     def create(self, path: str) -> BinaryIO:
         return open(self._at(path), "w+b")
@@ -134,8 +163,7 @@ class LocalFolder(Folder):
         root = Path(self._root)
         missing = list(takewhile(lambda each: not each.is_dir(), chain([root], root.parents)))
         os.makedirs(self._at(path), exist_ok=True)
-        for folder in missing:  # `sync` reaches only what is inside
-            sync_folder(folder.parent)
+        sync(*(folder.parent for folder in missing))  # the method reaches only what is inside
 
     def move(self, old: str, new: str) -> None:
         os.replace(self._at(old), self._at(new))
@@ -148,11 +176,7 @@ class LocalFolder(Folder):
             os.rmdir(self._at(path))
 
     def sync(self, files: Iterable[str] = (), folders: Iterable[str] = ()) -> None:
-        for path in files:
-            with open(self._at(path), "r+b", buffering=0) as file:
-                os.fsync(file.fileno())
-        for path in folders:
-            sync_folder(self._at(path))
+        sync(*map(self._at, files), *filter(os.path.isdir, map(self._at, folders)))
 
     def scratch(self, path: str) -> BinaryIO:
         return tempfile.TemporaryFile(dir=self._at(path))

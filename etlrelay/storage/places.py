@@ -14,6 +14,7 @@ from typing import Any, BinaryIO
 
 from etlrelay.storage.locks import if_dead, lock_files
 from etlrelay.storage.streams import split_name
+from etlrelay.storage.sync import sync
 
 has_wildcard = re.compile(r"[*?\[]").search
 
@@ -210,9 +211,8 @@ class _LocalDraft(_DeviceDraft):
 
     def finish(self) -> None:
         if not self._is_synced:
-            self.stream.flush()
-            os.fsync(self.stream.fileno())
             self.stream.close()
+            sync(self._path)
             self._is_synced = True
 
     def prepare(self) -> None:
@@ -221,7 +221,7 @@ class _LocalDraft(_DeviceDraft):
     def commit(self) -> None:
         os.replace(self._path, self._target)
         self._let_go()
-        sync_folder(self._target.parent)
+        sync(self._target.parent)
 
     def abort(self) -> None:
         super().abort()
@@ -249,16 +249,6 @@ def _reserve_beside(target: Path) -> str:
             reserved = stem
         number += 1
     return reserved
-
-
-def sync_folder(path: str | os.PathLike[str]) -> None:
-    """Make the names that were added to a folder, or removed from it, outlive a power cut."""
-    with suppress(OSError):  # not every system can sync a folder
-        folder = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
 
 
 class OpenFile(Place):
