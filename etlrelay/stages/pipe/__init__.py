@@ -1,0 +1,1 @@
+"""`Pipe`: a step whose calls may overlap, be retried and be rejected."""
