@@ -77,10 +77,10 @@ def test_convert_takes_globs_flags_and_rejects_and_ends_with_the_summary(run, tm
 @pytest.mark.parametrize(
     ("name", "data", "rows"),
     [
-        ("a.csv", "Report\nid,n\n1,2\n3,4\n", [{"id": 1, "n": 2}, {"id": 3, "n": 4}]),
+        ("a.csv", "Who,,What\nid,n,m\n1,2,3\n", [{"id": 1, "n": 2, "m": 3}]),
         ("a.csv", "id n\n1 2\n3 4\n", [{"id": 1, "n": 2}, {"id": 3, "n": 4}]),
         ("a.csv", "id\x01n\n1\x012\n3\x014\n", [{"id": 1, "n": 2}, {"id": 3, "n": 4}]),
-        ("a.csv", "it's;b\n1,5;x\n2,25;y\n", [{"it's": 1.5, "b": "x"}, {"it's": 2.25, "b": "y"}]),
+        ("a.csv", "it's;b\n1;x\n-;-\n", [{"it's": 1, "b": "x"}, {"it's": None, "b": "-"}]),
         ("a.csv", 'a b\n"$1,234.50"\n', [{"a b": 1234.5}]),
         ("a.csv", 'a,b\n1,"x \\"y\\""\n', [{"a": 1, "b": 'x "y"'}]),
         ("a.csv", "n;t\n1.000;a\n25.000;b\n", [{"n": 1000, "t": "a"}, {"n": 25000, "t": "b"}]),
@@ -106,6 +106,22 @@ def test_advice_is_spelt_as_flags_that_work(run, tmp_path, name, data, rows):
     status, _, err = run(f"convert {name} a.arrow {flags}")
     assert (status, "etlrelay:" in err) == (0, False), (message, err)
     assert rows_of(FileSource("a.arrow")) == rows
+
+
+def test_what_a_reader_chose_is_shown_as_flags(run, tmp_path):
+    (tmp_path / "a.csv").write_text("Sales\n\nday;sum\n31.12.2024;1,5\n")
+    shown = run("schema a.csv --log-level error")[1]
+    flags = ["--skip-rows 2", "--date-format day=%d.%m.%Y", "--decimal 'sum=,'"]
+    assert re.findall(r"insist on it, pass (.*)\.", shown) == flags
+    assert run("head a.csv")[2].count("etlrelay: note: a.csv") == 3
+    assert run(f"head a.csv {' '.join(flags)}")[1:] == (run("head a.csv")[1], "")
+
+
+def test_a_refused_header_and_joined_lines_can_be_meant(run, tmp_path):
+    (tmp_path / "a.csv").write_text('7,x\n1,"a\n2,b\n3,c"\n')
+    assert "--header" in run("head a.csv")[2]
+    assert "--multiline" in run("head a.csv --header")[2]
+    assert run("head a.csv --header --multiline")[0] == 0
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if isinstance(error, BrokenPipeError) and arguments.command != "run":
             return 141  # as for any program whose reader, such as `head`, has had enough
         details = traceback.format_exc() if arguments.log_level == "debug" else ""
-        print(arguments.reword(f"{details}etlrelay: error: {error}"), file=sys.stderr)
+        print(f"{details}etlrelay: error: {arguments.reword(error)}", file=sys.stderr)
         return 1
     return 0
 

@@ -1,9 +1,11 @@
 """The arguments of the commands for data files: `head`, `schema` and `convert`."""
 
 import argparse
+import logging
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 from etlrelay.cli.flags import add_reader_flags, as_flags, format_name
 
@@ -29,8 +31,33 @@ def _act(arguments: argparse.Namespace) -> None:
     from etlrelay.cli import looking  # which loads pyarrow, and so not for --help
 
     def show(message: Warning | str, *_: object, **__: object) -> None:
-        print(f"etlrelay: warning: {as_flags(str(message))}", file=sys.stderr)
+        print(f"etlrelay: warning: {as_flags(message)}", file=sys.stderr)
 
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _choices() as choices:
         warnings.showwarning = show
         getattr(looking, arguments.command)(arguments)
+    for choice in choices:
+        if arguments.command == "schema":
+            print(as_flags(choice))
+        elif arguments.log_level in ("debug", "info"):
+            print(f"etlrelay: note: {as_flags(choice)}", file=sys.stderr)
+
+
+@contextmanager
+def _choices() -> Iterator[list[object]]:
+    """What the readers say that they chose, which is kept out of the log meanwhile."""
+    choices: list[object] = []
+    logger = logging.getLogger("etlrelay.reading")
+
+    def keep(record: logging.LogRecord) -> bool:
+        choices.append(record.msg)
+        return False
+
+    level = logger.level
+    logger.setLevel(logging.INFO)
+    logger.addFilter(keep)
+    try:
+        yield choices
+    finally:
+        logger.removeFilter(keep)
+        logger.setLevel(level)

@@ -4,7 +4,7 @@ import argparse
 import ast
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -90,6 +90,8 @@ FLAGS = {
 }
 SWITCHES = {
     "trim": "strip the spaces around values",
+    "header": "take the first line for the header, whatever it looks like",
+    "multiline": "let a quoted value span lines that each look like a row",
     "partitions": "read folders such as month=2024-01 under a glob as columns",
 }
 
@@ -122,7 +124,8 @@ def add_reader_flags(command: argparse.ArgumentParser) -> None:
 def reader_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = vars(arguments)
     options = {option: flag.parse(given[option]) for option, flag in FLAGS.items() if given[option]}
-    return options if arguments.trim is None else {**options, "trim": arguments.trim}
+    switches = SWITCHES.keys() - {"partitions"}  # which is the source's
+    return options | {option: given[option] for option in switches if given[option] is not None}
 
 
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -140,34 +143,27 @@ _PHRASES = {
 }
 
 
-def as_flags(message: str) -> str:
-    """`message`, with the options that it names as a shell would take them.
+def as_flags(message: object) -> str:
+    """A message or an error, with the options that it names as a shell would take them.
 
     >>> print(as_flags("Pass types={'a b': str}, skip_rows=2 or CsvReader(quote=None)."))
     Pass --types 'a b=str' --skip-rows 2 or --quote none.
     """
-    message = re.sub(rf"\b\w+Reader\(((?:{_OPTION}(?:, )?)+)\)", r"\1", message)
-    message = re.sub(
-        rf"\b({'|'.join(_READERS)})Reader\(\)", lambda m: f"--format {_READERS[m[1]]}", message
-    )
-    for python, shell in _PHRASES.items():
-        message = re.sub(python, shell, message)
-    # A value that the message quotes from the file is matched first, and so left alone.
-    pattern = rf"(?<!\w)(?:{_TEXT})|{_OPTION}(, (?=\w+=(?:{_VALUE})))?"
-    return re.sub(pattern, _respelt, message)
+    from etlrelay.formats.advice import Advice, message_of  # which loads pyarrow
+
+    return Advice(message_of(message)).spelt(_as_flags, _reworded)
 
 
-def _respelt(match: re.Match[str]) -> str:
-    option, value, comma = match.groups()
-    if option is None:
-        return match[0]
-    flag, words = flag_for(option), []
-    if option in SWITCHES:
-        flag = flag if value != "False" else "--no" + flag[1:]
-    elif value is not None and "..." not in re.sub(_TEXT, "", value):
-        words = _words(option, ast.parse(value, mode="eval").body)
-    spelt = (f"{flag}{'=' if word[:1] == '-' else ' '}{_quoted(word)}" for word in words)
-    return (" ".join(spelt) or flag) + (" " if comma else "")
+def _as_flags(options: Mapping[str, Any]) -> str:
+    flags = []
+    for option, value in options.items():
+        flag = flag_for(option)
+        if option in SWITCHES:
+            flags.append(flag if value else "--no" + flag[1:])
+        else:
+            words = _words(option, value)
+            flags += [f"{flag}{'=' if word[:1] == '-' else ' '}{_quoted(word)}" for word in words]
+    return " ".join(flags)
 
 
 def _quoted(word: str) -> str:
@@ -176,19 +172,54 @@ def _quoted(word: str) -> str:
     return f"'{word}'" if quoted.endswith((".", ",", ":")) else quoted
 
 
-def _words(option: str, node: ast.expr) -> list[str]:
+def _words(option: str, value: Any) -> list[str]:
     """What to write after each repeat of the flag."""
-    if isinstance(node, ast.Dict):
-        pairs = zip(node.keys, node.values, strict=True)
-        return [f"{_words('', k)[0]}={word}" for k, v in pairs if k for word in _words(option, v)]
-    if isinstance(node, ast.List | ast.Tuple):
-        words = [word for each in node.elts for word in _words(option, each)]
+    if isinstance(value, dict):
+        return [f"{name}={word}" for name, each in value.items() for word in _words(option, each)]
+    if isinstance(value, list | tuple):
+        words = [word for each in value for word in _words(option, each)]
         return [",".join(words)] if option == "names" and "," not in "".join(words) else words
-    if isinstance(node, ast.Call):  # such as pa.timestamp('us', 'UTC')
-        name = ast.unparse(node.func).removeprefix("pa.")
-        arguments = ",".join(word for each in node.args for word in _words(option, each))
-        return [f"{name}({arguments})" if arguments else name]
-    if not isinstance(node, ast.Constant):
-        return [ast.unparse(node)]
-    text = "none" if node.value is None else str(node.value)
+    if option == "types" and not isinstance(value, str):
+        from etlrelay.formats.advice import type_as_code
+
+        return [_type_word(type_as_code(value))]
+    text = "none" if value is None else str(value)
     return [repr(text)[1:-1] if option in ("delimiter", "quote") and text < " " else text]
+
+
+def _reworded(prose: str) -> str:
+    """For the options that a sentence names, as those from outside the readers do."""
+    prose = re.sub(rf"\b\w+Reader\(((?:{_OPTION}(?:, )?)+)\)", r"\1", prose)
+    prose = re.sub(
+        rf"\b({'|'.join(_READERS)})Reader\(\)", lambda m: f"--format {_READERS[m[1]]}", prose
+    )
+    for python, shell in _PHRASES.items():
+        prose = re.sub(python, shell, prose)
+    # A value that the message quotes from the file is matched first, and so left alone.
+    pattern = rf"(?<!\w)(?:{_TEXT})|{_OPTION}(, (?=\w+=(?:{_VALUE})))?"
+    return re.sub(pattern, _respelt, prose)
+
+
+def _respelt(match: re.Match[str]) -> str:
+    option, code, comma = match.groups()
+    if option is None:
+        return match[0]
+    has_value = code is not None and "..." not in re.sub(_TEXT, "", code)
+    spelt = has_value and _as_flags({option: _value(ast.parse(code, mode="eval").body)})
+    return (spelt or flag_for(option)) + (" " if comma else "")
+
+
+def _value(node: ast.expr) -> Any:
+    if isinstance(node, ast.Dict):
+        return {_value(k): _value(v) for k, v in zip(node.keys, node.values, strict=True) if k}
+    if isinstance(node, ast.List | ast.Tuple):
+        return list(map(_value, node.elts))
+    return node.value if isinstance(node, ast.Constant) else _type_word(ast.unparse(node))
+
+
+def _type_word(code: str) -> str:
+    """
+    >>> _type_word("pa.timestamp('us', 'UTC')"), _type_word("pa.int32()")
+    ('timestamp(us,UTC)', 'int32')
+    """
+    return re.sub(r"^pa\.|\(\)|[' ]", "", code)

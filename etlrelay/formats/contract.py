@@ -1,6 +1,6 @@
 """The protocols of a file format, and the base classes by which a format opts in to more."""
 
-import re
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -18,9 +18,11 @@ from etlrelay.core.contracts import (
     supplied,
 )
 from etlrelay.core.describe import Described
+from etlrelay.core.errors import warn
 from etlrelay.core.protocols import In, Out
 from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
+from etlrelay.formats.advice import Advice, message_of
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.widening import as_batches
@@ -49,7 +51,7 @@ READ_APART = (
     "those a FileSource of their own, and join the sources with Concat."
 )
 # Advice is tried on one file. Any option but these two may misread the files before it.
-_advises_a_layout = re.compile(r" (?!types=|rejects=)(\w+=|\w+Reader\()").search
+_SUIT_ANY_FILE = {"types", "rejects"}
 
 
 @dataclass
@@ -65,6 +67,7 @@ class Reading:
     # By column, the spelling of dates or numbers that a reader chose, as a JSON value. The reader
     # adds to it before its first table, and obeys what earlier files and runs have put there.
     notations: dict[str, Any] = field(default_factory=dict)
+    literal: bool = False  # True if the reader must choose no spelling and skip no title
 
     @property
     def columns(self) -> frozenset[str] | None:
@@ -73,9 +76,23 @@ class Reading:
     def error(self, message: object, line: int | None = None) -> ValueError:
         """An error that names the file, and the line if it is given."""
         where = self.name if line is None else f"{self.name}, line {line}"
-        if _advises_a_layout(str(message)) and not self.supplied.issuperset(self.known.names):
-            message = f"{message} {READ_APART}"
-        return ValueError(f"{where}: {message}")
+        advice = Advice(f"{where}:", message_of(message))
+        is_of_layout = any(way.options.keys() - _SUIT_ANY_FILE for way in advice.ways)
+        if is_of_layout and not self.supplied.issuperset(self.known.names):
+            advice = Advice(advice, READ_APART)
+        return ValueError(advice)
+
+    def warn(self, message: str) -> None:
+        """Say that the result, though right, may not be what was meant."""
+        warn(Advice(f"{self.name}:", message))
+
+    def note(self, message: str) -> None:
+        """Log a choice that the reader has made, which `etlrelay schema` then shows."""
+        logging.getLogger("etlrelay.reading").info(Advice(f"{self.name}:", message))
+
+    def respell(self, names: Sequence[str]) -> list[str]:
+        """A header's names, as the source's earlier files spelled them."""
+        return list(names)
 
     def reject(self, message: str, line: int, record: Any, *, after: int = 0) -> None:
         """Set a bad record aside if the user asked for that, and otherwise fail.

@@ -1,5 +1,6 @@
 """One source over files that were not all saved alike."""
 
+import re
 import warnings
 from pathlib import Path
 
@@ -32,7 +33,7 @@ def quiet_rows(source):
 @pytest.mark.parametrize(
     ("second", "options"),
     [
-        ("Prices\n\nname,unit price\naçaí,3.5\n", {"skip_rows": 2}),
+        ("name\x01unit price\naçaí\x013.5\n", {"delimiter": "\x01"}),
         ("name;unit price\naçaí;3,5\n", {"decimal": ","}),
         ("name,unit price\naçaí,3.5\n".encode("cp1252"), {"encoding": "cp1252"}),
     ],
@@ -41,7 +42,9 @@ def test_advice_for_a_later_file_says_how_to_spare_the_earlier_ones(second, opti
     save("a.csv", FIRST)
     save("b.csv", second)
     [(option, value)] = options.items()
-    with pytest.raises(ValueError, match=rf"b\.csv.*{option}={value!r}.*of their own.*Concat"):
+    with pytest.raises(
+        ValueError, match=rf"b\.csv.*{option}={re.escape(repr(value))}.*of their own.*Concat"
+    ):
         rows_of(FileSource("*.csv"))
     apart = Concat(FileSource("a.csv"), FileSource("b.csv", CsvReader(**options)))
     (apart | FileSink("all.parquet")).run()
@@ -51,7 +54,7 @@ def test_advice_for_a_later_file_says_how_to_spare_the_earlier_ones(second, opti
 @pytest.mark.parametrize(
     ("files", "advice"),
     [
-        (["Prices\n\nname,unit price\nfig,1.5\n", FIRST], "skip_rows=2"),
+        (["name\x01unit price\nfig\x011.5\n", FIRST], "delimiter="),
         ([FIRST, "name,unit price\nfig,about 3\n"], "types="),
     ],
 )

@@ -181,10 +181,10 @@ def test_advice_for_a_late_misfit_changes_no_value(usual, late, values):
         ("n;t\n1.000;a\n25.000;b\n", {"types": {"n": int}}, [1000, 1]),
         ("n;t\n1.000;a\n25.500;b\n", {"types": {"n": float}}, [1000, 1]),
         ("n;t\n1.125;a\n", {"types": {"n": float}}, [1125, 1.125]),
-        ("n\tt\n1.000\ta\n", {"types": {"n": int}}, [1000, 1]),
+        ("n\tt\n1.000\ta\n", {"types": {"n": int}}, [1, 1000]),
         ('n,t\n"1,234",a\n', {}, [1234, 1.234]),
         ("n\n01/02/2024\n", {}, [date(2024, 2, 1), date(2024, 1, 2)]),
-        ("n,m\n01/02/2024,01/31/2024\n", {}, [date(2024, 1, 2)]),
+        ("n,m\n01/02/2024,01/31/2024\n", {}, [date(2024, 1, 2), date(2024, 2, 1)]),
     ],
 )
 def test_each_reading_of_an_ambiguous_value_is_offered(data, options, values):
@@ -243,7 +243,7 @@ def test_each_warnings_advice_works_without_the_others():
 
 
 def test_one_warning_for_each_cause_lists_its_columns():
-    messages = attempt("a;b;c;d\n1,5;2,5;31.01.2024;1/31/24\n", {})[1]
+    messages = attempt("a;b;c;d\n1,500;2,500;01/02/2024;1/31/24\n", {})[1]
     assert [re.search("columns (.*) are", message)[1] for message in messages] == [
         "'a', 'b'",
         "'c', 'd'",

@@ -50,7 +50,6 @@ def test_spare_separators_do_not_hide_a_shifted_or_short_row():
         ("k,k,k_2,k\n1,2,3,4\n", ["k", "k_3", "k_2", "k_4"]),
         ("a,,c\nx,y,z\nu,v,w\n", ["a", "column_2", "c"]),
         ("column_2,,c\n1,2,3\n", ["column_2", "column_2_2", "c"]),
-        ("a,b\nr1,x,y\nr2,z,w\n", ["column_1", "a", "b"]),
         ('"a"\n"1",5\n"2",6\n', ["column_1", "a"]),
     ],
 )
@@ -71,19 +70,21 @@ def test_a_decimal_comma_is_not_the_delimiter():
 
 def test_commas_in_a_tsv_file(tmp_path):
     (tmp_path / "a.tsv").write_text("id,name\n1,a\n")
-    with pytest.warns(UserWarning, match="delimiter=','"):
-        assert rows_of(FileSource(tmp_path / "a.tsv")) == [{"id,name": "1,a"}]
+    with pytest.raises(ValueError, match="delimiter=','.*one column, pass delimiter=';'"):
+        rows_of(FileSource(tmp_path / "a.tsv"))
+    assert rows_of(FileSource(tmp_path / "a.tsv", CsvReader(delimiter=";"))) == [{"id,name": "1,a"}]
 
 
 def test_years_above_other_numbers_are_names():
     assert read("country,1990,1991\nx,1.5,2\n") == [{"country": "x", "1990": 1.5, "1991": 2}]
 
 
-def test_a_stray_quote_late_in_the_file_gets_one_warning():
+def test_a_stray_quote_late_in_the_file_is_refused():
     text = "a\tb\n" + ("1\tx\n" * 1000 + '2\t"y\n3\tz"\n') * 2
-    with sizes(5000, sample=5), pytest.warns(UserWarning, match="line 1002.*quote=None") as caught:
+    with sizes(5000, sample=5), pytest.raises(ValueError, match="line 1002.*quote=None"):
         read(text)
-    assert len(caught) == 1
+    assert len(read(text, quote=None)) == 2004
+    assert len(read(text, multiline=True)) == 2002
 
 
 @pytest.mark.parametrize("sample", [1, 10])

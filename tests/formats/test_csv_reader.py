@@ -63,10 +63,11 @@ def test_forms_that_read_as_the_clean_file(text, block):
 @pytest.mark.parametrize(
     "title", ["Report", "Report,,", "Sales, 2024", "Exported:,today,\nBy:,me,", "A\nB\nC\nD\n"]
 )
-def test_title_rows_are_an_error_that_skip_rows_mends(title, delimiter):
+def test_title_rows_are_skipped(title, delimiter):
     text = f"{title}\n{CLEAN}".replace(",", delimiter)
+    assert read(text) == ROWS
     with pytest.raises(ValueError, match="skip_rows="):
-        read(text, rejects=Rejects(Collect()) if "\n" not in title else None)
+        read(text, skip_rows=0, rejects=Rejects(Collect()))
     assert read(text, skip_rows=title.count("\n") + 1) == ROWS
 
 
@@ -115,13 +116,9 @@ def test_declared_types():
 @pytest.mark.parametrize(
     ("text", "option", "options", "value"),
     [
-        ("1,5", "decimal=", {"decimal": ","}, 1.5),
         ("1,234", "thousands=", {"thousands": ","}, 1234),
-        ("1.234,5", "thousands=", {"thousands": ".", "decimal": ","}, 1234.5),
-        ("1\u00a0234", "thousands=", {"thousands": " "}, 1234),
         ("(12.5)", "types=", {"types": {"v": float}}, -12.5),
         ("12.5-", "types=", {"types": {"v": float}}, -12.5),
-        ("\u221212", "types=", {"types": {"v": int}}, -12),
         ("01/02/2024", "date_format=", {"date_format": "%d/%m/%Y"}, date(2024, 2, 1)),
         (
             "2024-01-01T12:00+02:00",
@@ -364,10 +361,11 @@ def test_a_columns_own_date_format_and_padded_null_values():
 
 
 @pytest.mark.parametrize("first", ["1,Ann,9.5", "2024-01-31,Ann,x", "7,Ann,true"])
-def test_a_header_that_looks_like_a_row_gets_a_warning(first):
+def test_a_header_that_looks_like_a_row_is_refused(first):
     text = f"{first}\n{first.replace('Ann', 'Bo')}\n"
-    with pytest.warns(UserWarning, match="looks like a value.*names="):
+    with pytest.raises(ValueError, match="looks like a value.*names=.*header=True"):
         read(text)
+    assert len(read(text, header=True)) == 1
     assert len(read(text, names=["a", "b", "c"])) == 2
     assert len(read(text, types={"Ann": str})) == 1
 

@@ -2,6 +2,7 @@
 
 import re
 
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.csv.syntax import DELIMITERS
 from etlrelay.formats.text.blocks import Malformed
 
@@ -24,22 +25,25 @@ def counts(lines: list[bytes], delimiter: str) -> list[int]:
     return [line.count(delimiter.encode()) for line in lines]
 
 
-def sniff(lines: list[bytes], commas_in_numbers: bool) -> list[str]:
-    """The delimiters of the first line that fit the others best, the likeliest first."""
+def sniff(lines: list[bytes], commas_in_numbers: bool) -> str | None:
+    """The delimiter of the first line that fits the others best. Two that fit are refused."""
     fits = {d: _fit(lines, d) for d in DELIMITERS if lines and d.encode() in lines[0]}
     best = [d for d, fit in fits.items() if fit == max(fits.values())]
-    best.sort(key=lambda d: -lines[0].count(d.encode()))
-    if len(best) > 1 and "," in best and commas_in_numbers:
-        best.remove(",")
-    if len(best) > 1 and lines[0].count(best[0].encode()) == lines[0].count(best[1].encode()):
+    times = {d: lines[0].count(d.encode()) for d in best}
+    best.sort(key=lambda d: -times[d])
+    if len(best) > 1 and "," in best:
+        in_values = lines[1:] and not any(b"," in _comma_in_value.sub(b"", s) for s in lines[1:])
+        if commas_in_numbers or (in_values and len(set(times.values())) > 1):
+            best.remove(",")
+    if len(best) > 1 and (len(lines) > 1 or times[best[0]] == times[best[1]]):
         raise Malformed(
-            f"the delimiter could be {best[0]!r} or {best[1]!r}. "
-            f"Pass delimiter={best[0]!r}. For the other reading, pass delimiter={best[1]!r}."
+            Advice(
+                f"the delimiter could be {best[0]!r} or {best[1]!r}.",
+                Way(delimiter=best[0]),
+                Way("For the other reading", delimiter=best[1]),
+            )
         )
-    if len(best) > 1 < len(lines) and best[0] == ",":  # noqa: SIM102
-        if not any(b"," in _comma_in_value.sub(b"", line) for line in lines[1:]):
-            return best[1:]
-    return best
+    return best[0] if best else None
 
 
 def _fit(lines: list[bytes], delimiter: str) -> int:
@@ -60,8 +64,8 @@ def absent_from(head: bytes) -> str:
     return next((each for each in DELIMITERS if each.encode() not in head), "\x1f")
 
 
-def as_one_column(head: bytes) -> str:
-    return f"If the file has one column, pass delimiter={absent_from(head)!r}."
+def as_one_column(head: bytes) -> Way:
+    return Way("If the file has one column", delimiter=absent_from(head))
 
 
 def is_padded(lines: list[bytes], delimiter: str) -> bool:

@@ -2,12 +2,15 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
+from etlrelay.formats.advice import Advice, Way
+from etlrelay.formats.contract import Reading
 from etlrelay.formats.csv import layout
 from etlrelay.formats.csv.delimiters import (
     absent_from,
+    as_one_column,
     counts,
     is_padded,
     outline,
@@ -16,7 +19,14 @@ from etlrelay.formats.csv.delimiters import (
 )
 from etlrelay.formats.csv.layout import Top
 from etlrelay.formats.csv.quoting import QUOTE_PROPERLY, TEXT_AFTER_QUOTE, mending_option
-from etlrelay.formats.csv.syntax import DELIMITERS, LINE_BREAK, NEEDS_QUOTES, OpenQuote, Syntax
+from etlrelay.formats.csv.syntax import (
+    DELIMITERS,
+    LINE_BREAK,
+    NEEDS_QUOTES,
+    OpenQuote,
+    Syntax,
+    delimiter_by_name,
+)
 from etlrelay.formats.text.blocks import (
     Cutter,
     Malformed,
@@ -24,11 +34,17 @@ from etlrelay.formats.text.blocks import (
     require_utf8,
     wrong_encoding,
 )
+from etlrelay.formats.text.headers import on_later_header, on_titles
 from etlrelay.formats.text.names import filled, on_renaming, unique_names
 
 MAX_COLUMNS = 100_000
 
 _HEAD_BYTES = 1 << 16
+# What a title may have and a usual header has not: a comment's or a label's mark, a space after a
+# delimiter, an empty cell, a number, or a blank line below it.
+_may_be_title = re.compile(
+    rb"[^\r\n]*?(?:[#:]|[,;\t|][ ,;\t|\r\n]|\b[0-9]|(?>%s)[ ,;\t|]*[\r\n])" % LINE_BREAK
+).match
 _match_sep_line = re.compile(rb'"?sep=([^\r\n])"?[,;\t|]*(?:%s|\Z)' % LINE_BREAK, re.I).match
 
 
@@ -40,7 +56,8 @@ class Dialect:
     quote: str | None
     escape: str | None
     trim: bool
-    skip_rows: int
+    skip_rows: int | None
+    header: bool
     names: tuple[str, ...] | None
     commas_in_numbers: bool
 
@@ -51,18 +68,20 @@ class Header:
     names: tuple[str, ...]  # for each field of a row; "" for those at the end that must stay empty
     cells: tuple[str, ...] = ()  # as the file has them; none if the user gave the names
     lines: int = 0  # from the start of the file to the first row
+    renaming: str | None = None  # a warning, unless the header is then refused
 
 
 class HeaderReader:
     """Consumes all that stands above the first row. `line` is the line that it has reached."""
 
-    def __init__(self, cutter: Cutter, dialect: Dialect, usual_delimiter: str | None) -> None:
-        self._cutter, self._dialect = cutter, dialect
+    def __init__(
+        self, cutter: Cutter, dialect: Dialect, reading: Reading, known: Collection[str]
+    ) -> None:
+        """`known` are names that the header is likely to have."""
+        self._cutter, self._dialect, self._reading, self._known = cutter, dialect, reading, known
         self._told = dialect.delimiter
-        self._delimiter = dialect.delimiter or usual_delimiter
+        self._delimiter = dialect.delimiter or delimiter_by_name(reading.name)
         self.line = 1
-        self.warnings: list[str] = []
-        self.renaming: str | None = None
 
     def read(self) -> Header | None:
         dialect, head = self._dialect, self._head()
@@ -70,7 +89,7 @@ class HeaderReader:
             raise Malformed(wrong_encoding(head))
         if head.startswith((b"\xff\xfe", b"\xfe\xff")):
             require_utf8(head)
-        skip_rows = dialect.skip_rows
+        skip_rows = dialect.skip_rows or 0
         if (hint := _match_sep_line(head)) and hint[1].isascii():
             self._told = self._delimiter = self._told or hint[1].decode()
             skip_rows = max(skip_rows, 1)
@@ -79,6 +98,11 @@ class HeaderReader:
             return None
         require_utf8(head)
         lines = outline(head, dialect.quote, dialect.escape)
+        if titles := self._titles(head, lines):
+            head = self._skip(self.line - 1 + titles)
+            require_utf8(head)
+            lines = outline(head, dialect.quote, dialect.escape)
+            self._reading.note(on_titles(self.line - 1))
         syntax = self._syntax(head, lines)
         if dialect.names is None:
             return self._read_names(syntax, head, lines)
@@ -111,16 +135,32 @@ class HeaderReader:
             raise Malformed(f"{message} Skip only the lines above the header.", -1)
         return b""
 
+    def _titles(self, head: bytes, lines: list[bytes]) -> int:
+        """How many lines of `head` are titles. A doubt is an error, even with `rejects=`."""
+        dialect, delimiters = self._dialect, self._delimiter or DELIMITERS
+        if dialect.names is not None or dialect.header or self._reading.literal:
+            return 0
+        splits = (set(counts(lines, each)) for each in delimiters)
+        if any(len(each) == 1 and 0 not in each for each in splits) and not _may_be_title(head):
+            return 0
+        syntax = Syntax(delimiters[0], dialect.quote, dialect.escape, trim=dialect.trim)
+        if (found := layout.later_header(head, syntax, delimiters, self._known)) is None:
+            return 0
+        other = None if self._told else layout.other_delimiter(Top(head, syntax, self.line))
+        if other and other not in delimiters:
+            return 0  # the first line heads a table, though not by any of these marks
+        count, is_sure = found
+        if is_sure and dialect.skip_rows is None:
+            return count
+        may_be_unsplit = not any(each.encode() in lines[0] for each in delimiters)
+        others = [as_one_column(head)] * may_be_unsplit
+        raise Malformed(on_later_header(self.line - 1 + count, *others))
+
     def _syntax(self, head: bytes, lines: list[bytes]) -> Syntax:
         dialect, delimiter = self._dialect, self._delimiter
         if delimiter is None:
             is_bare = dialect.commas_in_numbers  # in a single column, a comma needs no quotes
-            delimiter, *others = sniff(lines, is_bare) or [absent_from(head) if is_bare else ","]
-            if others and len(lines) > 1:
-                self.warnings.append(
-                    f"the fields are split at {delimiter!r}, but {others[0]!r} fits as well. "
-                    f"If it is meant, pass delimiter={others[0]!r}. If not, name the delimiter."
-                )
+            delimiter = sniff(lines, is_bare) or (absent_from(head) if is_bare else ",")
         padded = is_padded(lines, delimiter)
         return Syntax(delimiter, dialect.quote, dialect.escape, padded, dialect.trim)
 
@@ -141,9 +181,10 @@ class HeaderReader:
             cells, width = self._laid_out(Top(head, syntax, self.line), lines, cells)
         named = cells[: filled(cells) or len(cells)]
         names = unique_names(named)
-        self.renaming = on_renaming(named, names)
+        renaming = on_renaming(named, names)
+        names = self._reading.respell(names)
         self.line += count_lines(block[:end]) + (not block[:end].endswith((b"\n", b"\r")))
-        return Header(syntax, _padded(names, width), tuple(cells), self.line - 1)
+        return Header(syntax, _padded(names, width), tuple(cells), self.line - 1, renaming)
 
     def _first_record(self, syntax: Syntax, block: bytes) -> tuple[list[tuple[str, bool]], int]:
         _, record, end = next(syntax.records(block))
@@ -159,44 +200,43 @@ class HeaderReader:
         if not isinstance(fault, OpenQuote):
             return fault
         if self._told is None and (delimiter := layout.other_delimiter(top)):
-            return Malformed(f"{fault} Pass delimiter={delimiter!r}.", fault.line)
+            return Malformed(Advice(str(fault), Way(delimiter=delimiter)), fault.line)
         literal = Top(top.head, replace(top.syntax, quote=None), top.line)
-        layout.refuse_titles(literal, self._delimiter or DELIMITERS, surely=True)
+        delimiters = self._delimiter or DELIMITERS
+        if found := layout.later_header(top.head, literal.syntax, delimiters, self._known):
+            return Malformed(on_later_header(self.line - 1 + found[0], QUOTE_PROPERLY))
         width = len(literal.rows[-1])
         advice = mending_option(top.syntax, top.head, width, 0) or QUOTE_PROPERLY
-        return Malformed(f"{fault} {advice}", fault.line)
+        return Malformed(Advice(str(fault), advice), fault.line)
 
     def _laid_out(self, top: Top, lines: list[bytes], cells: list[str]) -> tuple[list[str], int]:
         """The header's cells and the width of a row, if the first lines are no plain table."""
         if not top.rows or len(top.rows[0]) != len(cells):
             return cells, len(cells)
         if len(cells) == 1 and self._told is None and (other := layout.other_delimiter(top)):
-            advice = f"but {other!r} splits every line alike. Pass delimiter={other!r}."
+            advice = Advice(f"but {other!r} splits every line alike.", Way(delimiter=other))
             if any(len(row) > 1 for row in top.rows):
-                raise Malformed(f"this line has one field, {advice}")
+                raise Malformed(Advice("this line has one field,", advice))
+            if other not in layout.MARKS_IN_TEXT:
+                raise Malformed(Advice("this line has one field,", advice, as_one_column(top.head)))
             quietly = "To keep one column quietly, name any other delimiter."
-            self.warnings.append(f"the file is read as one column, {advice} {quietly}")
+            self._reading.warn(Advice("the file is read as one column,", advice, quietly))
             return cells, 1
-        delimiters = self._delimiter or DELIMITERS
-        if self._dialect.commas_in_numbers and top.syntax.delimiter != ",":
-            delimiters = delimiters.replace(",", "")
-        layout.refuse_titles(top, delimiters, surely=True)
         if (width := layout.row_width(top.rows[1:], filled(cells) or 1)) and width > 1:
             return cells, width
         if layout.has_row_names(top):
             return self._with_row_names(cells)
-        unsplit = delimiters.replace(",", "") if len(cells) == 1 and not self._delimiter else ""
+        unsplit = DELIMITERS.replace(",", "") if len(cells) == 1 and not self._delimiter else ""
         if below := next((d for d in unsplit if splits_those_below(lines, d)), None):
             top = top.split_by(below)
         widths = Counter(map(len, top.rows[1:]))
         if widths and (below or (len(cells) not in widths and max(widths.values()) > 1)):
-            layout.refuse_titles(top, delimiters, surely=False)
             raise layout.misfitting(top)
         return cells, len(cells)
 
     def _with_row_names(self, cells: list[str]) -> tuple[list[str], int]:
         names = unique_names(["", *cells])
-        self.warnings.append(
+        self._reading.warn(
             "each row has one more field than the header, so the first is taken as a row name, "
             f"in column {names[0]!r}."
         )

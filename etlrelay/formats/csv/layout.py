@@ -2,24 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import islice
 
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.csv.delimiters import LINES_EXAMINED, as_one_column, is_padded, outline
 from etlrelay.formats.csv.syntax import DELIMITERS, OpenQuote, Syntax
 from etlrelay.formats.text.blocks import Malformed
+from etlrelay.formats.text.headers import find_header, heads_values
 from etlrelay.formats.text.names import (
     could_be_header,
     filled,
-    header_below_titles,
-    heads_values,
     looks_like_value,
     numbered,
+    unique_names,
 )
 
-_RARE_DELIMITERS = "\x01\x1f:^~ "
+MEND_OR_REJECT = "Mend the row, or set such rows aside with rejects=."
+MARKS_IN_TEXT = ":^~ "  # which may be delimiters, but are at home in a value too
+_RARE_DELIMITERS = "\x01\x1f" + MARKS_IN_TEXT
 
 
 @dataclass
@@ -55,20 +58,42 @@ class Top:
         return Top(self.head, syntax, self.line)
 
 
-def refuse_titles(top: Top, delimiters: str, *, surely: bool) -> None:
-    """Even with `rejects=`, which would otherwise set aside every row under a title."""
-    for delimiter in delimiters:
-        if delimiter.encode() not in top.head or not (split := top.split_by(delimiter)).rows:
+def later_header(
+    head: bytes, syntax: Syntax, delimiters: str, known: Collection[str]
+) -> tuple[int, bool] | None:
+    """How many lines of `head` stand above a better header than its first, and if surely so."""
+    present = [each for each in delimiters if each.encode() in head] or delimiters[:1]
+    splits = {each: _rows_by_line(head, replace(syntax, delimiter=each)) for each in present}
+    found = []
+    for delimiter, (rows, lines) in splits.items():
+        if (header := find_header(rows, known)) is None:
             continue
-        if (index := header_below_titles(split.rows, surely=surely)) is not None:
-            line = split.lines[index]
-            width = len(top.rows[top.lines.index(line)]) if line in top.lines else 0
-            if delimiter != top.syntax.delimiter and width == len(top.rows[0]) > 1:
-                continue  # the first line's own delimiter fits that line, so this one is text
-            advice = f"If the lines above that are titles, pass skip_rows={line - 1}."
-            if not surely and index == len(split.rows[0]) == 1:
-                advice += " " + as_one_column(top.head)
-            raise Malformed(f"this line does not head the table, but line {line} could. {advice}")
+        line, width = lines[header[0]], len(rows[header[0]])
+        # This mark is mere text if another splits that line further, or as it does the first.
+        widths = [
+            (len(other[at.index(line)]), len(other[0]))
+            for mark, (other, at) in splits.items()
+            if mark != delimiter and line in at
+        ]
+        if not any(there > width or there == first > 1 for there, first in widths):
+            found.append((line, header[1]))
+    return min(found, default=None)
+
+
+def _rows_by_line(head: bytes, syntax: Syntax) -> tuple[list[list[str]], list[int]]:
+    """The first records, with an empty one for each run of blank lines, and their lines."""
+    rows: list[list[str]] = []
+    lines: list[int] = []
+    with suppress(OpenQuote):
+        end = 0
+        for line, record, _ in islice(syntax.plain.records(syntax.standard(head)), LINES_EXAMINED):
+            if line > end:
+                rows.append([])
+                lines.append(end)
+            rows.append([text for text, _ in syntax.plain.fields(record)])
+            lines.append(line)
+            end = line + len(record.splitlines())
+    return rows, lines
 
 
 def row_width(rows: Sequence[Sequence[str]], named: int) -> int | None:
@@ -81,33 +106,26 @@ def row_width(rows: Sequence[Sequence[str]], named: int) -> int | None:
 
 
 def has_row_names(top: Top) -> bool:
-    """True if each row starts with a label of its own that the header leaves out, as R writes."""
+    """True if each row starts with a quoted label that the header leaves out, as R writes."""
     header, *rows = top.rows
     if not rows or not all(header) or any(len(row) != len(header) + 1 for row in rows):
         return False
-    are_quoted = all(top.starts_quoted)
-    if len({row[0] for row in rows}) < len(rows) or (len(rows) < 2 and not are_quoted):
-        return False
-    first_line, *others = top.head.splitlines()
-    spaced = top.syntax.delimiter.encode() + b" "
-    is_prose = (spaced in first_line and spaced not in others[0]) or any(
-        map(looks_like_value, header)
-    )
-    if are_quoted or (len(header) > 1 and not is_prose):
-        return True
-    return not could_be_header(rows[0]) and not all(looks_like_value(row[0]) for row in rows)
+    return all(top.starts_quoted) and len({row[0] for row in rows}) == len(rows)
 
 
 def misfitting(top: Top) -> Malformed:
     """The error for a first line that is not as wide as the rows, none of which is a header."""
-    width, usual = len(top.rows[0]), Counter(map(len, top.rows[1:])).most_common(1)[0][0]
-    ways = [as_one_column(top.head)] * (width == 1)
-    ways.append(
-        f"To name the columns yourself, pass skip_rows={top.lines[1] - 1}, "
-        f"names={numbered(usual)!r}."
-    )
-    cause = f"this line has {width} field(s), but most of those below have {usual}."
-    return Malformed(" ".join([cause, *ways]))
+    first, usual = top.rows[0], Counter(map(len, top.rows[1:])).most_common(1)[0][0]
+    ways: list[Way | str] = [as_one_column(top.head)] * (len(first) == 1)
+    if len(first) > 1 and not could_be_header(first):  # a row, which no advice may drop
+        ways += [Way("If the file has no header", names=numbered(usual)), MEND_OR_REJECT]
+    else:
+        if 1 < len(first) == usual - 1:
+            names = unique_names(["", *first])
+            ways.append(Way("If each row starts with its name", skip_rows=top.line, names=names))
+        ways.append(Way("To name the columns yourself", skip_rows=top.line, names=numbered(usual)))
+    cause = f"this line has {len(first)} field(s), but most of those below have {usual}."
+    return Malformed(Advice(cause, *ways))
 
 
 def other_delimiter(top: Top) -> str | None:

@@ -12,13 +12,16 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from etlrelay.core.describe import describe
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.csv.delimiters import as_one_column
 from etlrelay.formats.csv.direct import DirectSplitter
 from etlrelay.formats.csv.header import Header
+from etlrelay.formats.csv.layout import MEND_OR_REJECT
 from etlrelay.formats.csv.quoting import (
     QUOTE_PROPERLY,
     TEXT_AFTER_QUOTE,
     mending_option,
+    plain_text_option,
     swallowed_rows,
 )
 from etlrelay.formats.csv.syntax import OpenQuote
@@ -31,8 +34,9 @@ from etlrelay.tables.values.constants import integers
 from etlrelay.tables.values.types import spell
 
 Cells = dict[str, pa.Array]
-OnMisfits = Callable[[Column, pa.Array], str]
+OnMisfits = Callable[[Column, pa.Array], Advice]
 _MISFITS_EXAMINED = 1000
+_UNTYPED = pa.string(), pa.null()
 
 
 class Fault(NamedTuple):
@@ -47,13 +51,12 @@ class Parsed:
     table: pa.Table
     faults: list[Fault]
     lines: int
-    stray_quote: int | None  # its line
 
 
 class BlockParser:
     """Arrow splits the fields, as text where a conversion needs checking value by value."""
 
-    def __init__(self, header: Header, wanted: Sequence[str]) -> None:
+    def __init__(self, header: Header, wanted: Sequence[str], *, multiline: bool) -> None:
         self._header, self._syntax, self._width = header, header.syntax.plain, len(header.names)
         self._named = filled(header.names)
         keep = set(wanted)
@@ -69,7 +72,7 @@ class BlockParser:
             check_utf8=False,
         )
         self._direct = DirectSplitter(self._syntax, header.names)
-        self._start = b""
+        self._start, self._multiline = b"", multiline
         self._own_quotes = header.syntax.escape is None  # or else some stand for escapes
 
     def sample(self, block: bytes, rows: int) -> Cells:
@@ -87,20 +90,37 @@ class BlockParser:
         else:
             lines = self._lines(cells, block)
         rows = len(cells[columns[0].name])
-        stray_quote = None
-        if self._own_quotes and not faults and lines + (not block.endswith((b"\n", b"\r"))) > rows:
-            stray_quote = swallowed_rows(self._syntax, block, self._width, rows)
-        problems: dict[int, str] = {}
+        if lines + (not block.endswith((b"\n", b"\r"))) > rows + len(faults):
+            self._refuse_joined_rows(block, columns, rows + len(faults))
+        values, problems = dict(cells), dict[int, str]()
         for column in columns:
             if (text := cells[column.name]).type == pa.string():
-                cells[column.name], misfits = column.convert(text)
+                values[column.name], misfits = column.convert(text)
                 if misfits:
-                    found = _misfits(column, cells[column.name].type, text, misfits, on_misfits)
+                    found = _misfits(column, values[column.name].type, text, misfits, on_misfits)
                     problems = found | problems  # a row's first bad value is the one reported
-        table = pa.table(cells)
         if faults or problems:
-            table, faults = self._set_aside(table, block, faults, problems)
-        return Parsed(table, faults, lines, stray_quote)
+            kept = [row for row in range(rows) if row not in problems]
+            faults = self._placed(block, faults, problems, kept)
+        if problems:
+            values = {name: array.take(integers(kept)) for name, array in values.items()}
+            for column in columns:
+                if values[column.name].type != column.kind:  # perhaps for a row that is set aside
+                    narrower, misfits = column.convert(cells[column.name].take(integers(kept)))
+                    values[column.name] = values[column.name] if misfits else narrower
+        return Parsed(pa.table(values), faults, lines)
+
+    def _refuse_joined_rows(self, block: bytes, columns: Sequence[Column], records: int) -> None:
+        if self._multiline or not self._own_quotes:
+            return
+        typed = {int(self._keys[c.name]): c for c in columns if c.kind not in _UNTYPED}
+        if (line := swallowed_rows(self._syntax, block, self._width, records, typed)) is not None:
+            reason = (
+                "a quote joins several lines into one value, though each has the fields of a row."
+            )
+            meant = Way("If the value is meant to span them", multiline=True)
+            mend = plain_text_option(self._syntax, block, line, self._start)
+            raise Malformed(Advice(reason, mend, meant), line)
 
     def _prepared(self, block: bytes) -> bytes:
         require_utf8(block)
@@ -149,7 +169,7 @@ class BlockParser:
         except OpenQuote as fault:
             first = bad[0][0] if bad else fault.line
             advice = self._mending_option(block, first) or QUOTE_PROPERLY
-            raise Malformed(f"{fault} {advice}", fault.line) from None
+            raise Malformed(Advice(str(fault), advice), fault.line) from None
         return records, bad
 
     def _regular(self, record: bytes) -> bytes | None:
@@ -164,7 +184,7 @@ class BlockParser:
             return record.removesuffix(spare)
         return None
 
-    def _mending_option(self, block: bytes, line: int) -> str | None:
+    def _mending_option(self, block: bytes, line: int) -> Way | None:
         if not self._own_quotes:
             return None
         return mending_option(self._syntax, block, self._width, line, self._start)
@@ -179,20 +199,18 @@ class BlockParser:
                 cause = f"{TEXT_AFTER_QUOTE}."
             else:
                 cause = f"the row has {width} field(s), but the header has {self._named}."
-            advice = option or "Mend the row, or set such rows aside with rejects=."
-            faults.append(Fault(line, f"{cause} {advice}", record))
+            faults.append(Fault(line, Advice(cause, option or MEND_OR_REJECT), record))
             option = None  # it was tried for the first alone
         return faults
 
-    def _set_aside(
-        self, table: pa.Table, block: bytes, faults: list[Fault], problems: dict[int, str]
-    ) -> tuple[pa.Table, list[Fault]]:
+    def _placed(
+        self, block: bytes, faults: list[Fault], problems: dict[int, str], kept: list[int]
+    ) -> list[Fault]:
+        """`faults` and the rows with `problems`, in order, each with its place among the `kept`."""
         records = self._sift(block)[0]
         faults = faults + [Fault(records[n][0], why, records[n][1]) for n, why in problems.items()]
-        kept = [row for row in range(len(table)) if row not in problems]
         lines = [records[row][0] for row in kept]
-        placed = [fault._replace(after=bisect_left(lines, fault.line)) for fault in sorted(faults)]
-        return table.take(integers(kept)) if problems else table, placed
+        return [fault._replace(after=bisect_left(lines, fault.line)) for fault in sorted(faults)]
 
     def _refuse_unnamed_values(self, text: pa.Table, block: bytes) -> None:
         for key in self._unnamed:
@@ -200,15 +218,13 @@ class BlockParser:
             if len(rows := pc.indices_nonzero(lengths)):
                 row, header = rows[0].as_py(), self._header
                 names = unique_names(header.names)
-                advice = f"To name it, pass skip_rows={header.lines}, names={names!r}."
-                if not header.cells:
-                    advice = f"To name it, pass names={names!r}."
-                elif not could_be_header(header.cells):
-                    headless = f"If the file has no header, pass names={numbered(self._width)!r}."
-                    advice = f"{headless} {advice}"
+                skipping = {"skip_rows": header.lines} if header.cells else {}
+                ways = [Way("To name it", **skipping, names=names)]
+                if header.cells and not could_be_header(header.cells):
+                    ways = [Way("If the file has no header", names=numbered(self._width)), *ways]
                 value = describe(text[key][row].as_py())
                 raise Malformed(
-                    f"column {int(key) + 1} has no name, but holds {value}. {advice}",
+                    Advice(f"column {int(key) + 1} has no name, but holds {value}.", *ways),
                     self._sift(block)[0][row][0],
                 )
 
@@ -221,6 +237,6 @@ def _misfits(
     state = f"is declared {spell(kind)}" if column.declared else f"has been {spell(kind)} so far"
     advice = on_misfits(replace(column, kind=kind), values.unique()[:_MISFITS_EXAMINED])
     return {
-        row: f"column {column.name!r} {state}, which cannot hold {describe(value)}. {advice}"
+        row: Advice(f"column {column.name!r} {state}, which cannot hold {describe(value)}.", advice)
         for row, value in zip(rows, values.to_pylist(), strict=True)
     }

@@ -1,22 +1,31 @@
 """What to tell a user whose quotes do not follow the rules. Each option is first tried."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 
 import pyarrow as pa
 import pyarrow.csv
 
+from etlrelay.formats.advice import Way
 from etlrelay.formats.csv.syntax import OpenQuote, Syntax
+from etlrelay.formats.text.blocks import count_lines, found_in, line_end
+from etlrelay.formats.text.columns import Column
+from etlrelay.tables.values.constants import strings
 
 TEXT_AFTER_QUOTE = "text follows a closing quote"
 QUOTE_PROPERLY = "Put quotes around the whole field, and double each quote inside it."
+AS_PLAIN_TEXT = Way("If quotes are plain text in this file", quote=None)
+_RARE = 10  # one line in so many
+_BYTES_EXAMINED = 2 << 20
 
 
 def mending_option(
     syntax: Syntax, block: bytes, width: int, line: int, earlier: bytes = b""
-) -> str | None:
-    """A sentence with an option that mends the record at `line`, and spoils no other."""
+) -> Way | None:
+    """An option that mends the record at `line`, and spoils no other near it."""
+    block = block[: line_end(block[:_BYTES_EXAMINED])] if len(block) > _BYTES_EXAMINED else block
     lines = block.splitlines()
     before = None
     for advice, other in _alternatives(syntax, b"\n".join(lines[line : line + 20])):
@@ -30,19 +39,19 @@ def mending_option(
     return None
 
 
-def _alternatives(syntax: Syntax, text: bytes) -> Iterator[tuple[str, Syntax]]:
+def _alternatives(syntax: Syntax, text: bytes) -> Iterator[tuple[Way, Syntax]]:
     quote, delimiter = (syntax.quote or "").encode(), syntax.delimiter.encode()
     if syntax.escape is None and any(b"\\" + mark in text for mark in (quote, delimiter) if mark):
         yield (
-            r"If a backslash escapes the next mark, pass escape='\\'.",
+            Way("If a backslash escapes the next mark", escape="\\"),
             replace(syntax, escape="\\"),
         )
     if quote and not syntax.trim and (b" " + quote in text or quote + b" " in text):
-        yield "If spaces stand around the quotes, pass trim=True.", replace(syntax, trim=True)
+        yield Way("If spaces stand around the quotes", trim=True), replace(syntax, trim=True)
     if quote == b'"' and (text.startswith(b"'") or delimiter + b"'" in text):
-        yield """If fields stand in single quotes, pass quote="'".""", replace(syntax, quote="'")
+        yield Way("If fields stand in single quotes", quote="'"), replace(syntax, quote="'")
     if quote and quote in text:
-        yield "If quotes are plain text in this file, pass quote=None.", replace(syntax, quote=None)
+        yield AS_PLAIN_TEXT, replace(syntax, quote=None)
 
 
 def _faulty_lines(syntax: Syntax, block: bytes, width: int) -> set[int]:
@@ -72,17 +81,52 @@ def _quotes_are_in_use(syntax: Syntax, blocks: list[bytes], faulty: set[int]) ->
     return not all(quoted)
 
 
-def swallowed_rows(syntax: Syntax, block: bytes, width: int, rows: int) -> int | None:
-    """The line of a quote that joins lines, if every line of `block` is a whole row without it."""
+def plain_text_option(syntax: Syntax, block: bytes, line: int, earlier: bytes) -> Way | str:
+    """How to undo the quote that joins lines at `line`, without spoiling other quoted fields."""
+    records = (record for at, record, _ in syntax.records(block) if at == line)
+    others = (earlier + b"\n" + block).replace(next(records), b"")
+    return QUOTE_PROPERLY if _quotes_are_in_use(syntax, [others], set()) else AS_PLAIN_TEXT
+
+
+def swallowed_rows(
+    syntax: Syntax, block: bytes, width: int, records: int, typed: Mapping[int, Column]
+) -> int | None:
+    """The line of a record whose quotes join lines that would each be a row without them.
+
+    `block` has so many `records`, and `typed` has the columns that are not text, by place.
+    """
     if width < 2 or not syntax.has_quotes(block):
         return None
+    d, q, unquoted = syntax.d, syntax.q, replace(syntax, quote=None)
+    # Such a value has a row's delimiters. Most blocks have none like it.
+    if not found_in(
+        block, rf"(?:^|[{d}\r\n]){q}(?:(?:[^{q}{d}]|{q}{q})*{d}){{{min(width - 1, 30)}}}"
+    ):
+        return None
+    joined = ((n, record) for n, record, _ in syntax.records(block) if _spans_lines(record))
+    first = pa.csv.ConvertOptions(column_types={"0": pa.binary()}, include_columns=["0"])
     # Commas are common in text, so there it takes one lone pair of quotes around a whole line.
     is_comma = syntax.delimiter == ","
-    if is_comma and block.count(ord(syntax.quote or '"')) != 2:
-        return None
-    first = pa.csv.ConvertOptions(column_types={"0": pa.binary()}, include_columns=["0"])
-    with suppress(pa.ArrowInvalid):
-        if len(replace(syntax, quote=None).split(block, width, first)) > rows + is_comma:
-            joined = (n for n, record, _ in syntax.records(block) if len(record.splitlines()) > 1)
-            return next(joined, None)
-    return None
+    if not is_comma or block.count(ord(syntax.quote or '"')) == 2:
+        with suppress(pa.ArrowInvalid):
+            if len(unquoted.split(block, width, first)) > records + is_comma:
+                return next((line for line, _ in joined), None)
+    if not typed or _RARE * (count_lines(block) - records) > max(records, _RARE * _RARE):
+        return None  # values that span lines are usual here
+    return next((n for n, record in joined if _are_rows(syntax, record, width, typed)), None)
+
+
+def _spans_lines(record: bytes) -> bool:
+    return b"\n" in record or b"\r" in record
+
+
+def _are_rows(syntax: Syntax, record: bytes, width: int, typed: Mapping[int, Column]) -> bool:
+    """True if each line of `record` has a row's fields, with values where the columns are typed."""
+    texts = [text for text, _ in syntax.fields(record)]
+    # The other fields may hold delimiters of their own.
+    flat = [t if _spans_lines(t.encode()) else t.replace(syntax.delimiter, " ") for t in texts]
+    lines = re.split(r"[\r\n]+", syntax.delimiter.join(flat))
+    rows = [line.split(syntax.delimiter) for line in lines]
+    if any(len(row) != width for row in rows):
+        return False
+    return not any(c.convert(strings([row[at] for row in rows]))[1] for at, c in typed.items())

@@ -8,26 +8,27 @@ from typing import BinaryIO
 
 import pyarrow as pa
 
-from etlrelay.core.errors import require_count, warn
+from etlrelay.core.errors import require_count
 from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
-from etlrelay.formats.csv.advice import on_missing_header, on_second_header
 from etlrelay.formats.csv.header import Dialect, Header, HeaderReader
 from etlrelay.formats.csv.parse import BlockParser, Cells, Parsed
-from etlrelay.formats.csv.syntax import delimiter_by_name, require_mark
-from etlrelay.formats.text.advice import Adviser
+from etlrelay.formats.csv.syntax import require_mark
+from etlrelay.formats.text.adviser import Adviser
 from etlrelay.formats.text.blocks import (
     Cutter,
     Malformed,
     blocks_or_fault,
+    found_in,
     in_parallel,
     require_encoding,
 )
 from etlrelay.formats.text.columns import Column
 from etlrelay.formats.text.declared import Declared, TypesOption
+from etlrelay.formats.text.headers import on_missing_header, on_second_header
 from etlrelay.formats.text.names import filled
 from etlrelay.formats.text.options import Mark, Texts, ValueOptions
 from etlrelay.runtime.rejects import Rejects, require_rejects
-from etlrelay.tables.values.types import UnknownColumn, require_columns, require_names
+from etlrelay.tables.values.types import require_names
 
 BLOCK_BYTES = 3 << 19  # larger blocks are no faster, and several are in memory at once
 SAMPLE_ROWS = 10_000
@@ -43,7 +44,7 @@ class CsvReader(TableReader):
     the whole file, or a mapping from column name to setting.
 
     >>> from io import BytesIO
-    >>> [batch] = CsvReader(decimal=",").read(BytesIO(b"zip;price\\n00742;1,5\\n"))
+    >>> [batch] = CsvReader().read(BytesIO(b"zip;price\\n00742;1,5\\n"))
     >>> batch.rows()
     [{'zip': '00742', 'price': 1.5}]
     """
@@ -55,9 +56,11 @@ class CsvReader(TableReader):
         delimiter: str | None = None,
         quote: str | None = '"',
         escape: str | None = None,
+        multiline: bool = False,
         trim: bool = False,
         encoding: str = "utf-8",
-        skip_rows: int = 0,
+        skip_rows: int | None = None,
+        header: bool = False,
         names: Sequence[str] | None = None,
         null_values: Texts = (),
         decimal: Mark = None,
@@ -82,10 +85,14 @@ class CsvReader(TableReader):
             quote,
             escape,
             trim,
-            require_count("skip_rows", skip_rows, 0),
+            None if skip_rows is None else require_count("skip_rows", skip_rows, 0),
+            _require_switch("header", header),
             None if names is None else _require_names(names),
             self._options.commas_in_numbers,
         )
+        if header and names is not None:
+            raise ValueError("to replace a header, pass names= with skip_rows=1, not header=True")
+        self._multiline = _require_switch("multiline", multiline)
         self._encoding = require_encoding(encoding)
         self.rejects = require_rejects(rejects)
 
@@ -93,29 +100,31 @@ class CsvReader(TableReader):
         return str if self._declared.all_text else self._declared.types
 
     def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
-        top, line, has_warned = None, 1, False
+        top, line = None, 1
         try:
             cutter = Cutter(stream, self._encoding)
-            top = HeaderReader(cutter, self._dialect, delimiter_by_name(reading.name))
+            known = {*reading.known.names, *self._options.named_columns()} - reading.supplied
+            top = HeaderReader(cutter, self._dialect, reading, known)
             if (header := top.read()) is None:
                 return
-            _warn(reading, top.warnings)
-            parser = BlockParser(header, reading.choose([name for name in header.names if name]))
+            wanted = reading.choose([name for name in header.names if name])
+            parser = BlockParser(header, wanted, multiline=self._multiline or reading.literal)
             take = partial(cutter.take, record_end=header.syntax.record_end)
             cutter.put_back(start := take(SAMPLE_BYTES))
             sample = parser.sample(start, SAMPLE_ROWS)
-            options = _options_for(self._options, header, reading)
-            columns = tuple(options.column(name, text) for name, text in sample.items())
+            semicolons = header.syntax.delimiter == ";"
+            options = self._options.for_file(reading, header.names, semicolons=semicolons)
+            evidence = sample if semicolons else _with_decimal_commas(header, start, sample)
+            options, columns = options.settled(evidence, reading, sample)
             adviser = Adviser(options, sample, columns)
-            _warn(reading, _warnings(header, options, adviser, columns, sample, top.renaming))
+            is_judged = not self._dialect.header and known.isdisjoint(header.names)
+            for message in _warnings(header, options, adviser, columns, sample, is_judged):
+                reading.warn(message)
             blocks = blocks_or_fault(partial(take, BLOCK_BYTES)) if start else [b""]
             parse = partial(parser.parse, on_misfits=adviser.on_misfits)
             line, top = top.line, None
             with closing(_parse_all(parse, blocks, columns)) as results:
                 for parsed in results:
-                    if parsed.stray_quote is not None and not has_warned:
-                        _warn(reading, [_on_stray_quote(line + parsed.stray_quote)])
-                        has_warned = True
                     for at, message, record, after in parsed.faults:
                         reading.reject(message, line + at, record.decode(), after=after)
                     line += parsed.lines
@@ -132,6 +141,12 @@ def _require_marks(**marks: str | None) -> None:
             raise ValueError(f"{uses[mark]} and {option} must differ{hint}")
 
 
+def _require_switch(option: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{option} must be True or False, not {value!r}")
+    return value
+
+
 def _require_names(names: Sequence[str]) -> tuple[str, ...]:
     is_list = isinstance(names, Iterable) and not isinstance(names, str | bytes | set | frozenset)
     if not is_list or not (listed := list(names)) or not all(listed):
@@ -139,18 +154,15 @@ def _require_names(names: Sequence[str]) -> tuple[str, ...]:
     return require_names("names=", listed)
 
 
-def _options_for(options: ValueOptions, header: Header, reading: Reading) -> ValueOptions:
-    known = dict(zip(reading.known.names, reading.known.types, strict=True))
-    # A later file of a glob may lack a column that an earlier one had.
-    present = {*header.names, *known}
-    for name, option in options.named_columns().items():
-        try:
-            if name not in present:
-                require_columns([name], header.names)
-        except UnknownColumn as error:
-            raise reading.error(f"in {option}=, {error}") from None
-    known = {name: kind for name, kind in known.items() if kind != pa.null()}
-    return replace(options, semicolons=header.syntax.delimiter == ";", known=known)
+def _with_decimal_commas(header: Header, start: bytes, sample: Cells) -> Cells:
+    """`sample`, or all columns if one that is not wanted may show what a dot means in those."""
+    names = [name for name in header.names if name]
+    end = header.syntax.q if header.syntax.delimiter == "," else ""
+    if len(sample) == len(names) or (end and not header.syntax.has_quotes(start)):
+        return sample
+    if not found_in(start, f"[0-9],[0-9]+{end}"):
+        return sample
+    return BlockParser(header, names, multiline=True).sample(start, SAMPLE_ROWS)
 
 
 def _warnings(
@@ -159,27 +171,19 @@ def _warnings(
     adviser: Adviser,
     columns: Columns,
     sample: Cells,
-    renaming: str | None,
-) -> Iterator[str | None]:
-    texts = adviser.texts()
-    is_judged = header.cells and len(columns) == filled(header.names) and not options.known
-    yield (on_missing_header(header, columns, sample) if is_judged else None) or renaming
-    if is_judged and texts and (second := on_second_header(header, options, columns, sample)):
+    is_judged: bool,
+) -> Iterator[str]:
+    """`is_judged` is False where options or earlier files show that the header is one."""
+    second = None
+    if is_judged and header.cells and len(columns) == filled(header.names):
+        if refusal := on_missing_header(header.cells, columns, sample):
+            raise Malformed(refusal, -1)
+        second = on_second_header(options, columns, sample, header.lines)
+    if header.renaming:
+        yield header.renaming
+    if second:
         yield second[0]
-        texts = [column for column in texts if column.name not in second[1]]
-    yield from adviser.warnings(texts)
-
-
-def _on_stray_quote(line: int) -> str:
-    return (
-        f"a quote on line {line} joins several lines into one value, though each of them has the "
-        "fields of a row. If quotes are plain text in this file, pass quote=None."
-    )
-
-
-def _warn(reading: Reading, messages: Iterable[str | None]) -> None:
-    for message in filter(None, messages):
-        warn(f"{reading.name}: {message}")
+    yield from adviser.warnings(second[1] if second else ())
 
 
 def _parse_all(

@@ -103,6 +103,8 @@ class Syntax:
         """Arrow's reading of `block`, in columns named by their numbers."""
         if not block or block.startswith(codecs.BOM_UTF8):
             block = b"\n" + block  # Arrow refuses no bytes, and would drop the mark from a value
+        if block.endswith(self.delimiter.encode()):
+            block += b"\n"  # or Arrow takes the last field for quoted, if the one before it is
         # A copy that Arrow owns: its threads may free it late, when Python is shutting down.
         buffer = pa.allocate_buffer(len(block))
         pa.FixedSizeBufferWriter(buffer).write(block)

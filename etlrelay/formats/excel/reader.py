@@ -13,8 +13,7 @@ from etlrelay.formats.excel.layout import Grid, grid_of
 from etlrelay.formats.excel.survey import NEGATIVE, UNCALCULATED
 from etlrelay.formats.excel.workbook import ErrorCell, read_sheet
 from etlrelay.formats.text.declared import Declared, TypesOption
-from etlrelay.formats.text.fixes import is_marker
-from etlrelay.formats.text.names import listed
+from etlrelay.formats.text.names import is_marker, listed
 from etlrelay.formats.text.options import Texts, ValueOptions
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.tables.values.types import (

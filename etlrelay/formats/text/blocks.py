@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from more_itertools import peekable
 
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.tables.values.constants import integers
 
 T = TypeVar("T")
@@ -52,9 +53,9 @@ def wrong_encoding(data: bytes, encoding: str = "UTF-8") -> str:
         wide.append("utf-16-le" if data[0] else "utf-16-be")
     others = (name for name in (*wide, "utf-8", "cp1252") if name != encoding.lower())
     usable = next((name for name in others if _decodes(data, name)), "latin-1")
-    return (
-        f"the bytes are not {encoding} text. Name the file's encoding on its reader, "
-        f"such as encoding={usable!r}."
+    return Advice(
+        f"the bytes are not {encoding} text. Name the file's encoding.",
+        Way("If this is the one", encoding=usable),
     )
 
 

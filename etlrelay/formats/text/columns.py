@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, time
 from decimal import Decimal
 from itertools import takewhile
@@ -21,6 +21,7 @@ from etlrelay.formats.text.declared import (
 )
 from etlrelay.formats.text.notation import NULL_MARKERS, Notation
 from etlrelay.formats.text.shortcuts import keep, shortcut
+from etlrelay.formats.text.spellings import Spelling
 from etlrelay.tables.values.cast import cast, try_cast
 from etlrelay.tables.values.constants import integer, strings
 from etlrelay.tables.values.convert import as_printed, to_array, to_decimals
@@ -29,8 +30,7 @@ from etlrelay.tables.values.types import is_bytes, is_number, is_text, plain, wi
 
 _MISFIT: Any = object()
 _EXACT_IN_FLOAT = 2**53
-_NUMBERS = pa.int64(), pa.float64()
-_MOMENTS = pa.date32(), pa.timestamp("us"), pa.timestamp("us", "UTC")
+_TRUE = integer(1).cast(pa.bool_())
 _decode_json = ExactDecoder().decode
 
 
@@ -40,6 +40,7 @@ class Column:
     kind: pa.DataType
     notation: Notation
     declared: bool = False
+    spelling: Spelling = field(default_factory=dict)  # the part of `notation` that was chosen
 
     def cleaned(self, text: pa.Array) -> pa.Array:
         if self.notation.trim:
@@ -50,6 +51,11 @@ class Column:
             return text
         nulls = strings([value.strip(" ") for value in self.notation.null_values])
         return keep(text, pc.invert(pc.is_in(pc.ascii_trim(text, " "), nulls)))
+
+    def distinct(self, text: pa.Array) -> list[str]:
+        """The values that need reading, each once."""
+        texts = (each.strip(" ") for each in self.cleaned(text).drop_null().unique().to_pylist())
+        return [each for each in texts if each not in NULL_MARKERS]
 
     def inferred(self, sample: pa.Array) -> "Column":
         """This column with what `sample` shows: what a dot means, and the type if it has none."""
@@ -114,10 +120,10 @@ def _infer(sample: pa.Array, notation: Notation) -> pa.DataType:
     first = sample[0].as_py().strip(" ")
     if first not in NULL_MARKERS and all(read(first) is None for read in readers):
         return pa.string()
-    for kind in _likely_types(first, notation):
-        quick = shortcut(sample, kind, notation)
-        if quick is not None and quick.null_count < len(quick):
-            return kind
+    # A shortcut that fails proves nothing, so only the type that some value needs is tried.
+    kind = _needed_type(sample, notation)
+    if kind is not None and shortcut(sample, kind, notation) is not None:
+        return kind
     distinct = sample.unique().to_pylist()
     texts = [t for text in distinct if (t := text.strip(" ")) not in NULL_MARKERS]
     for read in readers:
@@ -132,14 +138,15 @@ def _infer(sample: pa.Array, notation: Notation) -> pa.DataType:
     return pa.string()
 
 
-def _likely_types(first: str, notation: Notation) -> Sequence[pa.DataType]:
-    """The types that a shortcut may give to a column that starts with `first`, narrowest first."""
-    if first in NULL_MARKERS:
-        return (*_NUMBERS, pa.bool_(), *_MOMENTS)
-    if (number := notation.number(first)) is not None:
-        return _NUMBERS[not isinstance(number, int) :]
-    moment = notation.moment(first)
-    return [pa.bool_()] if moment is None else _MOMENTS[isinstance(moment, datetime) :]
+def _needed_type(sample: pa.Array, notation: Notation) -> pa.DataType | None:
+    """The type of the first value with a fraction or a clock, or else of the first value."""
+    for pattern in ("[.,:]", "[0-9tTfF]"):
+        row = pc.index(pc.match_substring_regex(sample, pattern), _TRUE).as_py()
+        if row >= 0:
+            text = sample[row].as_py().strip(" ")
+            values = notation.number(text), notation.boolean(text), notation.moment(text)
+            return next((_type_holding([value]) for value in values if value is not None), None)
+    return None
 
 
 def _type_holding(values: list[Any]) -> pa.DataType:
@@ -235,7 +242,7 @@ def _declared_value(text: str, kind: pa.DataType, notation: Notation) -> Any:
     if is_.is_duration(kind):
         return int(text)
     if is_number(kind):
-        number = None if notation.is_round_thousands(text) else notation.declared_number(text)
+        number = None if notation.is_ambiguous(text) else notation.declared_number(text)
         return to_float(number, kind) if number is not None and is_.is_floating(kind) else number
     if is_.is_date(kind) or is_.is_timestamp(kind):
         moment = notation.formatted_moment(text)

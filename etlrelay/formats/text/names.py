@@ -1,12 +1,12 @@
-"""Column names, and where they stand among the first rows of a table. Rows are lists of texts."""
+"""Column names, and what tells a name from a value. Rows are lists of texts."""
 
 import re
 from collections import Counter
 from collections.abc import Sequence
 from itertools import count
 
-from etlrelay.formats.text.dates import date_formats
 from etlrelay.formats.text.notation import CLOCK, DATE, NULL_MARKERS, Notation
+from etlrelay.formats.text.spellings import date_formats
 
 Row = Sequence[str]
 
@@ -16,6 +16,11 @@ _MOST_LISTED = 30
 _ROWS_EXAMINED = 20
 _is_numeric = re.compile(r"\W{0,3}[0-9][0-9.,' \u00a0\u2019\u202f]*+\W{0,3}").fullmatch
 _starts_as_moment = re.compile(DATE + CLOCK).match
+is_marker = re.compile(
+    r"#(?:N/?A|DIV/0|VALUE|REF|NAME|NUM|NULL|SPILL|CALC|ERROR)[!?]?|[-\u2013\u2014?.]{1,3}|\\N"
+    r"|[(<]?(?:none|null|nil|missing|n[./]?a\.?|nat|k\. ?a\.|n[./][dv]\.?)[)>]?",
+    re.IGNORECASE,
+).fullmatch
 is_year = re.compile(r"(?:1[89]|20)[0-9]{2}").fullmatch
 
 

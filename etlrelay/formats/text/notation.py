@@ -26,6 +26,7 @@ _is_integer = re.compile(INTEGER).fullmatch
 _is_special = re.compile(r"-?(?:inf|Inf|Infinity)|nan|NaN").fullmatch
 _is_moment = re.compile(f"{DATE}(?P<clock>{CLOCK}{UTC_MARK}?)?").fullmatch
 _may_be_grouped = re.compile(r"[-+(\u2212]?[1-9][0-9]{0,2}\.[0-9]{3}[-)]?").fullmatch
+_odd_sign = re.compile(r"^[+\u2212](?=[0-9.,])").sub
 _accountants_minus = re.compile(r"\((.+)\)|(.+)-").fullmatch
 
 BOOLEANS = {
@@ -51,6 +52,7 @@ class Notation:
     date_formats: tuple[str, ...] = ()
     null_values: tuple[str, ...] = ()
     trim: bool = False
+    signs: bool = False  # so that a plus or a typographic minus may stand before a number
     dot_may_group: bool = False  # so that 1.234 could be a thousand and more
 
     @property
@@ -86,7 +88,10 @@ class Notation:
         """
         if _is_special(text):
             return float(text)
-        text = self._with_plain_marks(self._without_currency(text))
+        text = self._without_currency(text)
+        if self.signs:
+            text = _odd_sign(lambda sign: "" if sign[0] == "+" else "-", text)
+        text = self._with_plain_marks(text)
         if _is_integer(text):
             return int(text) if len(text.lstrip("-")) <= _MOST_DIGITS else None
         if not _is_number(text):
@@ -117,10 +122,6 @@ class Notation:
 
     def is_ambiguous(self, text: str) -> bool:
         return self.dot_may_group and _may_be_grouped(self._without_currency(text)) is not None
-
-    def is_round_thousands(self, text: str) -> bool:
-        """True for a doubtful 1.000 or 2.500, whose zeros a fraction would not need."""
-        return self.is_ambiguous(text) and self._without_currency(text).rstrip(")-")[-1] == "0"
 
     def boolean(self, text: str) -> bool | None:
         return BOOLEANS.get(text)
