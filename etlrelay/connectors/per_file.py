@@ -59,8 +59,7 @@ def run_per_file(
     if skip_existing and not isinstance(pipeline._plan[-1].part, FileSink):
         raise ValueError("skip_existing=True needs a pipeline that ends with FileSink(path)")
     listing = source._listing(pipeline._plan)
-    places = [file.place for file in listing.files]
-    plan = [(place, [sink._place(_stem(place)) for sink in own]) for place in places]
+    plan = [(place, [sink._place(_stem(place)) for sink in own]) for place in listing.places()]
     _refuse_clashes(plan)
     for place, outputs in plan if skip_existing else ():
         if any(output.identity == place.identity for output in outputs):

@@ -2,7 +2,12 @@ import io
 import json
 import os
 import shutil
+import time
+import zlib
+from itertools import permutations
+from pathlib import Path
 
+import fsspec
 import pyarrow as pa
 import pyarrow.parquet
 import pytest
@@ -15,12 +20,17 @@ from etlrelay import (
     FileSource,
     FolderSink,
     JsonlReader,
+    LinesReader,
     PerSegment,
     Rejects,
+    Select,
     Where,
     col,
     sink,
 )
+from etlrelay.checkpoints.store import Store
+from etlrelay.core.contracts import EVERYTHING
+from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemReader
 from tests.helpers import Boom, rows_of
 
@@ -173,8 +183,7 @@ def test_a_store_resumes_and_no_secret_is_saved(s3, s3_endpoint):
     uri = f"s3://dummy:hunter2@resumed/in?region=us-east-1&scheme=http&endpoint_override={host}"
     assert numbers(FileSource(uri), segments=1) + numbers(FileSource(uri)) == [1, 2, 3]
     assert FileSource(uri).origin() == "s3://resumed/in"
-    with open("state/checkpoint.json") as file:
-        assert "hunter2" not in file.read()
+    assert "hunter2" not in str(Store.look_at(Path("state")))
     put("resumed/in/a.csv", 1, 2, 4, filesystem=s3)
     with pytest.raises(ValueError, match=r"s3://resumed/in/a\.csv has changed"):
         load(FileSource(uri))
@@ -210,3 +219,255 @@ def test_an_old_copy_of_a_checkpoint_appends_nothing_twice():
         job.run(checkpoint=Checkpoint("after 1"))
     job.run(checkpoint=Checkpoint("after 2"))
     assert rows_of(FileSource("out")) == [{"n": 1}, {"n": 2}, {"n": 3}]
+
+
+def test_a_position_names_only_the_file_that_moved():
+    for n in range(30):
+        put(f"in/{n}.csv", n)
+    with Run() as run:
+        moves = [after(1) for _, after in FileSource("in").resume_in(run, None, EVERYTHING)]
+    assert [len(move) for move in moves] == [2] + [1] * 29
+
+
+def save(name, text):
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    Path(name).write_text(text)
+
+
+def by_copy(old, new):
+    """As between two disks."""
+    time.sleep(0.02)  # the clock of a file system ticks slowly
+    shutil.copy2(old, new)
+    os.remove(old)
+
+
+@pytest.mark.parametrize("segments", [1, None])
+@pytest.mark.parametrize(
+    ("move", "to"),
+    [(os.rename, "in/done/a.csv"), (os.rename, "in/0.csv"), (by_copy, "in/done/a.csv")],
+)
+def test_a_file_that_is_moved_is_the_same_file(move, to, segments):
+    os.mkdir("in/done")
+    put("in/a.csv", 1, 2, 3)
+    first = numbers(FileSource("in"), segments=segments)
+    move("in/a.csv", to)
+    put("in/a.csv", 4)
+    assert first + numbers(FileSource("in")) == [1, 2, 3, 4]
+    os.rename(to, "in/z.csv")
+    os.utime("in/z.csv")
+    os.rename("in/a.csv", to)
+    assert numbers(FileSource("in")) == []
+    put("in/a.csv", 4)
+    assert numbers(FileSource("in")) == [4]
+
+
+def test_files_may_swap_names_and_an_archive_may_be_overwritten():
+    put("in/a.csv", 1)
+    put("in/b.csv", 2)
+    assert numbers(FileSource("in")) == [1, 2]
+    for old, new in ["at", "ba", "tb"]:
+        os.rename(f"in/{old}.csv", f"in/{new}.csv")
+    assert numbers(FileSource("in")) == []
+    os.replace("in/a.csv", "in/b.csv")
+    put("in/a.csv", 1)
+    assert numbers(FileSource("in")) == [1]
+
+
+@pytest.mark.parametrize("name", ["in/mon/b.csv", "in/tue/a.csv"])
+@pytest.mark.parametrize("stays", [True, False])
+def test_another_file_with_the_same_bytes_is_new(name, stays):
+    put("in/mon/a.csv", 1)
+    assert numbers(FileSource("in")) == [1]
+    if not stays:
+        os.remove("in/mon/a.csv")  # which frees its inode for the next
+    time.sleep(0.02)
+    put(name, 1)
+    assert numbers(FileSource("in")) == [1]
+
+
+def test_a_restored_folder_is_not_read_again_and_its_files_may_then_move():
+    put("in/a.csv", 1)
+    put("in/b.csv", 1)
+    assert numbers(FileSource("in")) == [1, 1]
+    os.rename("in", "old")
+    shutil.copytree("old", "in", copy_function=shutil.copyfile)
+    assert numbers(FileSource("in")) == []
+    os.rename("in/b.csv", "in/c.csv")
+    assert numbers(FileSource("in")) == []
+
+
+@pytest.mark.parametrize("text", ["", "n\n1\n2\n"])
+@pytest.mark.parametrize("name", ["in/a.csv", "in/b.csv"])
+def test_a_file_that_was_emptied_or_has_grown_is_an_error_under_any_name(name, text):
+    put("in/a.csv", 1)
+    load(FileSource("in"))
+    save("in/a.csv", text)
+    os.rename("in/a.csv", name)
+    with pytest.raises(ValueError, match=rf"{name}.* has changed.*new rows to a file with a new"):
+        load(FileSource("in"))
+    put("in/c.csv", 2)
+    os.remove(name)
+    assert numbers(FileSource("in")) == [2]
+
+
+def test_a_large_file_may_be_touched():
+    class Size(ItemReader):
+        def read_items(self, stream, reading):
+            yield stream.seek(0, os.SEEK_END)
+
+    with open("in/a.bin", "wb") as file:
+        file.truncate(65 << 20)
+    sizes = FileSource("in", Size())
+    [(_, position)] = sizes.read_from(None)
+    os.utime("in/a.bin", (1, 1))
+    assert list(sizes.read_from(position)) == []
+
+
+@pytest.mark.parametrize(("copies", "expected"), [("load", [1]), ("skip", [])])
+def test_in_a_store_a_file_is_known_in_a_subfolder_and_otherwise_refused(copies, expected):
+    store, root = fsspec.filesystem("memory"), os.getcwd()
+
+    def files(**options):
+        return FileSource(root, filesystem=store, **options)
+
+    store.pipe({f"{root}/k=1/a.csv": b"n\n1\n"})
+    assert numbers(files()) == [1]
+    store.mv(f"{root}/k=1/a.csv", f"{root}/done/k=1/a.csv")
+    assert numbers(files()) == []
+    store.mv(f"{root}/done/k=1/a.csv", f"{root}/k=2/a.csv")
+    assert numbers(files()) == [1]
+    store.mv(f"{root}/k=2/a.csv", f"{root}/k=2/b.csv")
+    with pytest.raises(ValueError, match=r"b\.csv seems to have the same bytes as .*a\.csv"):
+        load(files())
+    assert numbers(files(copies=copies)) == expected
+
+
+def test_a_plain_copy_in_a_subfolder_may_be_either():
+    put("in/a.csv", 1)
+    load(FileSource("in"))
+    time.sleep(0.02)
+    put("in/done/a.csv", 1)
+    os.remove("in/a.csv")
+    with pytest.raises(ValueError, match="copies='skip'"):
+        load(FileSource("in"))
+    assert numbers(FileSource("in", copies="skip")) == numbers(FileSource("in")) == []
+
+
+OPTIONS = {
+    "rejecting": {"types": {"n": int}, "rejects": Rejects(FolderSink("bad", mode="append"))},
+    "text": {"types": {"n": str}},
+    "nulls": {"types": {"n": int}, "null_values": ["x"]},
+}
+
+
+@pytest.mark.parametrize("segments", [1, 2, 3])
+@pytest.mark.parametrize(("first", "second"), list(permutations(OPTIONS, 2)))
+def test_each_record_comes_once_when_options_move_it_to_or_from_the_rejects(
+    first, second, segments
+):
+    save("in/a.csv", "line,n\n" + "".join(f"{at},{n}\n" for at, n in enumerate("x12xx34x567x", 2)))
+    rows = load(FileSource("in", CsvReader(**OPTIONS[first])), segments=segments)
+    rows += load(FileSource("in", CsvReader(**OPTIONS[second])))
+    rejects = rows_of(FileSource("bad")) if os.path.exists("bad") else []
+    lines = [row["line"] for row in rows] + [each["position"] for each in rejects]
+    assert sorted(lines) == list(range(2, 14))
+
+
+@pytest.mark.parametrize("suffix", ["csv", "jsonl"])
+def test_a_record_that_was_set_aside_does_not_fail_a_reader_without_rejects(suffix):
+    reader, line = (CsvReader, "%s\n") if suffix == "csv" else (JsonlReader, '{"n": %s}\n')
+    save(f"in/a.{suffix}", "n\n" * (suffix == "csv") + "".join(line % n for n in "1x234"))
+    assert numbers(FileSource("in", reader(**OPTIONS["rejecting"])), segments=1) == [1, 2]
+    assert numbers(FileSource("in", reader(types={"n": int}))) == [3, 4]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"skip_rows": 1, "names": ["n", "note"]},
+        {"delimiter": ",", "types": {"n": str}},
+        {"encoding": "cp1252"},
+        {"trim": True},
+    ],
+    ids=str,
+)
+def test_options_that_leave_the_taken_records_in_their_places_may_change(options):
+    save("in/a.csv", "n,note\n" + "".join(f"{n},a\n" for n in range(20)))
+    first = numbers(FileSource("in"), rows=11, segments=1)
+    rest = numbers(FileSource("in", CsvReader(**options)), rows=11)
+    assert first + list(map(int, rest)) == list(range(20))
+
+
+@pytest.mark.parametrize(
+    "reader",
+    [
+        CsvReader(skip_rows=2, names=["n", "note"]),
+        CsvReader(names=["n", "note"], types=str),
+        CsvReader(skip_rows=30, names=["n", "note"]),
+        CsvReader(quote=None, delimiter=",", types=str),
+        CsvReader(delimiter=";"),
+        LinesReader(),
+    ],
+    ids=str,
+)
+def test_options_that_move_the_taken_records_are_refused(reader):
+    notes = {5: '"a\n9,b"'}
+    save("in/a.csv", "n,note\n" + "".join(f"{n},{notes.get(n, 'a')}\n" for n in range(20)))
+    first = numbers(FileSource("in"), rows=11, segments=1)
+    with pytest.raises(ValueError, match=r"a\.csv"):
+        load(FileSource("in", reader))
+    assert first + numbers(FileSource("in")) == list(range(20))
+
+
+def test_tonights_file_is_compared_with_those_of_earlier_runs():
+    job = FileSource("in") | Select("id", "fee")
+    for day, text in enumerate(["id,fee,note\n1,5,a\n", "ID,Fee \n2,6\n", "id,note\n3,b\n"]):
+        save(f"in/{day}.csv", text)
+        assert load(job) == [{"id": day + 1, "fee": [5, 6, None][day]}]
+        os.remove(f"in/{day}.csv")
+    save("in/3.csv", "id,charge\n4,7\n")
+    with pytest.raises(ValueError, match="lacks the column 'fee'.*its old name"):
+        load(job)
+    save("in/3.csv", "id,fee\n4,7\n")
+    assert load(job) == [{"id": 4, "fee": 7}]
+
+
+def test_keys_stay_apart_from_those_of_earlier_runs():
+    put("in/ver=2.1/a.csv", 1)
+    load(FileSource("in"))
+    shutil.rmtree("in/ver=2.1")
+    put("in/ver=2.10/a.csv", 2)
+    with pytest.raises(ValueError, match="'ver' was float, and is now str.*types="):
+        load(FileSource("in"))
+    assert load(FileSource("in", CsvReader(types={"ver": str}))) == [{"n": 2, "ver": "2.10"}]
+
+
+@pytest.fixture
+def released_checkpoint():
+    """By 0.2.0: a.csv and b.csv are read, and of c.csv the rows 4 and 5 and the reject x."""
+    fixture = Path(__file__).parent / "fixtures" / "files-0.2.0"
+    for at, name in enumerate(["in/a.csv", "in/b.csv", "in/c.csv"]):
+        shutil.copyfile(fixture / name, name)
+        os.utime(name, ns=(1735689600123456789 + at,) * 2)
+    saved = json.loads((fixture / "checkpoint.json").read_text().replace("/srv", os.getcwd()))
+    del saved["checksum"]
+    saved["checksum"] = zlib.crc32(json.dumps(saved, sort_keys=True).encode())
+    save("state/checkpoint.json", json.dumps(saved))
+
+
+@pytest.mark.filterwarnings("ignore::etlrelay.core.errors.DataWarning")
+@pytest.mark.parametrize("moved", ["", "a", "c"])
+def test_a_position_of_the_release_resumes_exactly(released_checkpoint, moved):
+    if moved:
+        os.rename(f"in/{moved}.csv", "in/moved.csv")
+    save("in/d.csv", 'n,day,fee\n8,20.01.2025,"7,5"\n')
+    files = FileSource("in", CsvReader(**OPTIONS["rejecting"]))
+    assert load(files, rows=1, segments=1) + load(files) == [
+        {"n": 6, "day": "17.01.2025", "fee": "4.000,5"},
+        {"n": 7, "day": "19.01.2025", "fee": "6,5"},
+        {"n": 8, "day": "20.01.2025", "fee": "7,5"},
+    ]
+    assert [each["position"] for each in rows_of(FileSource("bad"))] == [6]
+    assert load(files) == []
+    names = [f"file:{os.path.abspath(path)}" for path in Path("in").iterdir()]
+    assert sorted(Store.look_at(Path("state"))[2]) == sorted(["columns", *names])

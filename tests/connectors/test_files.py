@@ -280,7 +280,7 @@ def test_a_tsv_suffix_holds_for_a_given_reader_and_writer(tmp_path):
 def test_empty_objects_reach_parquet(tmp_path):
     path = tmp_path / "a.parquet"
     FileSink(path).write([{"meta": {}}, {"meta": None}])
-    assert rows_of(FileSource(path)) == [{"meta": []}, {"meta": None}]
+    assert rows_of(FileSource(path)) == [{"meta": {}}, {"meta": None}]
     FileSink(path).write(Batch.from_rows([{"meta": value}]) for value in ({}, {"x": 1}))
     assert rows_of(FileSource(path)) == [{"meta": {"x": None}}, {"meta": {"x": 1}}]
 

@@ -267,7 +267,7 @@ def test_a_file_that_may_be_data_is_not_left_out(stray):
     ("log", "advice"),
     [
         ("_delta_log/00000000000000000000.json", "Delta table.*deltalake"),
-        ("metadata/00001-7f.metadata.json", r"Iceberg table.*IcebergSource\(path\)\.$"),
+        ("metadata/00001-7f.metadata.json", r"Iceberg table.*IcebergSource\(catalog, .*\)\.$"),
         (".hoodie/hoodie.properties", "Hudi table"),
     ],
 )
@@ -282,6 +282,27 @@ def test_a_table_with_a_log_is_refused_however_its_files_are_reached(log, advice
     assert rows_of(FileSource([one], filesystem=store)) == [{"n": 1}]
     log_files = FileSource(f"w/sales/{os.path.dirname(log)}/*", JsonlReader(), filesystem=store)
     assert rows_of(log_files) == [{"n": 0}]
+
+
+@pytest.mark.parametrize("path", ["t", "t/*/*.csv", "t/**/*"])
+def test_a_partition_may_start_with_an_underscore(path):
+    put({"t/_day=1/a.csv": "n\n5\n", "t/_day=1/_SUCCESS": "", "t/_day=2/a.csv": "n\n6\n"})
+    files = FileSource(path, partitions=path.endswith("*") or None)
+    assert rows_of(files) == [{"n": 5, "_day": 1}, {"n": 6, "_day": 2}]
+
+
+@pytest.mark.parametrize("path", ["t", "t/*/*.csv", "t/**/*.csv"])
+def test_a_subfolder_that_cannot_be_read_is_an_error(path, monkeypatch):
+    put({"t/open/a.csv": "n\n1\n", "t/shut/a.csv": "n\n2\n"})
+
+    def scandir(folder, scandir=os.scandir):  # no mode shuts out root, who may run the tests
+        if "shut" in str(folder).split(os.sep):
+            raise PermissionError(13, "Permission denied", folder)
+        return scandir(folder)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    with pytest.raises(PermissionError, match="shut"):
+        rows_of(FileSource(path))
 
 
 def test_a_folder_named_metadata_is_no_table():

@@ -2,11 +2,31 @@
 
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from etlrelay import Concat, CsvReader, FileSink, FileSource, JsonlReader, Select, Where, col
+from etlrelay import (
+    Checkpoint,
+    Collect,
+    Concat,
+    CsvReader,
+    Derive,
+    FileSink,
+    FileSource,
+    FolderSink,
+    JsonlReader,
+    JsonReader,
+    Rejects,
+    Select,
+    SqlSink,
+    SqlSource,
+    Where,
+    col,
+)
+from etlrelay.connectors.blank import blank_inputs
+from etlrelay.ext import Run
 from tests.helpers import rows_of
 
 FIRST = "name,unit price\nfig,1.5\nyam,2.5\n"
@@ -147,3 +167,56 @@ def test_columns_that_nothing_uses_may_come_and_go(second):
     save("a.csv", "id,b\n1,x\n")
     save("b.csv", second)
     assert quiet_rows(FileSource("*.csv"))[0] == {"id": 1, "b": "x"}
+
+
+@pytest.mark.parametrize("rejects", [None, Rejects(Collect())])
+def test_a_column_is_used_by_a_step_even_if_all_are_wanted(rejects):
+    save("a.csv", "id,fee\n1,5\n")
+    save("b.csv", "id,charge\n2,6\n")
+    with pytest.raises(ValueError, match="lacks the column 'fee'"):
+        (FileSource("*.csv") | Derive(tax=col("fee") * 2, rejects=rejects) | Collect()).run()
+
+
+@pytest.mark.parametrize("second", ["id\n1\n", "id,charge\n1,6\n"])
+def test_an_upsert_gets_no_null_for_a_column_that_a_file_lacks(second):
+    class Upsert(SqlSink):
+        def traits(self):
+            return replace(super().traits(), updates=True)
+
+    upsert = Upsert("sqlite:///fees.db", "fees", mode="upsert", key="id", add_columns=True)
+    job = FileSource("*.csv") | upsert
+    save("a.csv", "id,fee\n1,5\n")
+    job.run(checkpoint=Checkpoint("state"))
+    save("b.csv", second)
+    with pytest.raises(ValueError, match=r"b\.csv: it lacks the column 'fee'"):
+        job.run(checkpoint=Checkpoint("state"))
+    (FileSource("*.csv") | Select("id") | upsert).run(checkpoint=Checkpoint("state"))
+    assert rows_of(SqlSource("sqlite:///fees.db", "select * from fees")) == [{"id": 1, "fee": 5}]
+
+
+@pytest.mark.parametrize("checkpoint", [None, Checkpoint("state")])
+@pytest.mark.parametrize(("name", "text"), [("a.jsonl", ""), ("a.jsonl", "\n"), ("a.json", "[]")])
+def test_json_with_no_records_may_have_any_column(name, text, checkpoint):
+    save(name, text)
+    reader = (JsonlReader if name == "a.jsonl" else JsonReader)(types={"id": int})
+    job = FileSource(name, reader) | Where(col("fee") > 1) | Derive(tax=col("rate") * 2)
+    (job | FolderSink("out", mode="append")).run(checkpoint=checkpoint)
+    assert rows_of(job) == rows_of(job | Select("note")) == []
+    (FileSource(name, reader) | FileSink("a.parquet")).run()
+    assert FileSource("a.parquet").to_batch().table.column_names == ["id"]
+
+
+@pytest.mark.parametrize(
+    ("files", "is_blank"),
+    [
+        ({"a.csv": "", "b.csv": "\n"}, True),
+        ({"a.csv": "", "b.csv": "id\n"}, False),
+        ({"a.jsonl": ""}, False),
+    ],
+)
+def test_the_sinks_are_told_of_an_input_with_not_even_a_header(files, is_blank):
+    for name, text in files.items():
+        save(name, text)
+    with Run() as run:
+        list(run.read(FileSource(list(files), path_column="file")))
+        assert blank_inputs(run) == ["a.csv"] * is_blank

@@ -100,7 +100,7 @@ class Needs:
         for node in main_nodes(plan):
             # A step with rejects= needs whole rows, and so does not say which columns it uses.
             named.update(node.needs(Wanted(frozenset())).columns or getattr(node.part, "_uses", ()))
-        updates = any(getattr(node.traits, "updates", False) for node in sinks_of(plan))
+        updates = any(node.traits.updates for node in sinks_of(plan))
         return cls(frozenset(named), wanted.columns if updates else frozenset())
 
     def refuse_misfit(self, earlier: Collection[str], has: Set[str], may_have: list[str]) -> None:

@@ -51,6 +51,9 @@ class Listing:
     files: list[File]
     key_types: dict[str, pa.DataType]
 
+    def places(self) -> list[Place]:
+        return [file.place for file in self.files]
+
     def after(self, addresses: Iterable[str]) -> "Listing":
         """With the keys typed over the files that earlier runs read, too."""
         earlier = [keys_of(address) for address in addresses] if self.key_types else []
@@ -93,6 +96,7 @@ def listing_of(
             reason = "No file matches" if has_wildcard(place.name) else os.strerror(errno.ENOENT)
             raise FileNotFoundError(errno.ENOENT, reason, place.name)
     # For each file: the folders down to where the search for it began, and those from there on.
+    located: list[tuple[Place, list[str], list[str]]]
     located = [(place, _split_path(place.address)[:-1], []) for place in named]
     starts = [*(start for _, start, _ in located), *(each.start for each in found)]
     for each in _without_outputs(found, outputs, has_other_input=bool(named)):

@@ -1,34 +1,35 @@
-"""Going on from where a checkpoint left a `FileSource`.
+"""Going on from where a checkpoint left a `FileSource`. Each file is a split of the position:
 
-A position is a JSON object:
-
-    "files"    the version of each file that was read to its end, by its address
-    "current"  a half-read file's "file", "version", and the "rows" and "rejects" taken; or null
-    "schema"   the schema before the half-read file, as an Arrow message in base64
+    "file:ADDRESS"  the file's `Fingerprint`; while it is half read, also what was "taken" of it
+    "columns"       what the finished files have shown: see `SoFar`
 
 A half-read file is read again from its start, and what was taken is passed over.
 """
 
-from collections.abc import Callable, Generator, Iterator
-from contextlib import closing
-from dataclasses import dataclass, field
+import re
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
 from functools import partial
-from itertools import islice
 from typing import Any
 
-import pyarrow as pa
 from more_itertools import unique_everseen
+from toolz import dissoc, valfilter
 
+from etlrelay.connectors.files.identity import Copies, Fingerprint, Seen, changed, recognised
 from etlrelay.connectors.files.listing import File
-from etlrelay.connectors.files.scan import Scan
-from etlrelay.connectors.files.schemas import declared_type
-from etlrelay.connectors.hive import schema_from_text, schema_to_text
+from etlrelay.connectors.files.records import Piece, Records
+from etlrelay.connectors.files.scan import Scan, SoFar
+from etlrelay.connectors.hive import schema_from_text
+from etlrelay.core.extension import NO_ITEM, Splits
 from etlrelay.core.run import Run
-from etlrelay.formats.contract import ItemReader, SetAside, sender_of_rejects
 from etlrelay.storage.places import Place
 from etlrelay.tables.values.batch import Batch
 
-Position = dict[str, Any]
+_FILE, _COLUMNS = "file:", "columns"
+_FORMAT_1 = ("files", "current", "schema")
+_match_small_local_version = re.compile(r"(\d+):(-?\d+):(\d+):([0-9a-f]{8})").fullmatch
+
+Pair = tuple[Any, Splits | Callable[[int], Splits]]
 
 
 def cannot_resume(place: Place) -> ValueError:
@@ -38,139 +39,115 @@ def cannot_resume(place: Place) -> ValueError:
     )
 
 
-def schema_at(position: Position | None, reader: object) -> pa.Schema:
-    """The saved schema, in which the reader's `types=` has the last word."""
-    saved = pa.schema([]) if position is None else schema_from_text(position["schema"])
-    kinds = (declared_type(reader, name) for name in saved.names)
-    fields = (f if k is None else f.with_type(k) for f, k in zip(saved, kinds, strict=True))
-    return pa.schema(fields, saved.metadata)
-
-
-@dataclass
-class _Piece:
-    """An item, and the rejects that stand just before it in the file."""
-
-    item: Any
-    size: int
-    rejects: list[Callable[[], None]] = field(default_factory=list)
-
-
 class Resuming:
-    def __init__(self, run: Run, scan: Scan, position: Position | None) -> None:
-        self._run, self._scan = run, scan
-        # It only grows, so a count of its entries stands for what it held at any time.
-        self._read: list[tuple[str, str]] = list(position["files"].items()) if position else []
-        self._current: dict[str, Any] | None = position["current"] if position else None
+    def __init__(self, position: dict[str, Any] | None) -> None:
+        self._moved = _from_format_1(position) if position and "files" in position else Splits()
+        splits = {**(position or {}), **self._moved}
+        self._columns: dict[str, Any] = splits.get(_COLUMNS) or SoFar().saved()
+        # The split of each file that was read, wholly or in part, by its address.
+        self.read: dict[str, dict[str, Any]] = {
+            name.removeprefix(_FILE): split
+            for name, split in splits.items()
+            if name.startswith(_FILE)
+        }
 
-    def pairs(self, files: list[File]) -> Iterator[tuple[Any, Callable[[int], Position]]]:
-        current = self._current
-        for file in self._unread(files):
-            before = self._scan.so_far.schema
+    def so_far(self, reader: object) -> SoFar:
+        return SoFar.restored(self._columns, reader)
+
+    def pairs(self, run: Run, scan: Scan, files: list[File], copies: Copies) -> Iterator[Pair]:
+        half_read, new = self._unread(files, copies)
+        if self._moved:
+            yield NO_ITEM, self._moved
+        for file, split in half_read:
+            yield from self._pairs_of(run, scan, file, _fingerprint_in(split), split["taken"])
+        for file in new:
+            before = scan.so_far.schema
             # A file that is skipped does not count as read, as a later run may want it.
-            if current is not None or (empty := self._scan.skipped(file)) is None:
-                yield from self._pairs_of(file, current)
-                current = None
-            elif not self._scan.so_far.schema.equals(before):
-                yield Batch(empty), self._position(None, self._scan.so_far.schema)
+            if (empty := scan.skipped(file)) is None:
+                yield from self._pairs_of(run, scan, file, Seen(file).fingerprint, None)
+            elif not scan.so_far.schema.equals(before):
+                yield Batch(empty), self._new_columns(scan)
 
-    def _unread(self, files: list[File]) -> list[File]:
-        versions, current = dict(self._read), self._current
-        if current is not None:
-            versions[current["file"]] = current["version"]
-        first, new = [], []
-        for file in unique_everseen(files, key=lambda file: file.place.address):
-            if (version := versions.get(file.place.address)) is None:
-                new.append(file)
-                continue
-            _require_unchanged(file.place, version)
-            if current is not None and file.place.address == current["file"]:
-                first.append(file)
-        if current is not None and not first:
-            raise FileNotFoundError(
-                f"{current['file']} is gone, and only its first {current['rows']:,} rows were "
-                "read. Put it back, or delete the checkpoint to start over."
-            )
-        return first + new
+    def _unread(
+        self, files: list[File], copies: Copies
+    ) -> tuple[list[tuple[File, dict[str, Any]]], list[File]]:
+        """The half-read files with their splits, and the new ones. Notes those that have moved."""
+        files = list(unique_everseen(files, key=lambda file: file.place.address))
+        for file in files:
+            if not file.place.can_reopen():
+                raise cannot_resume(file.place)
+        listed = list(map(Seen, files)) if self.read else []
+        read = {address: _fingerprint_in(split) for address, split in self.read.items()}
+        old_addresses = recognised(listed, read, copies)
+        for address in self.read.keys() - old_addresses.values():
+            if taken := self.read[address].get("taken"):
+                raise FileNotFoundError(
+                    f"{address} is gone, and only its first {taken['records']:,} rows were read. "
+                    "Put it back, or delete the checkpoint to start over."
+                )
+        # First, since one file may have moved to where another has moved from.
+        self._moved.update((_FILE + old, None) for now, old in old_addresses.items() if old != now)
+        half_read = []
+        for seen in (seen for seen in listed if seen.address in old_addresses):
+            split = self.read[old := old_addresses[seen.address]]
+            if old != seen.address or not seen.is_untouched_since(read[old]):
+                split = self._moved[_FILE + seen.address] = split | _as_json(seen.fingerprint)
+            if "taken" in split:
+                half_read.append((seen.file, split))
+        return half_read, [file for file in files if file.place.address not in old_addresses]
 
     def _pairs_of(
-        self, file: File, current: dict[str, Any] | None
-    ) -> Iterator[tuple[Any, Callable[[int], Position]]]:
-        place, before = file.place, self._scan.so_far.schema
-        if not place.can_reopen():
-            raise cannot_resume(place)
-        address, version = place.address, current["version"] if current else place.version()
-        rows, rejects = (current["rows"], current["rejects"]) if current else (0, 0)
-        with closing(self._pieces(file, rows, rejects)) as pieces:
+        self,
+        run: Run,
+        scan: Scan,
+        file: File,
+        fingerprint: Fingerprint,
+        taken: dict[str, Any] | None,
+    ) -> Iterator[Pair]:
+        name, split = _FILE + file.place.address, _as_json(fingerprint)
+        before = self._new_columns(scan)
+        records = Records(run, scan, file, taken)
+
+        def after(piece: Piece, done: Splits | None, rows: int) -> Splits:
+            if done is not None and rows == piece.size:
+                return Splits(before | done)
+            if not piece.start + rows:
+                return before
+            return Splits(before | {name: split | {"taken": records.after(piece, rows)}})
+
+        def finished() -> Splits:
+            with suppress(FileNotFoundError):
+                if not Seen(file).is_still(fingerprint):
+                    raise changed(file.place, file.place.address)
+            return Splits({name: split, **self._new_columns(scan)})
+
+        piece = None
+        with closing(records.pieces()) as pieces:
             for piece, is_last in _marking_last(pieces):
-                rejects += len(piece.rejects)
-                at = {"file": address, "version": version, "rows": rows, "rejects": rejects}
-                rows += piece.size
                 # A file with nothing in it may yet be filled.
-                position = self._position(at if rows or rejects else None, before)
-                if is_last and (rows or rejects):
-                    _require_unchanged(place, version)
-                    self._read.append((address, version))
-                    done = self._position(None, self._scan.so_far.schema)
-                    position = partial(_either, position, done, piece.size)
+                done = finished() if is_last and piece.start + piece.size else None
                 for send in piece.rejects:
                     send()
-                yield piece.item, position
+                yield piece.item, partial(after, piece, done)
+        # New options may leave nothing after what was taken.
+        if piece is None and (taken or before):
+            yield NO_ITEM, Splits(before | finished()) if taken else before
 
-    def _position(
-        self, current: dict[str, Any] | None, schema: pa.Schema
-    ) -> Callable[[int], Position]:
-        count = len(self._read)
-
-        def after(taken: int) -> Position:
-            return {
-                "files": dict(self._read[:count]),
-                "current": current and {**current, "rows": current["rows"] + taken},
-                "schema": schema_to_text(schema),
-            }
-
-        return after
-
-    def _pieces(self, file: File, rows: int, rejects: int) -> Generator[_Piece, None, None]:
-        """What is in `file` after so many `rows` and `rejects`."""
-        if isinstance(file.reader, ItemReader):
-            with closing(self._scan.items(file, self._scan.reading(file))) as items:
-                yield from (_Piece(item, 1) for item in islice(items, rows, None))
-            return
-        waiting: list[tuple[int, Callable[[], None]]] = []
-        send = sender_of_rejects(self._run, file.reader, file.place.name)
-
-        def hold(send: SetAside, record: Any, error: Exception, line: int, after: int) -> None:
-            nonlocal rejects
-            if (rejects := rejects - 1) < 0:
-                waiting.append((after, partial(send, record, error, line, after)))
-
-        with closing(
-            self._scan.items(file, self._scan.reading(file, send and partial(hold, send)))
-        ) as tables:
-            for table in tables:
-                taken = min(rows, len(table))
-                rows -= taken
-                if waiting or not len(table) or taken < len(table):
-                    yield from _cut(table, taken, waiting)
-                    waiting.clear()
-        if waiting:
-            yield from _cut(self._scan.so_far.schema.empty_table(), 0, waiting)
+    def _new_columns(self, scan: Scan) -> Splits:
+        old, self._columns = self._columns, scan.so_far.saved()
+        return Splits({} if self._columns == old else {_COLUMNS: self._columns})
 
 
-def _cut(
-    table: pa.Table, start: int, rejects: list[tuple[int, Callable[[], None]]]
-) -> Iterator[_Piece]:
-    """The rows from `start` on, cut wherever a reject stood."""
-    sends: list[Callable[[], None]] = []
-    for after, send in rejects:
-        if (end := min(after, len(table))) > start:
-            yield _Piece(Batch(table.slice(start, end - start)), end - start, sends)
-            start, sends = end, []
-        sends.append(send)
-    yield _Piece(Batch(table.slice(start)), len(table) - start, sends)
+def _as_json(fingerprint: Fingerprint) -> dict[str, Any]:
+    facts: dict[str, Any] = valfilter(lambda fact: fact is not None, vars(fingerprint))
+    return facts
 
 
-def _marking_last(pieces: Iterator[_Piece]) -> Iterator[tuple[_Piece, bool]]:
+def _fingerprint_in(split: dict[str, Any]) -> Fingerprint:
+    return Fingerprint(**dissoc(split, "taken"))
+
+
+def _marking_last(pieces: Iterator[Piece]) -> Iterator[tuple[Piece, bool]]:
     """Each piece, and whether it is the last. One that stands before an error still comes."""
     held = next(pieces, None)
     while held is not None:
@@ -183,20 +160,21 @@ def _marking_last(pieces: Iterator[_Piece]) -> Iterator[tuple[_Piece, bool]]:
         held = following
 
 
-def _either(
-    within: Callable[[int], Position], done: Callable[[int], Position], size: int, taken: int
-) -> Position:
-    return within(taken) if taken < size else done(taken)
+def _from_format_1(position: dict[str, Any]) -> Splits:
+    """Format 1 had a version text for all "files", the "current" one, and the "schema"."""
 
+    def split(version: str) -> dict[str, Any]:
+        if (facts := _match_small_local_version(version)) is None:
+            size, _, rest = version.partition(":")
+            return _as_json(Fingerprint(int(size), rest))
+        return _as_json(Fingerprint(int(facts[1]), facts[2], facts[4], ctime=int(facts[3])))
 
-def _require_unchanged(place: Place, version: str) -> None:
-    try:
-        is_same = place.still_is(version)
-    except FileNotFoundError:
-        return
-    if not is_same:
-        raise ValueError(
-            f"{place.name} has changed since it was read, so its rows may not be those that were "
-            "loaded. Put new rows in a file with a new name, and restore this one; or delete the "
-            "checkpoint to start over."
-        )
+    splits = Splits(dict.fromkeys(_FORMAT_1))
+    splits.update((_FILE + address, split(each)) for address, each in position["files"].items())
+    if (current := position["current"]) is not None:
+        # It is read on as it was begun, with no title skipped and no notation inferred.
+        taken = {"records": current["rows"] + current["rejects"], "literal": True}
+        splits[_FILE + current["file"]] = split(current["version"]) | {"taken": taken}
+    schema = schema_from_text(position["schema"])
+    splits[_COLUMNS] = SoFar(schema, dict.fromkeys(schema.names)).saved()
+    return splits

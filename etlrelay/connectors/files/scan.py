@@ -13,7 +13,8 @@ import pyarrow.compute as pc
 
 from etlrelay.connectors.files.headers import FileReading, Needs, refuse_stranger
 from etlrelay.connectors.files.listing import File, Listing
-from etlrelay.connectors.files.schemas import declared_type, outline
+from etlrelay.connectors.files.responses import in_full
+from etlrelay.connectors.files.schemas import declared_type, is_of_format, outline
 from etlrelay.connectors.hive import (
     FOOTER_KEY,
     parsed,
@@ -26,6 +27,7 @@ from etlrelay.formats.contract import ItemReader, Reading, SetAside, items_of, r
 from etlrelay.storage.streams import decompressed
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.tree import Expr, col
+from etlrelay.tables.values.batch import Batch, UnknownRows
 from etlrelay.tables.values.cast import cast, cast_column, conform, whole
 from etlrelay.tables.values.types import is_text, plain, widen_schema
 
@@ -215,13 +217,19 @@ class Scan:
         return table.set_column(at, name, _repeated(key, len(table)))
 
 
+def batch_of(file: File, table: pa.Table) -> Batch:
+    """With neither a header nor a row, the file might have any columns."""
+    is_known = len(table) or not is_of_format(file.reader, ".jsonl", ".json")
+    return Batch(table) if is_known else UnknownRows(table)
+
+
 def _contents(file: File, reading: Reading) -> Generator[Any, None, None]:
     """What the reader makes of the file, all of it from one version of the file."""
     place = file.place
     read: Any = items_of if isinstance(file.reader, ItemReader) else tables_of
     with place.open() as raw:
         check = place.watch(raw)
-        stream = decompressed(raw, place.codec, place.name)
+        stream = decompressed(in_full(raw, place.name), place.codec, place.name)
         with closing(read(file.reader, stream, reading)) as items:
             yield from items if check is None else _checked(items, check)
 

@@ -1,6 +1,5 @@
 """A file's columns and number of batches, as far as they can be learnt without its rows."""
 
-import math
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
@@ -9,8 +8,8 @@ import pyarrow as pa
 
 from etlrelay.connectors.files.headers import FileReading
 from etlrelay.connectors.files.listing import File
-from etlrelay.core.contracts import still_holds
-from etlrelay.formats.contract import TableReader
+from etlrelay.core.contracts import Wanted, still_holds
+from etlrelay.formats.contract import Reading, TableReader
 from etlrelay.formats.registry import format_for
 from etlrelay.storage.streams import decompressed, seekable
 
@@ -55,15 +54,15 @@ def batch_count(file: File) -> int | None:
     """How many batches the file gives, or None if only its rows can show that."""
     if not _reads(file.reader, ".parquet"):
         return None
-    from pyarrow.parquet import read_metadata
+    from etlrelay.formats.columnar.parquet_file import ParquetFile
 
-    from etlrelay.formats.columnar.parquet_file import BATCH_ROWS
-
-    place = file.place
+    place, reading = file.place, Reading(file.place.name, Wanted(frozenset()))
     with place.open() as raw, seekable(decompressed(raw, place.codec, place.name)) as stream:
-        footer = read_metadata(stream)
-    sizes = (footer.row_group(group).num_rows for group in range(footer.num_row_groups))
-    return max(1, sum(math.ceil(size / BATCH_ROWS) for size in sizes))
+        return ParquetFile(stream, reading, cut_times=True).batch_count()
+
+
+def is_of_format(reader: object, *suffixes: str) -> bool:
+    return any(isinstance(reader, type(format_for(suffix, "read"))) for suffix in suffixes)
 
 
 def _reads(reader: object, *suffixes: str) -> bool:

@@ -26,7 +26,7 @@ _FORMATS = (
         "an Iceberg table",
         "metadata",
         (".metadata.json", ".metadata.json.gz"),
-        "Read it with IcebergSource(path).",
+        "Read it through its catalog, with IcebergSource(catalog, 'namespace.table').",
     ),
     TableFormat("a Hudi table", ".hoodie", ("hoodie.properties",), "Read it with a Hudi library."),
 )
