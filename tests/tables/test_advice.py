@@ -8,7 +8,7 @@ import pyarrow.compute
 import pytest
 
 import etlrelay
-from etlrelay import Batch, Check, Derive, FileSink, Rejects, Rename, Where, col, source
+from etlrelay import Batch, Cast, Check, Derive, FileSink, Rejects, Rename, Where, col, source
 from tests.helpers import rows_of
 
 PEOPLE = Batch.from_rows([{"age": 17, "first name": "Al"}, {"age": 19, "first name": "Bo"}])
@@ -62,6 +62,12 @@ def test_a_path_is_no_place_for_rejects(tmp_path):
     assert "17" in (tmp_path / "bad.csv").read_text()
     assert "Derive(new=...) | Rename({'new': 'rejects'})" in message
     assert (Derive(new="x") | Rename({"new": "rejects"}))(PEOPLE).rows()[0]["rejects"] == "x"
+
+
+def test_nanoseconds_of_a_day_reach_python_only_as_text():
+    times = source([pa.table({"at": pa.array([1001], pa.time64("ns"))})])
+    assert "Cast its column to str" in message_of(lambda: rows_of(times))
+    assert rows_of(times | Cast({"at": str})) == [{"at": "00:00:00.000001001"}]
 
 
 def test_a_rename_that_makes_twins_names_both():

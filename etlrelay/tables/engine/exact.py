@@ -11,9 +11,9 @@ from pyarrow import types as is_
 
 from etlrelay.tables.engine.pile import Pile, no_rows
 from etlrelay.tables.engine.workspace import Workspace
-from etlrelay.tables.values.cast import as_entries, conform, interval_parts, try_cast, whole
+from etlrelay.tables.values.cast import arrays_in, conform, interval_parts, try_cast, whole
 from etlrelay.tables.values.constants import integer
-from etlrelay.tables.values.types import is_list, plain
+from etlrelay.tables.values.types import plain
 
 _MOST_DIGITS = 38
 # The types that DuckDB exports as another, and what they are where all the values fit.
@@ -27,24 +27,12 @@ _CARRIED = (
 )
 
 
-def _within(array: pa.Array) -> Iterator[pa.Array]:
-    """`array`, and the arrays inside it at any depth."""
-    yield array
-    if is_.is_map(array.type):
-        yield from _within(as_entries(array))
-    elif is_list(array.type):
-        yield from _within(array.flatten())
-    elif is_.is_struct(array.type):
-        for child in array.flatten():
-            yield from _within(child)
-
-
 def require_readable(name: str, pile: Pile) -> None:
     """Refuse a table that DuckDB would not read as it is."""
     _require_names(pile.schema.names, f"the columns of {name}", "Rename one before the Query.")
     doubtful = []
     for field in pile.schema:
-        for kind in (each.type for each in _within(pa.nulls(0, plain(field.type)))):
+        for kind in (each.type for each in arrays_in(pa.nulls(0, plain(field.type)))):
             where = f"column {field.name!r} of {name}"
             if is_.is_decimal256(kind) or is_.is_float16(kind) or getattr(kind, "scale", 0) < 0:
                 raise TypeError(
@@ -57,7 +45,7 @@ def require_readable(name: str, pile: Pile) -> None:
             if kind == pa.duration("ns") or is_.is_interval(kind):
                 doubtful.append(field.name)
     for column in dict.fromkeys(doubtful):
-        if any(any(map(_has_nanoseconds, _within(whole(b[0])))) for b in pile.blocks([column])):
+        if any(any(map(_has_nanoseconds, arrays_in(whole(b[0])))) for b in pile.blocks([column])):
             raise ValueError(
                 f"column {column!r} of {name} has nanoseconds, which DuckDB would cut off. Drop "
                 f"it before the Query, or pass it as numbers, with Cast({{{column!r}: int}})."
@@ -131,7 +119,7 @@ def _misfits(pile: Pile, ids: Mapping[str, set[str]], kinds: Mapping[str, Any]) 
     found = set()
     for block in pile.blocks(list(ids)):
         for name, column in zip(ids, map(whole, block.columns), strict=True):
-            if any(_has_overflowed(each, "uhugeint" in ids[name]) for each in _within(column)):
+            if any(_has_overflowed(each, "uhugeint" in ids[name]) for each in arrays_in(column)):
                 raise ValueError(
                     f"column {name!r} of the result has a value that is too large for a table. "
                     "Select it as text, with ::VARCHAR."

@@ -1,7 +1,7 @@
 """Casts that change no value. Arrow's "safe" casts still round floats, and drop times and keys."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from typing import Any
@@ -112,6 +112,18 @@ def cast(array: Any, target: pa.DataType) -> Any:
     if is_.is_struct(kind) and is_.is_struct(target):
         return _cast_struct(array, target)
     return _cast_flat(array, target)
+
+
+def arrays_in(array: pa.Array) -> Iterator[pa.Array]:
+    """`array`, and the arrays inside it at any depth."""
+    yield array
+    if is_.is_map(array.type):
+        yield from arrays_in(as_entries(array))
+    elif is_list(array.type):
+        yield from arrays_in(array.flatten())
+    elif is_.is_struct(array.type):
+        for child in array.flatten():
+            yield from arrays_in(child)
 
 
 def interval_parts(intervals: pa.Array) -> tuple[pa.Array, pa.Array, pa.Array]:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from pyarrow import types as is_
 
 from etlrelay.core.describe import describe
-from etlrelay.tables.values.cast import conform, try_cast, whole
+from etlrelay.tables.values.cast import arrays_in, conform, try_cast, whole
 from etlrelay.tables.values.constants import booleans, floats, integers, strings
 from etlrelay.tables.values.dicts import MAX_DEPTH, Unstorable, to_columns
 from etlrelay.tables.values.types import decimal_type, is_bytes, is_list, is_text, plain
@@ -51,6 +51,8 @@ def _family(kind: type) -> type:
 
 
 def to_python(column: pa.Array | pa.ChunkedArray) -> list[Any]:
+    if "time64[ns]" in str(column.type):
+        _refuse_nanoseconds_of_day(whole(column))
     if not is_.is_timestamp(column.type):
         return column.to_pylist()  # type: ignore[no-any-return]
     # Arrow takes microseconds for each zoned value, and timestamps often repeat.
@@ -62,6 +64,16 @@ def to_python(column: pa.Array | pa.ChunkedArray) -> list[Any]:
     else:
         distinct = (encoded.dictionary if coarse is None else coarse).to_pylist()
     return list(map(distinct.__getitem__, encoded.indices.to_pylist()))
+
+
+def _refuse_nanoseconds_of_day(column: pa.Array) -> None:
+    """Arrow would cut them off, since not even pandas has a type for them."""
+    for array in arrays_in(column):
+        if array.type == pa.time64("ns") and try_cast(array, pa.time64("us")) is None:
+            raise ValueError(
+                "a time of day has nanoseconds, which Python's times cannot hold. "
+                "Cast its column to str first, or Drop it."
+            )
 
 
 def to_table(rows: Sequence[Mapping[str, Any]], schema: pa.Schema | None = None) -> pa.Table:
