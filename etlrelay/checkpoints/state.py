@@ -3,14 +3,17 @@
 import sqlite3
 import sys
 import threading
-from collections.abc import Iterator, MutableMapping
+from collections.abc import Iterable, Iterator, MutableMapping
 from typing import Any
+
+from more_itertools import sliced
 
 from etlrelay.checkpoints.plain import SURE, from_text, key_text, require_plain, to_text
 from etlrelay.core.errors import blaming
 
 _MOST_KEYS = 100_000
 _MOST_BYTES = 32 << 20
+_KEYS_PER_QUERY = 900  # an old SQLite takes 999 parameters
 _ABSENT: Any = object()
 _CONTAINERS = (dict, list, set, tuple)
 
@@ -100,6 +103,28 @@ class State(MutableMapping[Any, Any]):
                     return
             yield from (from_text(text) for (text,) in some)
 
+    def add_new(self, keys: Iterable[Any]) -> list[bool]:
+        """Set each key that is absent to None, and tell which were, with few queries for all."""
+        with self._lock:
+            self._make_room()
+            number, rank = self._record["number"], self._record["ranks"]
+            names = list(map(key_text, keys := list(keys)))
+            known: set[str] = set()
+            for some in sliced(sorted(names), _KEYS_PER_QUERY):  # in order, to share pages
+                marks = ",".join("?" * len(some))
+                query = f"SELECT key FROM states WHERE state = ? AND key IN ({marks})"
+                known.update(name for (name,) in self._database.execute(query, [number, *some]))
+            rows, were_absent = [], []
+            for key, name in zip(keys, names, strict=True):
+                were_absent.append(is_absent := name not in known)
+                if is_absent:
+                    known.add(name)
+                    rows.append((number, name, rank + len(rows) + 1, _spelling(key, name), "null"))
+            self._database.executemany("INSERT INTO states VALUES (?, ?, ?, ?, ?)", rows)
+            self._record["keys"] += len(rows)
+            self._record["ranks"] += len(rows)
+            return were_absent
+
     def clear(self) -> None:
         with self._lock:
             self._database.execute("DELETE FROM states WHERE state = ?", (self._record["number"],))
@@ -145,10 +170,7 @@ class State(MutableMapping[Any, Any]):
                 if text is None:
                     gone.append((number, name))
                 else:
-                    spelling = None if type(key) in (int, str) else to_text(key)
-                    rows.append(
-                        (number, name, entry.rank, None if spelling == name else spelling, text)
-                    )
+                    rows.append((number, name, entry.rank, _spelling(key, name), text))
                     self._bytes += len(text) - len(entry.text or "")
                 entry.text = text
             if gone:
@@ -160,6 +182,11 @@ class State(MutableMapping[Any, Any]):
                 for entry in self._touched
                 if type(entry.value) in _CONTAINERS and _is_held([entry.value], 1)
             }
+
+
+def _spelling(key: Any, name: str) -> str | None:
+    """The text of `key`, if it is not the `name` that it shares with all equal keys."""
+    return None if type(key) in (int, str) or (text := to_text(key)) == name else text
 
 
 def _is_held(values: Any, more: int = 0) -> bool:

@@ -17,7 +17,7 @@ from etlrelay.tables.engine.fetch import as_output, fetch
 from etlrelay.tables.engine.keys import On, common_type, paired_keys, refuse_clash
 from etlrelay.tables.engine.pile import Pile, restored, side_by_side, stored
 from etlrelay.tables.engine.sources import table_source
-from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
+from etlrelay.tables.engine.workspace import UNDER_A_CHECKPOINT, WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.cast import conform
 
@@ -35,6 +35,8 @@ class Join(Described, RunStage[TableLike, Batch]):
     >>> [part.rows() for part in Join(tags, on={"id": "of"}).stream([ids])]
     [[{'id': 1, 'tag': 'a'}, {'id': 1, 'tag': 'b'}]]
     """
+
+    _under_a_checkpoint = UNDER_A_CHECKPOINT
 
     def __init__(
         self,

@@ -17,7 +17,7 @@ from etlrelay.core.run import Run
 from etlrelay.tables.engine.exact import require_parameter, require_readable, result_of
 from etlrelay.tables.engine.pile import BLOCK_ROWS, Pile
 from etlrelay.tables.engine.sources import table_source
-from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
+from etlrelay.tables.engine.workspace import UNDER_A_CHECKPOINT, WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike
 
 _QUERIES = ("SELECT", "MULTI")  # DuckDB turns a PIVOT into several statements
@@ -33,6 +33,8 @@ class Query(Described, RunStage[TableLike, Batch]):
     >>> [part.rows() for part in query.stream([Batch.from_rows([{"n": 1}, {"n": 2}])])]
     [[{'top': 12}]]
     """
+
+    _under_a_checkpoint = UNDER_A_CHECKPOINT
 
     def __init__(
         self,

@@ -7,7 +7,7 @@ from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import RunStage
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.fetch import as_output, fetch
-from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
+from etlrelay.tables.engine.workspace import UNDER_A_CHECKPOINT, WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.types import require_names
 
@@ -21,6 +21,8 @@ class Sort(Described, RunStage[TableLike, Batch]):
     >>> [part.rows() for part in Sort("n", descending=True).stream([batch])]
     [[{'n': 2}, {'n': 1}, {'n': None}]]
     """
+
+    _under_a_checkpoint = UNDER_A_CHECKPOINT
 
     def __init__(self, *keys: str, descending: bool | str | Iterable[str] = False) -> None:
         self._keys = require_names("Sort", keys)

@@ -21,6 +21,7 @@ T = TypeVar("T")
 
 # What the laws of `etlrelay.testing` cannot ask of a step that reads all its input first.
 WHOLE_TABLE = ("lazy", "keeps_order")
+UNDER_A_CHECKPOINT = "It needs all the rows, so run it in a second pipeline, with no checkpoint."
 
 # Rows wait in memory up to this share of the limit, but under the 2 GB that a text column holds.
 _ROOM_SHARE = 0.25

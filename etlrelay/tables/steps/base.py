@@ -133,12 +133,12 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
                 item, lambda table: self._apply_to_table(table, None)
             )
         step = describe(self).replace(f", rejects={describe(rejects)}", "")
-        rows_seen, lock = 0, threading.Lock()
+        rows_seen, lock = run.tally(), threading.Lock()
 
         def sift(table: pa.Table) -> pa.Table:
-            nonlocal rows_seen
             with lock:
-                offset, rows_seen = rows_seen, rows_seen + len(table)
+                offset = rows_seen.count
+                rows_seen.count += len(table)
 
             def set_aside(index: int, error: Exception, rules: Sequence[str]) -> None:
                 row = row_at(table, index)

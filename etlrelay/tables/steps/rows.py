@@ -181,17 +181,18 @@ class _RejectingRows(_RowFunction):
         return EVERYTHING  # and, unlike most stages, it counts no batches
 
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
-        offset = 0
+        rows_seen = run.tally()
 
         def outcomes(rows: list[Row]) -> Generator[Any, None, None]:
             return (guarded(self._results, row) for row in rows)
 
         def set_aside(index: int, row: Row, error: Any) -> None:
-            self.rejects.send(run, row, error, step=self.name, position=offset + index)
+            self.rejects.send(run, row, error, step=self.name, position=rows_seen.count + index)
 
         for batch in map(as_batch, items):
-            yield self.rebuild(batch, outcomes, set_aside)
-            offset += len(batch)
+            rebuilt = self.rebuild(batch, outcomes, set_aside)
+            rows_seen.count += len(batch)
+            yield rebuilt
 
 
 @overload

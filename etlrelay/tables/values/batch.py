@@ -11,7 +11,7 @@ from etlrelay.core.errors import pinpoint
 from etlrelay.tables.values.convert import to_python, to_table
 from etlrelay.tables.values.detach import detached
 from etlrelay.tables.values.dicts import to_dicts
-from etlrelay.tables.values.equality import comparable_values
+from etlrelay.tables.values.equality import key_values
 from etlrelay.tables.values.frames import arrow_table
 from etlrelay.tables.values.types import SchemaLike, optional_schema, require_columns
 
@@ -74,7 +74,7 @@ class Batch:
             return NotImplemented
         ours, theirs = self.schema, other.schema
         return (ours.names, ours.types) == (theirs.names, theirs.types) and all(
-            a.equals(b) or comparable_values(a) == comparable_values(b)
+            a.equals(b) or key_values(a) == key_values(b)
             for a, b in zip(self._table.columns, other._table.columns, strict=True)
         )
 
