@@ -64,7 +64,7 @@ class LinesWriter(ItemWriter[str]):
 
     def write(self, items: Iterable[str], stream: BinaryIO, /) -> None:
         encode = codecs.getincrementalencoder(self._encoding)().encode
-        for line in items:
+        for number, line in enumerate(items):
             if not isinstance(line, str):
                 fix = "ToRows() | json.dumps" if is_frame(line) else "str or json.dumps"
                 raise TypeError(
@@ -75,6 +75,11 @@ class LinesWriter(ItemWriter[str]):
                 raise ValueError(
                     f"{describe(line)} has a line break, so it would not be read back as one line. "
                     "Put FlatMap(str.splitlines) before the sink."
+                )
+            if not number and line.startswith("\ufeff"):
+                raise ValueError(
+                    "the first line starts with a byte order mark, which would not be read back. "
+                    "Remove it. For a file that starts with one, pass encoding='utf-8-sig'."
                 )
             stream.write(encode(line + "\n"))
         stream.write(encode("", True))

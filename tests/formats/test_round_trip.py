@@ -1,8 +1,7 @@
-"""Every name and value reads back the same, or the writer has warned or refused."""
+"""Every name and value reads back the same, or the writer has refused."""
 
 import io
 import re
-import warnings
 from unittest.mock import patch
 
 import pyarrow as pa
@@ -11,12 +10,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import etlrelay
-from etlrelay import Batch
+from etlrelay import Batch, FileSink, FileSource, LinesReader, LinesWriter
 from etlrelay.formats.csv.syntax import NEEDS_QUOTES
 from etlrelay.formats.csv.writer import needs_quotes
 from etlrelay.formats.text.render import TEXT, as_text, concat, wrapped
 from etlrelay.tables.values.widening import gather
-from tests.values import searching, tables, texts
+from tests.formats.other_readers import ROWS_BY_SUFFIX, is_same
+from tests.values import plain_names, searching, tables, texts
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
 
 FORMATS = ["Csv", "Jsonl", "Json", "Parquet", "Arrow"]
 
@@ -28,8 +30,7 @@ def written(form, batches):
 
 def refusal_of(form, table):
     try:
-        with warnings.catch_warnings(action="ignore"):
-            written(form, [Batch(table)])
+        written(form, [Batch(table)])
     except ValueError as error:
         return str(error)
     return None
@@ -40,29 +41,66 @@ def read_back(form, stream, types):
     return gather(getattr(etlrelay, f"{form}Reader")(**options).read(stream))
 
 
-def round_trip(form, table):
-    """True if `table` came back the same, and False if the writer warned and it can be read."""
+def assert_equal(back, table):
+    assert back.column_names == table.column_names
+    assert repr(back.to_pylist()) == repr(table.to_pylist())  # which tells -0.0 and NaN too
+    for theirs, ours in zip(back.columns, table.columns, strict=True):
+        assert all(map(is_same, theirs, ours))  # to the nanosecond
+
+
+def assert_comes_back(form, table):
     batch = Batch(table)
-    with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("always")
-        stream = written(form, [batch])
-        warned = bool(caught)
-        back = read_back(form, stream, str if warned else batch.schema)
-    assert len(back) == len(table)
-    if not warned:
-        assert back.column_names == table.column_names
-        assert repr(back.to_pylist()) == repr(table.to_pylist())
-    return not warned
+    assert_equal(read_back(form, written(form, [batch]), batch.schema), table)
 
 
-@pytest.mark.parametrize("form", FORMATS)
-@searching(60)
-@given(tables())
-def test_names_and_values_come_back(form, table):
-    if refusal := refusal_of(form, table):
-        assert re.search("the name|empty name|only nulls|allow_nan|formula", refusal)
+def is_written(sink, path, items, reasons):
+    """False if `items` were refused, for one of `reasons` and with nothing changed."""
+    path.write_bytes(b"before")
+    try:
+        sink.write(items)
+    except ValueError as error:
+        refusal = str(error)
     else:
-        round_trip(form, table)
+        return True
+    assert re.search(reasons, refusal)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"before")
+    return False
+
+
+@pytest.mark.parametrize(
+    ("form", "suffix", "reasons"),
+    [
+        ("Csv", "csv", "the name|empty name|only nulls|formula"),
+        ("Jsonl", "jsonl", "allow_nan"),
+        ("Json", "json", "allow_nan"),
+        ("Parquet", "parquet", "^$"),
+        ("Arrow", "arrow", "^$"),
+        ("Excel", "xlsx", "column name|only nulls|cannot hold|control character"),
+    ],
+    ids=[*FORMATS, "Excel"],
+)
+@searching(60)
+@given(tables() | tables(names=plain_names, min_rows=1))
+def test_values_come_back_to_us_and_to_others_or_are_refused(
+    tmp_path, form, suffix, reasons, table
+):
+    path, batch = tmp_path / f"a.{suffix}", Batch(table)
+    if not is_written(FileSink(path), path, [batch], reasons):
+        return
+    assert_equal(read_back(form, io.BytesIO(path.read_bytes()), batch.schema), table)
+    seen = ROWS_BY_SUFFIX[suffix](path, table.column_names)
+    for theirs, ours in zip(seen, zip(*table.columns, strict=True), strict=True):
+        for pair in zip(theirs, ours, strict=True):
+            assert is_same(*pair)
+
+
+@searching(100)
+@given(st.lists(texts | st.sampled_from(["\ufeff", "\x85", "\u2028", "\ud800"]), max_size=3))
+def test_lines_come_back_or_are_refused(tmp_path, lines):
+    path = tmp_path / "a.txt"
+    if is_written(FileSink(path, LinesWriter()), path, lines, "line break|order mark|surrogates"):
+        assert list(FileSource(path, LinesReader())) == lines
+        assert [line.decode() for line in path.read_bytes().splitlines()] == lines
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -77,7 +115,7 @@ def test_deep_nesting_comes_back_or_is_refused(form, wrap, depth):
         assert depth > 49
         assert "column 'a' is nested" in refusal
     else:
-        assert round_trip(form, table)
+        assert_comes_back(form, table)
 
 
 @pytest.mark.parametrize("form", FORMATS)
@@ -95,7 +133,7 @@ def test_a_record_too_long_to_read_is_refused(form):
         patch("etlrelay.formats.text.render.MAX_RECORD_BYTES", 100),
         patch("etlrelay.formats.csv.writer.MAX_RECORD_BYTES", 100),
     ):
-        assert round_trip(form, pa.table({"a": ["x" * 80] * 5}))
+        assert_comes_back(form, pa.table({"a": ["x" * 80] * 5}))
         with pytest.raises(ValueError, match="could not be read back"):
             written(form, [Batch(pa.table({"a": ["x" * 101]}))])
 

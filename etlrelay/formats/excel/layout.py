@@ -1,18 +1,29 @@
 """Where the table is on a sheet, and what its columns are called. The rules are those of CSV."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from xlsxwriter.utility import xl_col_to_name
 
-from etlrelay.core.errors import warn
 from etlrelay.formats.contract import Reading
-from etlrelay.formats.excel.cells import of_one_type, text_of
+from etlrelay.formats.excel.cells import text_of, texts_of
 from etlrelay.formats.excel.workbook import ErrorCell, Sheet
-from etlrelay.formats.text import names as naming
+from etlrelay.formats.text.blocks import Malformed
+from etlrelay.formats.text.headers import count_titles, on_missing_header, on_titles
+from etlrelay.formats.text.names import on_renaming, unique_names
+from etlrelay.formats.text.options import ValueOptions
 
 _ROWS_EXAMINED = 200
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The reader's options that say where the table is."""
+
+    skip_rows: int | None
+    header: bool
+    names: Sequence[str] | None
 
 
 @dataclass
@@ -21,32 +32,33 @@ class Grid:
 
     columns: Mapping[str, Sequence[Any]]
     numbers: list[int]
-    first_column: int
-
-    @property
-    def names(self) -> list[str]:
-        return list(self.columns)
-
-    def column(self, name: str) -> Sequence[Any]:
-        return self.columns[name]
+    places: Mapping[str, int]  # each column's number on the sheet, from 0
 
     def place(self, row: int, name: str) -> str:
-        return f"{xl_col_to_name(self.first_column + self.names.index(name))}{self.numbers[row]}"
+        return f"{xl_col_to_name(self.places[name])}{self.numbers[row]}"
 
 
 def _has_value(cells: Sequence[Any]) -> bool:
     return any(not isinstance(cell, str) or cell.strip() for cell in cells)
 
 
-def grid_of(
-    sheet: Sheet, skip_rows: int, names: Sequence[str] | None, has_types: bool, reading: Reading
-) -> Grid | None:
+def _grid(names: Sequence[str], columns: Sequence[Any], numbers: list[int], first: int) -> Grid:
+    places = {name: place for place, name in enumerate(names, first)}
+    return Grid(dict(zip(names, columns, strict=False)), numbers, places)
+
+
+def grid_of(sheet: Sheet, layout: Layout, options: ValueOptions, reading: Reading) -> Grid | None:
     """None for a sheet with nothing on it."""
-    numbers = [n for n, row in enumerate(sheet.rows, 1) if n > skip_rows and _has_value(row)]
+    skipped, names = layout.skip_rows or 0, layout.names
+    known = {*reading.known.names, *options.named_columns()} - reading.supplied
+    is_sure = layout.header or names is not None or (sheet.starts_with_header and not skipped)
+    if not is_sure:
+        skipped += _titles_in(sheet, layout, known, reading)
+    numbers = [n for n, row in enumerate(sheet.rows, 1) if n > skipped and _has_value(row)]
     if not numbers:
-        if skip_rows > len(sheet.rows) or (skip_rows and names is None):
-            raise reading.error(f"the sheet {sheet.name!r} has nothing below row {skip_rows}.")
-        return None if names is None else Grid(dict.fromkeys(names, ()), [], 0)
+        if skipped > len(sheet.rows) or (skipped and names is None):
+            raise reading.error(f"the sheet {sheet.name!r} has nothing below row {skipped}.")
+        return None if names is None else _grid(names, [()] * len(names), [], 0)
     columns = list(zip(*(sheet.rows[number - 1] for number in numbers), strict=True))
     used = [place for place, column in enumerate(columns) if _has_value(column)]
     first = used[0]
@@ -54,51 +66,53 @@ def grid_of(
         first = 0 if used[-1] < len(names) else first
         if (width := used[-1] + 1 - first) > len(names):
             raise reading.error(f"names= has {len(names)} names, and the sheet {width} columns.")
-        columns += [("",) * len(numbers)] * len(names)
-        return Grid(dict(zip(names, columns[first:], strict=False)), numbers, first)
+        return _grid(names, columns[first:] + [("",) * len(numbers)] * len(names), numbers, first)
     columns = columns[first : used[-1] + 1]
-    header = _header_of(columns, numbers, reading)
-    unique = naming.unique_names(header)
-    if message := naming.on_renaming(header, unique):
-        warn(f"{reading.name}: {message}")
-    if not has_types and _starts_with_values(columns):
-        warn(
-            f"{reading.name}: row {numbers[0]} is taken as the header, but it looks like a value. "
-            f"If the sheet has no header, pass names={naming.numbered(len(header))!r}; if it has, "
-            "name any column in types=."
-        )
-    below = {name: column[1:] for name, column in zip(unique, columns, strict=True)}
-    return Grid(below, numbers[1:], first)
-
-
-def _header_of(columns: list[tuple[Any, ...]], numbers: list[int], reading: Reading) -> list[str]:
-    top = zip(*(column[:_ROWS_EXAMINED] for column in columns), strict=True)
-    rows = [[text_of(cell).strip() for cell in row] for row in top]
-    # A title may stand further left than the table does.
-    margin = next(
-        (n for n, column in enumerate(columns) if _has_value(column[len(rows) // 2 :])), 0
-    )
-    for start in {0, margin}:
-        if (
-            later := naming.header_below_titles([r[start:] for r in rows], surely=True)
-        ) is not None:
-            raise reading.error(
-                f"row {numbers[0]} looks like a title, and row {numbers[later]} like the header. "
-                f"Pass skip_rows={numbers[later] - 1}, or else names= with a name for each column."
-            )
     for column in columns:
         if isinstance(column[0], ErrorCell):
             raise reading.error(f"the header holds {column[0].shown}. Mend that cell.", numbers[0])
-    return rows[0]
+    header = [text_of(column[0]).strip() for column in columns]
+    grid = _grid(unique_names(header), [column[1:] for column in columns], numbers[1:], first)
+    if not is_sure and known.isdisjoint(grid.columns):
+        sample = {name: _sample_of(column) for name, column in grid.columns.items()}
+        typed = [options.column(name, text) for name, text in sample.items()]
+        if refusal := on_missing_header(header, typed, sample):
+            raise reading.error(refusal, numbers[0])
+    if message := on_renaming(header, list(grid.columns)):
+        reading.warn(message)
+    return grid
 
 
-def _starts_with_values(columns: list[tuple[Any, ...]]) -> bool:
-    """True if every column of numbers or dates has one in its first row too."""
-    samples = ([cell for cell in column[:_ROWS_EXAMINED] if cell != ""] for column in columns)
-    typed = [
-        s for s in samples if len(s) > 1 and not any(type(c) in (str, ErrorCell) for c in s[1:])
-    ]
-    is_pivot = all(
-        naming.is_year(text_of(each[0])) and not naming.is_year(text_of(each[1])) for each in typed
-    )
-    return not is_pivot and all(of_one_type(each) is not None for each in typed)
+def _sample_of(column: Sequence[Any]) -> Any:
+    top = column[:_ROWS_EXAMINED]
+    return texts_of([None if cell == "" or isinstance(cell, ErrorCell) else cell for cell in top])
+
+
+def _titles_in(sheet: Sheet, layout: Layout, known: Collection[str], reading: Reading) -> int:
+    """How many rows stand above the header because of titles, after those that are skipped."""
+    skipped = layout.skip_rows or 0
+    blank = next((n for n, row in enumerate(sheet.rows[skipped:]) if _has_value(row)), None)
+    if blank is None:
+        return 0
+    start = skipped + blank
+    rows = [list(map(text_of, row)) for row in sheet.rows[start : start + _ROWS_EXAMINED]]
+    try:
+        may_skip = layout.skip_rows is None
+        count = count_titles(_without_margins(rows), known, skipped=start, may_skip=may_skip)
+    except Malformed as fault:
+        raise reading.error(fault, start + 1) from None
+    if count:
+        reading.note(on_titles(start + count))
+    return blank + count
+
+
+def _without_margins(rows: list[list[str]]) -> list[list[str]]:
+    """`rows` as they would be in CSV, though a title may stand further left than the table."""
+    used = [place for place, column in enumerate(zip(*rows, strict=True)) if _has_value(column)]
+    rows = [row[used[0] : used[-1] + 1] for row in rows]
+    starts = [next(n for n, c in enumerate(row) if c.strip()) for row in rows if _has_value(row)]
+    margin = min(starts[len(starts) // 2 :])
+    if any(_has_value(row[:margin]) and _has_value(row[margin:]) for row in rows[:1] + rows[-1:]):
+        return rows
+    width = len(rows[0]) - margin
+    return [(row if _has_value(row[:margin]) else row[margin:])[:width] for row in rows]

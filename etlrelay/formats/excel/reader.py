@@ -1,28 +1,29 @@
 """`ExcelReader`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import pyarrow as pa
+from more_itertools import map_reduce
 
 from etlrelay.core.describe import describe
-from etlrelay.core.errors import require_count, warn
+from etlrelay.core.errors import require_count
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
-from etlrelay.formats.excel import cells
-from etlrelay.formats.excel.layout import Grid, grid_of
+from etlrelay.formats.excel.cells import Cells, holds_text, text_of, texts_of
+from etlrelay.formats.excel.layout import Grid, Layout, grid_of
 from etlrelay.formats.excel.survey import NEGATIVE, UNCALCULATED
-from etlrelay.formats.excel.workbook import ErrorCell, read_sheet
+from etlrelay.formats.excel.workbook import ErrorCell, TextCell, read_sheet
+from etlrelay.formats.text.adviser import Adviser
+from etlrelay.formats.text.columns import Column
 from etlrelay.formats.text.declared import Declared, TypesOption
-from etlrelay.formats.text.names import is_marker, listed
-from etlrelay.formats.text.options import Texts, ValueOptions
+from etlrelay.formats.text.names import is_marker, is_value, listed
+from etlrelay.formats.text.options import Mark, Texts, ValueOptions
+from etlrelay.formats.writing import require_flag
 from etlrelay.runtime.rejects import Rejects, require_rejects
-from etlrelay.tables.values.types import (
-    UnknownColumn,
-    is_text,
-    require_columns,
-    require_names,
-    spell,
-)
+from etlrelay.tables.values.constants import integers
+from etlrelay.tables.values.types import require_names, spell
 
 _BATCH_ROWS = 65_536
 
@@ -30,7 +31,8 @@ _BATCH_ROWS = 65_536
 class ExcelReader(TableReader):
     """Reads one sheet of an `.xlsx`, `.xlsm`, `.xls` or `.ods` workbook.
 
-    `sheet` is a name, or a number from 0. By default it is the first that is not hidden.
+    `sheet` is a name, or a number from 0. By default it is the one that holds a table.
+    The other options are those of `CsvReader`, and its rules apply to the cells that hold text.
 
     >>> from io import BytesIO
     >>> from etlrelay import Batch, ExcelWriter
@@ -43,19 +45,38 @@ class ExcelReader(TableReader):
         self,
         sheet: str | int | None = None,
         *,
-        skip_rows: int = 0,
+        skip_rows: int | None = None,
+        header: bool = False,
         names: Sequence[str] | None = None,
         types: TypesOption = None,
+        trim: bool = False,
         null_values: Texts = (),
+        decimal: Mark = None,
+        thousands: Mark = None,
+        currency: Mark = None,
+        date_format: Texts = None,
         rejects: Rejects | None = None,
     ) -> None:
         self._sheet = sheet if isinstance(sheet, str | None) else require_count("sheet", sheet, 0)
-        self._skip_rows = require_count("skip_rows", skip_rows, 0)
         if names is not None and (isinstance(names, str) or not names or not all(names)):
             raise ValueError(f"names must be a list with a name for each column, not {names!r}")
-        self._names = None if names is None else require_names("names=", names)
+        self._layout = Layout(
+            None if skip_rows is None else require_count("skip_rows", skip_rows, 0),
+            require_flag("header", header),
+            None if names is None else require_names("names=", names),
+        )
+        if header and names is not None:
+            raise ValueError("to replace a header, pass names= with skip_rows=1, not header=True")
         self._declared = Declared(types)
-        self._options = ValueOptions.checked(self._declared, False, null_values=null_values)
+        self._options = ValueOptions.checked(
+            self._declared,
+            trim,
+            null_values=null_values,
+            decimal=decimal,
+            thousands=thousands,
+            currency=currency,
+            date_format=date_format,
+        )
         self.rejects = require_rejects(rejects)
 
     def declared_types(self) -> DeclaredTypes:
@@ -64,106 +85,150 @@ class ExcelReader(TableReader):
     def read_tables(self, stream: BinaryIO, reading: Reading, /) -> Iterator[pa.Table]:
         sheet = read_sheet(stream, self._sheet, reading)
         if sheet.others:
-            warn(
-                f"{reading.name}: only the sheet {sheet.name!r} is read, and there is data in "
-                f"{', '.join(map(repr, sheet.others))} too. Pass sheet={sheet.name!r} to say "
-                "that this is meant, or name another."
+            reason = (
+                f"only the sheet {sheet.name!r} is read, and not the notes or hidden cells in "
+                f"{', '.join(map(repr, sheet.others))}."
             )
-        has_types = bool(self._declared.types)
-        if (grid := grid_of(sheet, self._skip_rows, self._names, has_types, reading)) is None:
+            reading.warn(Advice(reason, Way("To say that this is meant", sheet=sheet.name)))
+        if (grid := grid_of(sheet, self._layout, self._options, reading)) is None:
             return
-        try:
-            named = self._options.named_columns().keys() - set(reading.known.names)
-            require_columns(sorted(named), grid.names)
-        except UnknownColumn as error:
-            raise reading.error(f"in types= or null_values=, {error}") from None
-        table = self._table_of(grid, reading)
+        options = self._options.for_file(reading, list(grid.columns))
+        conversion = _Conversion(grid, sheet.text_columns, options, reading)
+        if self.rejects is not None:
+            conversion.forget_bad_rows()
+        table = conversion.table()
         # The rejects stand among the rows of the next table, so with rejects there is only one.
         size = _BATCH_ROWS if len(table) == len(grid.numbers) else len(grid.numbers)
         yield from (table.slice(start, size) for start in range(0, len(table) or 1, size))
 
-    def _table_of(self, grid: Grid, reading: Reading) -> pa.Table:
-        columns = {
-            name: self._cleaned(name, grid.column(name)) for name in reading.choose(grid.names)
-        }
-        arrays, faults = {}, {}
-        for name, values in reversed(columns.items()):  # so that a row's first fault is reported
-            for row in [row for row, cell in enumerate(values) if isinstance(cell, ErrorCell)]:
-                faults[row] = self._on_error_cell(grid.place(row, name), name, values[row])
-                values[row] = None
-            if (kind := self._declared.get(name)) is not None:
-                arrays[name], misfits = cells.declared(values, name, kind)
-                for row in misfits:
-                    faults[row] = (
-                        f"cell {grid.place(row, name)} holds {describe(values[row])}, and column "
-                        f"{name!r} is declared {spell(kind)}. Mend the cell, or change types=."
-                    )
-        for count, row in enumerate(sorted(faults)):
-            record = {name: cells.text_of(grid.column(name)[row]) for name in grid.names}
-            reading.reject(faults[row], grid.numbers[row], record, after=row - count)
-        kept = [row for row in range(len(grid.numbers)) if row not in faults]
-        if faults:
-            arrays = {
-                name: array.take(pa.array(kept, pa.int64())) for name, array in arrays.items()
-            }
-        rest = {
-            n: [values[row] for row in kept] for n, values in columns.items() if n not in arrays
-        }
-        arrays |= self._inferred(rest, reading)
-        return pa.table({name: arrays[name] for name in columns})
 
-    def _nulls_of(self, name: str) -> list[str]:
-        return list(self._options.get("null_values", name) or ())
+class _Conversion:
+    """The cells of one grid on their way to a table."""
 
-    def _cleaned(self, name: str, column: Sequence[Any]) -> list[Any]:
-        nulls = {text.strip(" ") for text in self._nulls_of(name)}
-        return [
-            None if cell == "" or (nulls and cells.text_of(cell).strip(" ") in nulls) else cell
-            for cell in column
+    def __init__(
+        self, grid: Grid, text_columns: Collection[int], options: ValueOptions, reading: Reading
+    ) -> None:
+        self._grid, self._options, self._reading = grid, options, reading
+        self._wanted = dict.fromkeys(reading.choose(list(grid.columns)))
+        self._errors: dict[tuple[int, str], str] = {}  # what each shows, by row and column
+        values = {name: self._cleaned(name) for name in grid.columns}
+        self._texts = {n for n in values if self._is_text(n, values[n], text_columns)}
+        self._cells = {n: Cells(each, is_text=n in self._texts) for n, each in values.items()}
+
+    def _cleaned(self, name: str) -> list[Any]:
+        nulls = {text.strip(" ") for text in self._options.get("null_values", name) or ()}
+        values = [
+            None if cell == "" or (nulls and text_of(cell).strip(" ") in nulls) else cell
+            for cell in self._grid.columns[name]
         ]
+        for row in [row for row, cell in enumerate(values) if isinstance(cell, ErrorCell)]:
+            if name in self._wanted:
+                self._errors[row, name] = text_of(values[row])
+            values[row] = None
+        return values
 
-    def _with_nulls(self, more: dict[str, list[str]]) -> str:
-        """The option that adds `more` to the null values, which it must not take away."""
+    def _is_text(self, name: str, values: Sequence[Any], text_columns: Collection[int]) -> bool:
+        """True if the column is text, whatever its values look like."""
+        options = self._options
+        for kind in (options.declared.get(name), options.known.get(name)):
+            if kind is not None:
+                return holds_text(kind)
+        if options.named_columns().get(name, "null_values") != "null_values":
+            return False
+        if options.literal and str in set(map(type, values)):
+            return True
+        return self._grid.places[name] in text_columns or TextCell in set(map(type, values))
+
+    def forget_bad_rows(self) -> None:
+        """So that rows which are set aside have no say in the types of the others."""
+        rows = {row for row, _ in self._errors}
+        declared = {name for name in self._wanted if self._options.declared.get(name) is not None}
+        for name in declared:
+            cells = self._cells[name]
+            rows.update(cells.declared(self._options.column(name, cells.words))[1])
+        for name in self._cells.keys() - declared if rows else ():
+            kept = [None if row in rows else cell for row, cell in enumerate(self._cells[name].all)]
+            self._cells[name] = Cells(kept, is_text=name in self._texts)
+
+    def table(self) -> pa.Table:
+        known = {**self._options.known, **dict.fromkeys(self._texts, pa.string())}
+        options = replace(self._options, known=known)
+        sample = {name: cells.words for name, cells in self._cells.items()}
+        options, columns = options.settled(sample, self._reading, self._wanted)
+        adviser = Adviser(options, {name: sample[name] for name in self._wanted}, columns)
+        arrays, faults, mixed = {}, self._on_error_cells(), []
+        for column in columns:
+            cells = self._cells[column.name]
+            array, misfits = (cells.declared if column.declared else cells.inferred)(column)
+            if array is None:
+                mixed.append(column)
+            arrays[column.name] = texts_of(cells.all) if array is None else array
+            faults = self._on_misfits(column, misfits, adviser) | faults
+        self._reject(faults)
+        for message in [*adviser.warnings(), *self._on_mixed(mixed)]:
+            self._reading.warn(message)
+        kept = [row for row in range(len(self._grid.numbers)) if row not in faults]
+        return pa.table(arrays).take(integers(kept)) if faults else pa.table(arrays)
+
+    def _reject(self, faults: Mapping[int, str]) -> None:
+        for count, row in enumerate(sorted(faults)):
+            record = {name: text_of(cells[row]) for name, cells in self._grid.columns.items()}
+            self._reading.reject(faults[row], self._grid.numbers[row], record, after=row - count)
+
+    def _on_misfits(self, column: Column, rows: list[int], adviser: Adviser) -> dict[int, str]:
+        if not rows:
+            return {}
+        name, cells = column.name, self._cells[column.name].all
+        state = "is declared" if column.declared else "has been"
+        ways = adviser.on_misfits(column, texts_of([cells[row] for row in rows]).unique())
+        return {
+            row: Advice(
+                f"cell {self._grid.place(row, name)} holds {describe(cells[row])}, and column "
+                f"{name!r} {state} {spell(column.kind)}.",
+                ways,
+            )
+            for row in rows
+        }
+
+    def _on_error_cells(self) -> dict[int, str]:
+        """A message for each row that has any, whose advice is for them all."""
+        shown = {place: text for place, text in self._errors.items() if text != UNCALCULATED}
+        by_column = map_reduce(shown, lambda place: place[1], shown.get, dict.fromkeys)
+        ways = Advice(
+            "Mend such cells, or set their rows aside with rejects=.",
+            Way(f"To read all {len(shown):,} as null", null_values=self._with_nulls(by_column)),
+        )
+        faults: dict[int, str] = {}
+        for (row, name), text in reversed(self._errors.items()):  # so that a row's first one counts
+            what, advice = f"the error {text}", ways
+            if text == UNCALCULATED:
+                what, advice = text, Advice("Recalculate and save it in a spreadsheet program.")
+            elif text == NEGATIVE:
+                what = f"a date before 1900 or a negative time, which Excel shows as {NEGATIVE}"
+            faults[row] = Advice(f"cell {self._grid.place(row, name)} holds {what}.", advice)
+        return faults
+
+    def _with_nulls(self, more: Mapping[str, Collection[Any]]) -> Any:
+        """The `null_values` that adds `more`, and takes none away."""
         given = self._options.given.get("null_values") or {}
         if not isinstance(given, dict):
-            return (
-                f"null_values={[*given, *dict.fromkeys(t for ts in more.values() for t in ts)]!r}"
-            )
-        merged = {name: [*self._nulls_of(name), *more.get(name, ())] for name in given | more}
-        return f"null_values={merged!r}"
+            return [*given, *dict.fromkeys(text for texts in more.values() for text in texts)]
+        return {name: [*given.get(name, ()), *more.get(name, ())] for name in {**given, **more}}
 
-    def _on_error_cell(self, place: str, name: str, cell: ErrorCell) -> str:
-        if cell.shown == UNCALCULATED:
-            return (
-                f"cell {place} holds {UNCALCULATED}. Save the workbook from a spreadsheet program."
-            )
-        what = f"the error {cell.shown}"
-        if cell.shown == NEGATIVE:
-            what = f"a date before 1900 or a negative time, which Excel shows as {NEGATIVE}"
-        return (
-            f"cell {place} holds {what}. Mend it, set such rows aside with "
-            f"rejects=, or read it as null with {self._with_nulls({name: [cell.shown]})}."
+    def _on_mixed(self, columns: Sequence[Column]) -> Iterator[Advice]:
+        if not columns:
+            return
+        words = {
+            c.name: [
+                t for t in c.distinct(self._cells[c.name].words) if not is_value(t, c.notation)
+            ]
+            for c in columns
+        }
+        markers = {name: each for name, each in words.items() if each and all(map(is_marker, each))}
+        example = next((f", such as {describe(each[0])}" for each in words.values() if each), "")
+        ways = [Way("To read the words as null", null_values=self._with_nulls(markers))]
+        yield Advice(
+            f"{listed(list(words))} read as text, because of cells of several types{example}.",
+            *(ways if markers else ()),
+            Way("If text is meant", types=self._options.declared.types | dict.fromkeys(words, str)),
         )
-
-    def _inferred(self, columns: dict[str, list[Any]], reading: Reading) -> dict[str, pa.Array]:
-        known = reading.known
-        arrays, mixed, markers = {}, [], {}
-        for name, values in columns.items():
-            was_text = name in known.names and is_text(known.field(name).type)
-            found = None if was_text else cells.of_one_type(values)
-            arrays[name] = cells.texts_of(values) if found is None else found
-            if found is None and not was_text:
-                mixed.append(name)
-                words = list(dict.fromkeys(cell for cell in values if isinstance(cell, str)))
-                others = [cell for cell in values if not isinstance(cell, str)]
-                if words and all(map(is_marker, words)) and cells.of_one_type(others) is not None:
-                    markers[name] = words
-        if mixed:
-            nulls = f"To read the words as null, pass {self._with_nulls(markers)}. " * bool(markers)
-            as_text = ", ".join(f"{name!r}: str" for name in mixed)
-            verb = "add" if self._declared.types else "pass"
-            warn(
-                f"{reading.name}: {listed(mixed)} read as text, because the cells are of several "
-                f"types. {nulls}If text is meant, {verb} types={{{as_text}}}."
-            )
-        return arrays

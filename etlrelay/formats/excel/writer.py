@@ -3,44 +3,52 @@
 import math
 import re
 import tempfile
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from functools import cache
+from functools import cache, reduce
 from typing import Any, BinaryIO, Self
 
 import pyarrow as pa
+import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from etlrelay.core.describe import describe
-from etlrelay.core.errors import needs_extra, warn
+from etlrelay.core.errors import needs_extra
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import TableWriter
-from etlrelay.formats.excel.cells import text_of
-from etlrelay.formats.text.names import listed
+from etlrelay.formats.excel.cells import holds_text, text_of
+from etlrelay.formats.excel.survey import LAST_ROW
 from etlrelay.formats.text.render import as_text
+from etlrelay.formats.writing import require_flag, tables_to_write
 from etlrelay.storage.streams import Borrowed, split_name
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.cast import FLOAT_DIGITS, whole
 from etlrelay.tables.values.convert import to_python
 from etlrelay.tables.values.spool import Spool
-from etlrelay.tables.values.types import SchemaLike, is_number, optional_schema, plain
-from etlrelay.tables.values.widening import widening
+from etlrelay.tables.values.types import (
+    SchemaLike,
+    is_number,
+    optional_schema,
+    plain,
+)
 
 with needs_extra("excel"):
     import xlsxwriter
+    from xlsxwriter.utility import xl_col_to_name
 
-MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = 1_048_575, 16_384, 32_767
+MAX_ROWS, MAX_COLUMNS, MAX_CHARACTERS = LAST_ROW - 1, 16_384, 32_767
 # Excel takes 1900 for a leap year, so programs disagree on the days before this.
 _FIRST_DAY = date(1900, 3, 1)
 _ROWS_AT_ONCE = 4096
 _NARROWEST, _WIDEST = 8, 60
 
-_ROUNDED = "written as text where Excel would round a value. Declare types= to read that back"
-_ZONED = "written in UTC, because Excel has no time zones"
-_EMPTY = "written with blank cells for empty text, which read back as null"
-_ODD_NAME = "named with no text or with spaces around it, and will read back under another name"
+# A workbook spells a control character as _x0001_, so text must not seem to have such an escape.
+_around_the_x = re.compile(r"(?<=_)(x)(?=[0-9a-fA-F]{4})").split
+_has_control = re.compile(r"[\0-\x08\x0b-\x1f\ufffe\uffff]").search
+_is_misread = re.compile(
+    r"_x[0-9a-fA-F]{4}(_x[0-9a-fA-F]{4}|[\0-\x08\x0b-\x1f\ufffe\uffff])"
+).search
 
 
 class _Exact(float):
@@ -53,7 +61,13 @@ class _Exact(float):
 class ExcelWriter(TableWriter):
     """Writes an `.xlsx` workbook of one sheet, with a bold header that stays in view."""
 
-    def __init__(self, sheet: str = "Sheet1", *, schema: SchemaLike | None = None) -> None:
+    def __init__(
+        self,
+        sheet: str = "Sheet1",
+        *,
+        schema: SchemaLike | None = None,
+        allow_blank_rows: bool = False,
+    ) -> None:
         if not isinstance(sheet, str) or not re.fullmatch(
             r"(?!')[^][:*?/\\\0-\x1f]{1,31}(?<!')", sheet
         ):
@@ -62,6 +76,7 @@ class ExcelWriter(TableWriter):
                 f"end, so it cannot be {describe(sheet)}"
             )
         self._sheet, self.schema = sheet, optional_schema(schema)
+        self._allow_blank_rows = require_flag("allow_blank_rows", allow_blank_rows)
 
     def for_file(self, name: str) -> Self:
         if (suffix := split_name(name)[1]) in (".xls", ".xlsm", ".ods"):
@@ -71,12 +86,14 @@ class ExcelWriter(TableWriter):
     def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
         """Write a header and all of `batches` to `stream`."""
         # The rows wait on disk, so that the header is whole, and too many are refused early.
-        with closing(Spool()) as spool, tempfile.TemporaryDirectory() as folder:
-            spool.extend(_within_limits(widening(batches, self.schema)))
+        with Spool() as spool, tempfile.TemporaryDirectory() as folder:
+            tables = _within_limits(tables_to_write(batches, self.schema))
+            spool.extend(tables if self._allow_blank_rows else map(_without_blank_rows, tables))
             options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
             book = xlsxwriter.Workbook(Borrowed(stream), options)
             sheet = _Sheet(book, self._sheet, spool.schema)
             try:
+                sheet.start()
                 for table in spool:
                     sheet.add(table)
                 sheet.finish()
@@ -98,6 +115,18 @@ def _within_limits(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
         yield table
 
 
+def _without_blank_rows(table: pa.Table) -> pa.Table:
+    may_have_any = table.num_columns and all(column.null_count for column in table.columns)
+    if may_have_any and reduce(pc.and_, (whole(c).is_null() for c in table.columns)).true_count:
+        raise ValueError(
+            Advice(
+                "a row has only nulls, so it would be a blank row, which does not read back.",
+                Way("If that will do", allow_blank_rows=True),
+            )
+        )
+    return table
+
+
 class _Sheet:
     def __init__(self, book: Any, name: str, schema: pa.Schema) -> None:
         self._sheet, self._names = book.add_worksheet(name), schema.names
@@ -105,14 +134,21 @@ class _Sheet:
             lambda code: book.add_format({"num_format": code})
         )
         self._widths = [len(name) for name in schema.names]
-        self._remarks: defaultdict[str, dict[str, None]] = defaultdict(dict)
-        self._row, self._has_blank_row = 0, False
+        self._row, self._bold = 0, book.add_format({"bold": True})
+        # Excel then puts no warning on text that looks like a number, and we read it back as text.
+        letters = [xl_col_to_name(n) for n, kind in enumerate(schema.types) if holds_text(kind)]
+        if ranges := " ".join(f"{letter}2:{letter}{LAST_ROW}" for letter in letters):
+            self._sheet.ignore_errors({"number_stored_as_text": ranges})
+
+    def start(self) -> None:
         self._sheet.freeze_panes(1, 0)
-        bold = book.add_format({"bold": True})
-        for column, text in enumerate(schema.names):
-            self._put_text(column, text, bold)
-            if not text or text != text.strip():
-                self._remarks[_ODD_NAME][text] = None
+        for column, name in enumerate(self._names):
+            if not name or name != name.strip():
+                raise ValueError(
+                    f"the column name {name!r} is empty or has spaces around it, and would not "
+                    f"read back. Change it, with Rename({{{name!r}: {name.strip() or 'name'!r}}})."
+                )
+            self._put_text(column, name, self._bold)
 
     def add(self, table: pa.Table) -> None:
         for start in range(0, len(table), _ROWS_AT_ONCE):
@@ -124,22 +160,22 @@ class _Sheet:
                     self._widths[column] = max(self._widths[column], *shown, 0)
             for row in zip(*columns, strict=True):
                 self._row += 1
-                self._has_blank_row |= not any(v is not None and str(v).strip() for v in row)
                 for column, value in enumerate(row):
                     if value is not None:
                         self._put(column, value)
 
     def _values_of(self, name: str, column: pa.ChunkedArray) -> list[Any]:
-        """Numbers, booleans and times as they are, and all else as text."""
+        """Numbers, booleans and times with no zone as they are, and all else as text."""
         kind = plain(column.type)
         array = whole(column.cast(kind))
-        if not (is_number(kind) or is_.is_boolean(kind) or is_.is_temporal(kind)):
+        is_native = is_number(kind) or is_.is_boolean(kind) or is_.is_temporal(kind)
+        if not is_native or getattr(kind, "tz", None):
             return list(as_text(array).to_pylist())
         if is_.is_floating(kind) and kind != pa.float64():  # so that 0.1 is not 0.10000000149
             array = as_text(array).cast(pa.float64())
-        if getattr(kind, "tz", None):
-            self._remarks[_ZONED][name] = None
-            array = array.cast(pa.timestamp(kind.unit))
+        if kind == pa.time64("ns"):  # Python's time would drop the nanoseconds
+            texts = as_text(array).to_pylist()
+            return [time.fromisoformat(t) if t and t.endswith("000") else t for t in texts]
         try:
             return to_python(array)
         except (ValueError, OverflowError) as error:
@@ -148,8 +184,6 @@ class _Sheet:
     def _put(self, column: int, value: Any) -> None:
         sheet, row = self._sheet, self._row
         if isinstance(value, str):
-            if not value:
-                self._remarks[_EMPTY][self._names[column]] = None
             self._put_text(column, value)
         elif isinstance(value, bool):
             sheet.write_boolean(row, column, value)
@@ -169,12 +203,21 @@ class _Sheet:
                 f"column {name} has text of more than the {MAX_CHARACTERS:,} characters that a "
                 f"cell holds, in row {self._row + 1}. Shorten it, Drop the column, or write CSV."
             )
+        if "_x" not in text or len(runs := _around_the_x(text)) == 1:
+            return
+        if not _has_control(text):  # which XlsxWriter would escape twice in a run
+            self._sheet.write_rich_string(self._row, column, *runs, *filter(None, [style]))
+        elif _is_misread(text):
+            raise ValueError(
+                f"column {self._names[column]!r}, row {self._row + 1}: {describe(text)} has both a "
+                "control character and what looks like its escape. Remove either, or write CSV."
+            )
 
     def _put_exact(self, column: int, number: Decimal) -> None:
         text = f"{number:f}"
         whole_digits, _, fraction = text.lstrip("-").partition(".")
         if len((whole_digits + fraction.rstrip("0")).lstrip("0")) > FLOAT_DIGITS:
-            self._put_unrounded(column, text)
+            self._put_text(column, text)
             return
         code = f"0.{'0' * min(len(fraction), 30)}" if fraction else "0"
         self._sheet.write_number(self._row, column, _Exact(number), self._style(code))
@@ -187,7 +230,7 @@ class _Sheet:
                 raise self._unfit(column, f"the duration {value}")
             code = "[h]:mm:ss"
         elif is_fine:
-            self._put_unrounded(column, value.isoformat())
+            self._put_text(column, value.isoformat())
             return
         elif isinstance(value, time):
             code = "hh:mm:ss"
@@ -197,10 +240,6 @@ class _Sheet:
             code = "yyyy-mm-dd hh:mm:ss" if isinstance(value, datetime) else "yyyy-mm-dd"
         style = self._style(code + ".000" * bool(fraction))
         self._sheet.write_datetime(self._row, column, value, style)
-
-    def _put_unrounded(self, column: int, text: str) -> None:
-        self._remarks[_ROUNDED][self._names[column]] = None
-        self._put_text(column, text)
 
     def _unfit(self, column: int, what: str) -> ValueError:
         name = self._names[column]
@@ -212,10 +251,6 @@ class _Sheet:
     def finish(self) -> None:
         for column, width in enumerate(self._widths):
             self._sheet.set_column(column, column, min(max(width, _NARROWEST), _WIDEST) + 2)
-        for remark, names in self._remarks.items():
-            warn(f"{listed(list(names))} {remark}.")
-        if self._has_blank_row:
-            warn("a row with no values is written as a blank row, which does not read back.")
 
     def release(self) -> None:
         """XlsxWriter closes its file of rows only when it succeeds."""
