@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 import zlib
+from datetime import date
 from itertools import permutations
 from pathlib import Path
 
@@ -32,6 +33,7 @@ from etlrelay.checkpoints.store import Store
 from etlrelay.core.contracts import EVERYTHING
 from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemReader
+from etlrelay.testing import check_pipeline
 from tests.helpers import Boom, rows_of
 
 
@@ -413,10 +415,11 @@ def test_options_that_leave_the_taken_records_in_their_places_may_change(options
 def test_options_that_move_the_taken_records_are_refused(reader):
     notes = {5: '"a\n9,b"'}
     save("in/a.csv", "n,note\n" + "".join(f"{n},{notes.get(n, 'a')}\n" for n in range(20)))
-    first = numbers(FileSource("in"), rows=11, segments=1)
+    files = FileSource("in", CsvReader(multiline=True))
+    first = numbers(files, rows=11, segments=1)
     with pytest.raises(ValueError, match=r"a\.csv"):
         load(FileSource("in", reader))
-    assert first + numbers(FileSource("in")) == list(range(20))
+    assert first + numbers(files) == list(range(20))
 
 
 def test_tonights_file_is_compared_with_those_of_earlier_runs():
@@ -471,3 +474,43 @@ def test_a_position_of_the_release_resumes_exactly(released_checkpoint, moved):
     assert load(files) == []
     names = [f"file:{os.path.abspath(path)}" for path in Path("in").iterdir()]
     assert sorted(Store.look_at(Path("state"))[2]) == sorted(["columns", *names])
+
+
+@pytest.mark.filterwarnings("ignore:.*'code' is kept as text")
+@pytest.mark.parametrize("together", [True, False])
+def test_a_spelling_carries_over_to_later_files_and_runs(together):
+    save("in/a.csv", "day;fee;code\n31/12/2024;1.234,5;01/02/2024\n")
+    first = [] if together else load(FileSource("in"))
+    save("in/b.csv", "Sales\n\nday;fee;code\n01/02/2025;1.500;31/12/2024\n")
+    assert first + load(FileSource("in")) == [
+        {"day": date(2024, 12, 31), "fee": 1234.5, "code": "01/02/2024"},
+        {"day": date(2025, 2, 1), "fee": 1500, "code": "31/12/2024"},
+    ]
+    save("in/c.csv", "day;fee;code\n12/31/2025;1;x\n")
+    with pytest.raises(ValueError, match=r"c\.csv.*12/31/2025"):
+        load(FileSource("in"))
+    reader = CsvReader(date_format={"day": "%m/%d/%Y"})
+    assert load(FileSource("in", reader)) == [{"day": date(2025, 12, 31), "fee": 1, "code": "x"}]
+
+
+def test_a_spelling_that_a_half_read_file_showed_holds_for_its_rest_and_the_next():
+    save("in/a.csv", "day\n31/12/2024\n01/02/2025\n")
+    save("in/b.csv", "day\n01/03/2025\n")
+    rows = [row for _ in range(3) for row in load(FileSource("in"), rows=1, segments=1)]
+    assert [str(row["day"]) for row in rows] == ["2024-12-31", "2025-02-01", "2025-03-01"]
+
+
+def test_killed_at_each_step_with_rejects_a_title_and_partitions():
+    def build(folder):
+        if not (folder / "in").exists():
+            save(folder / "in/k=1/a.csv", "Sales\n\nn,day\n1,31/12/2024\nx,\n2,01/02/2025\n3,\n")
+            save(folder / "in/k=2/a.csv", "N,Day\ny,\n4,01/03/2025\n5,\n")
+        bad = Rejects(FolderSink(folder / "bad", mode="append"))
+        files = FileSource(folder / "in", CsvReader(types={"n": int}, rejects=bad))
+        return files | FolderSink(folder / "out", mode="append")
+
+    def read_back(folder):
+        lines = FileSource(folder / "bad") | Select("position")
+        return {"rows": rows_of(FileSource(folder / "out")), "bad": rows_of(lines)}
+
+    check_pipeline(build, read_back, rows=2)
