@@ -64,6 +64,7 @@ def test_no_bound_argument_is_shown(function):
         Check(long=col("password").len() > 99),
         Check(known=col("password") != SECRET),
         Cast({"password": int}),
+        rows(lambda row: {"password": [row["password"], 1]}),
         Derive(y=col("password").to_date()),
         Derive(y=col("password").cast(int)),
         Lookup(Batch.from_rows([{"password": SECRET}] * 2), on="password"),

@@ -1,7 +1,8 @@
 """What newcomers type first is refused, and what the message advises works."""
 
 import re
-from datetime import date
+import sys
+from datetime import UTC, date, datetime, timedelta
 
 import pyarrow as pa
 import pyarrow.compute
@@ -25,7 +26,7 @@ def message_of(action):
 @pytest.mark.parametrize("function", [lambda r: r["age"] > 18, lambda person: person.age > 18])
 def test_a_function_of_the_row_is_told_to_name_its_columns(step, function):
     message = message_of(lambda: step(function)(PEOPLE))
-    assert "Write lambda age: ..." in message
+    assert "Write `lambda age: ...`" in message
     assert "types=" not in message
     assert [row["age"] for row in Where(lambda age: age > 18)(PEOPLE).rows()] == [19]
 
@@ -68,6 +69,34 @@ def test_nanoseconds_of_a_day_reach_python_only_as_text():
     times = source([pa.table({"at": pa.array([1001], pa.time64("ns"))})])
     assert "Cast its column to str" in message_of(lambda: rows_of(times))
     assert rows_of(times | Cast({"at": str})) == [{"at": "00:00:00.000001001"}]
+
+
+def test_a_parameter_that_is_no_column_is_explained():
+    assert "parameters name the columns" in message_of(lambda: Where(lambda x: x > 1)(PEOPLE))
+
+
+@pytest.mark.parametrize("seconds", [pa.array([17], pa.int32()), pa.array([1700000000.5])])
+def test_any_number_of_seconds_becomes_a_time_as_advised(seconds):
+    table = pa.table({"v": seconds})
+    advice = re.search(r"use (.*)\)\. Choose", message_of(lambda: Cast({"v": datetime})(table)))[1]
+    moment = eval(advice, {"name": "v", "col": col, **vars(sys.modules["datetime"])})
+    assert Derive(v=moment)(table).rows() == [
+        {"v": datetime.fromtimestamp(seconds[0].as_py(), UTC)}
+    ]
+
+
+def test_a_duration_is_told_to_divide():
+    table, wait = pa.table({"v": [timedelta(days=2, seconds=0.75)]}), col("v")
+    assert "/ timedelta(seconds=1)" in message_of(lambda: Derive(v=wait.round())(table))
+    assert "// timedelta(days=1)" in message_of(lambda: Derive(v=wait.day())(table))
+    counted = Derive(s=(wait / timedelta(seconds=1)).round(), v=wait // timedelta(days=1))
+    assert counted(table).rows() == [{"v": 2, "s": 172_801}]
+
+
+def test_a_far_date_becomes_a_number_as_advised():
+    table = pa.table({"v": pa.array([2**31 - 1], pa.date32())})
+    assert "a date to pa.int32()" in message_of(lambda: Cast({"v": str})(table))
+    assert Cast({"v": pa.int32()})(table).rows() == [{"v": 2**31 - 1}]
 
 
 def test_a_rename_that_makes_twins_names_both():

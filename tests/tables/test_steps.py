@@ -372,6 +372,22 @@ def test_a_number_is_not_guessed_to_be_a_time(kind):
         Cast({"a": kind}).process(pa.table({"a": pa.array([20240101], pa.int32())}))
 
 
+@pytest.mark.parametrize("inner", [pa.list_, pa.large_list])
+@pytest.mark.parametrize(
+    "outer", [pa.large_list, lambda kind: pa.list_(kind, 2), lambda k: pa.list_(pa.field("e", k))]
+)
+def test_lists_of_nulls_survive_a_cast_to_another_kind_of_list(outer, inner):
+    values, kind = [[[None], [None, None, None]], None, [None, []]], outer(inner(pa.null()))
+    column = Cast({"v": kind})(pa.table({"v": values})).column("v")
+    column.validate(full=True)
+    assert (column.type, column.to_pylist()) == (kind, values)
+
+
+def test_a_list_of_another_length_does_not_fit_a_fixed_size():
+    with pytest.raises(ValueError, match=r"the value \[3\]"):
+        Cast({"v": pa.list_(pa.int8(), 2)})(pa.table({"v": [[1, 2], [3], [4, 5]]}))
+
+
 def test_a_far_date_does_not_become_arrows_placeholder():
     with pytest.raises(ValueError, match="column 'a'.*too far off"):
         Cast({"a": str}).process(pa.table({"a": pa.array([20240101], pa.date32())}))

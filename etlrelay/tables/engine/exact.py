@@ -73,7 +73,7 @@ def require_parameter(value: Any) -> None:
     is_long = isinstance(value, Decimal) and (
         sum(map(str.isdigit, f"{value:f}".lstrip("-0"))) > _MOST_DIGITS
     )
-    if is_long or getattr(value, "nanosecond", 0) or getattr(value, "nanoseconds", 0):
+    if is_long or any(getattr(value, name, 0) for name in ("nanosecond", "nanoseconds")):
         raise ValueError(
             f"DuckDB would round a parameter, a {type(value).__name__} with too many digits. "
             "Round it first, or pass it as text."

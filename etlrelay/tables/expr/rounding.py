@@ -21,7 +21,8 @@ def round_to(column: Any, digits: int) -> pa.Array:
     numbers = whole(column)
     kind = numbers.type
     if not is_number(kind) and kind != pa.null():
-        raise WrongType(f"it works on numbers, not on {spell(kind)}. Put .cast(float) before it.")
+        fix = "/ timedelta(seconds=1)" if is_.is_duration(kind) else ".cast(float)"
+        raise WrongType(f"it works on numbers, not on {spell(kind)}. Put {fix} before it.")
     if is_.is_floating(kind):
         return _round_floats(numbers.cast(pa.float64()), digits).cast(kind)
     if is_.is_decimal(kind):

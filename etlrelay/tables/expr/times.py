@@ -30,6 +30,11 @@ def _moments(column: Any) -> pa.Array:
         return array
     if is_.is_date(array.type) or array.type == pa.null():
         return array.cast(CLOCK)
+    if is_.is_duration(array.type):
+        raise WrongType(
+            "it works on dates and times, not on durations. To count the whole days of one, "
+            "write // timedelta(days=1)."
+        )
     fix = ".to_date(format) or .to_datetime(format)"
     fix = fix if is_text(array.type) else f".cast(str) and {fix}"
     raise WrongType(

@@ -19,12 +19,11 @@ from etlrelay.core.run import Run
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.tables.expr.faults import all_but
 from etlrelay.tables.expr.mending import interleave
-from etlrelay.tables.steps.computations import Computation
+from etlrelay.tables.steps.computations import IF_LATE, Computation
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch
 from etlrelay.tables.values.cast import whole
 from etlrelay.tables.values.types import no_column
 
-_IF_LATE = "If only later rows have it, name it in the reader's types=, or in rows(fn, schema=). "
 # Arrow copies a whole schema to change one column, though far faster than Python can.
 _FEW = 16
 
@@ -45,7 +44,7 @@ def with_columns(
         return UnknownRows(put(batch.table, added))
     name = next(name for name in names if name in missing)
     advice = filter(None, (user.if_missing(name, present) for user in users))
-    raise no_column(name, present, next(advice, _IF_LATE))
+    raise no_column(name, present, next(advice, IF_LATE))
 
 
 def passing_on(later: Wanted, columns: frozenset[str] | None, *, but: Container[str]) -> Wanted:

@@ -26,6 +26,8 @@ from etlrelay.tables.values.types import plain, spell
 # Is told the index of each row that fails, in order, and its error.
 Reject = Callable[[int, Exception], None]
 
+IF_LATE = "If only later rows have it, name it in the reader's types=, or in rows(fn, schema=). "
+
 
 def without(rows: Any, indices: Collection[int]) -> Any:
     """A table or a column without the rows at `indices`."""
@@ -109,8 +111,10 @@ class _Calling(Computation):
         return describe(self._function)
 
     def if_missing(self, name: str, present: Sequence[str]) -> str | None:
-        is_only = self.columns == (name,)
-        return if_meant_for_rows(self._function, name, present) if is_only else None
+        if name not in self.columns:
+            return None
+        for_rows = len(self.columns) == 1 and if_meant_for_rows(self._function, name, present)
+        return for_rows or f"A function's parameters name the columns that it gets. {IF_LATE}"
 
     def of(self, table: pa.Table) -> Any:
         function = self._function

@@ -107,5 +107,5 @@ def if_meant_for_rows(function: Any, parameter: str, columns: Sequence[str]) -> 
         written = f"an expression, with {' and '.join(f'col({name!r})' for name in examples)}"
     return (
         "A function's parameters name the columns that it gets, one value each, and it is not "
-        f"given the row. Write {written}. For the whole row, use rows(fn) as a step of its own. "
+        f"given the row. Write `{written}`. For the whole row, use rows(fn) as a step of its own. "
     )

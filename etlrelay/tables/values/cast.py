@@ -102,7 +102,7 @@ def cast(array: Any, target: pa.DataType) -> Any:
     if isinstance(target, pa.BaseExtensionType):
         return pa.ExtensionArray.from_storage(target, cast(array, target.storage_type))
     if is_list(kind) and is_list(target):
-        return relist(array, lambda values: cast(values, target.value_type)).cast(target)
+        return _cast_list(array, target)
     if is_.is_map(kind) and is_.is_map(target):
         entries = relist(as_entries(array), lambda values: values)
         keys, items = map(cast, entries.values.flatten(), (target.key_type, target.item_type))
@@ -144,6 +144,19 @@ def _elapsed(intervals: pa.Array, target: pa.DataType) -> pa.Array:
     return pc.add_checked(seconds.cast(target), nanoseconds.view(pa.duration("ns")).cast(target))
 
 
+def _cast_list(array: pa.Array, target: pa.DataType) -> pa.Array:
+    """Arrow's own cast between kinds of list gives an invalid array for lists of nulls inside."""
+    lists, mask = relist(array, lambda values: cast(values, target.value_type)), array.is_null()
+    if is_.is_fixed_size_list(target) and target.list_size:
+        places = relist(lists, lambda values: pa.arange(0, len(values)))
+        padded = lists.values.take(places.cast(pa.list_(pa.int64(), target.list_size)).values)
+        return pa.FixedSizeListArray.from_arrays(padded, type=target, mask=mask)
+    if is_.is_list(target) or is_.is_large_list(target):
+        kind = pa.ListArray if is_.is_list(target) else pa.LargeListArray
+        return kind.from_arrays(lists.offsets, lists.values, type=target, mask=mask)
+    return lists.cast(target)
+
+
 def _cast_struct(array: pa.Array, target: pa.DataType) -> pa.Array:
     children = dict(zip(array.type.names, array.flatten(), strict=True))
     if lost := children.keys() - set(target.names):
@@ -162,7 +175,7 @@ def _cast_flat(array: pa.Array, target: pa.DataType) -> pa.Array:
     if is_number(kind) and is_.is_temporal(target) and not is_.is_duration(target):
         raise ValueError(
             "a number does not say what it counts; for seconds since 1970, use "
-            "col(name).apply(pyarrow.compute.cast, pa.timestamp('s', 'UTC'))"
+            "col(name) * timedelta(seconds=1) + datetime(1970, 1, 1, tzinfo=UTC)"
         )
     if is_.is_decimal(target) and not is_.is_boolean(kind):
         return _to_decimal(array, target)
@@ -196,7 +209,10 @@ def _as_python_prints(numbers: pa.Array) -> pa.Array:
 def in_range(moments: pa.Array) -> pa.Array:
     """Dates or times as text, unless Arrow has written "<value out of range: ...>" for one."""
     if pc.starts_with(moments, "<").true_count:
-        raise ValueError("a date or time is too far off to be written as text; Cast it to int")
+        raise ValueError(
+            "a date or time is too far off to be written as text; "
+            "Cast a time to int, or a date to pa.int32()"
+        )
     return moments
 
 

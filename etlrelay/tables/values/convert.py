@@ -13,7 +13,7 @@ from uuid import UUID
 import pyarrow as pa
 from pyarrow import types as is_
 
-from etlrelay.core.describe import describe
+from etlrelay.core.describe import describe, is_secret
 from etlrelay.tables.values.cast import arrays_in, conform, try_cast, whole
 from etlrelay.tables.values.constants import booleans, floats, integers, strings
 from etlrelay.tables.values.dicts import MAX_DEPTH, Unstorable, to_columns
@@ -99,7 +99,8 @@ def to_column(values: Sequence[Any], name: str, like: pa.DataType = _NULL) -> An
     try:
         return to_array(values, like)
     except Unstorable as error:
-        raise ValueError(f"column {name!r}: {error}. Convert the values to one type.") from None
+        reason = "no one type holds its values, which may be secrets" if is_secret(name) else error
+        raise ValueError(f"column {name!r}: {reason}. Convert the values to one type.") from None
 
 
 def to_scalar(value: Any) -> pa.Scalar:

@@ -62,7 +62,7 @@ def require_names(step: str, names: Iterable[object]) -> tuple[str, ...]:
 def _names_in_place_of(step: str, mistake: object) -> str:
     if isinstance(mistake, list | tuple | Set) and step[0].isupper() and step.isidentifier():
         return f"Write {describe_call(step, tuple(mistake)[:5], {})}, or {step}(*names) for a list."
-    if hasattr(mistake, "operands"):
+    if hasattr(mistake, "operands") or callable(mistake):
         return "Write the bare name, and compute any new column first, with Derive(name=...)."
     return "Write each in quotes."
 
