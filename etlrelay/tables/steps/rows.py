@@ -1,6 +1,6 @@
 """Working on rows as dicts."""
 
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import repeat
@@ -16,6 +16,7 @@ from etlrelay.core.contracts import EVERYTHING, InRun, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count
 from etlrelay.core.functions import named_like
+from etlrelay.core.inspect import sinks_of
 from etlrelay.core.kinds import Kind, cannot_take, kind_of
 from etlrelay.core.lift import Adapter, is_function
 from etlrelay.core.operator import BaseProcessor, BaseStage
@@ -44,6 +45,21 @@ Part = Any
 _ROWS_AT_ONCE = 512
 
 
+def _updates(run: Run | None) -> bool:
+    return run is not None and any(node.traits.updates for node in sinks_of(run.plan))
+
+
+def _refuse_absent_keys(rows: Sequence[Row], names: Collection[str], fix: str) -> None:
+    """In a batch, an absent key is a null, and an upsert would write that over a stored value."""
+    for row in rows:
+        if len(row) < len(names):
+            raise ValueError(
+                f"some rows lack the key {min(set(names).difference(row))!r}, so the upsert would "
+                "write null over its stored values. To leave those alone, give the sink the dicts "
+                f"themselves: {fix}. If null is meant, give every row that key, with None."
+            )
+
+
 class _RowFunction(Adapter, InRun, Rowwise):
     lifter = "rows"
 
@@ -70,7 +86,9 @@ class _RowFunction(Adapter, InRun, Rowwise):
     def row_function(self) -> Callable[[Row], list[Any]]:
         return _Rows(self.target, None, None)._results  # without the rejects, which stay here
 
-    def rebuild(self, item: TableLike, outcomes: Outcomes, set_aside: SetAside) -> Batch:
+    def rebuild(
+        self, item: TableLike, outcomes: Outcomes, set_aside: SetAside, run: Run | None = None
+    ) -> Batch:
         batch = as_batch(item)
 
         def apply(start: int, rows: list[Row]) -> list[Any]:
@@ -90,12 +108,14 @@ class _RowFunction(Adapter, InRun, Rowwise):
                         raise
             return results
 
-        return self._convert(batch, apply)
+        return self._convert(batch, apply, updates=_updates(run))
 
-    def _convert(self, batch: Batch, apply: Callable[[int, list[Row]], list[Any]]) -> Batch:
+    def _convert(
+        self, batch: Batch, apply: Callable[[int, list[Row]], list[Any]], *, updates: bool
+    ) -> Batch:
         table = batch.table
         after: dict[str, list[Part]] = {}
-        size = 0
+        size, sparsest = 0, list[Row]()  # the row with the fewest keys, of each piece
         for start in range(0, len(table), _ROWS_AT_ONCE):
             piece = table.slice(start, _ROWS_AT_ONCE)
             given = dict(zip(piece.column_names, piece.columns, strict=True))
@@ -109,6 +129,9 @@ class _RowFunction(Adapter, InRun, Rowwise):
             for name, parts in after.items():
                 parts.append(found.get(name) or [None] * len(results))
             size += len(results)
+            sparsest += [min(results, key=len)] if updates and results else []
+        if self._schema is None:
+            _refuse_absent_keys(sparsest, after, f"ToRows() | Pipe({self.name})")
         if self._schema is not None or (size and not after):
             return Batch(table_of(valmap(_values, after), size, self._schema))
         if not size:
@@ -148,11 +171,11 @@ class _Rows(_RowFunction):
         return Traits(stateless=True, rejects_rows=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
-        return self._process
+        return partial(self._process, updates=_updates(run))
 
-    def _process(self, item: TableLike) -> Batch:
+    def _process(self, item: TableLike, *, updates: bool) -> Batch:
         batch = as_batch(item)
-        return self._convert(batch, partial(self._apply, batch))
+        return self._convert(batch, partial(self._apply, batch), updates=updates)
 
     def _apply(self, batch: Batch, start: int, rows: list[Row]) -> list[Any]:
         function, unseen = self.target, iter(rows)
@@ -190,7 +213,7 @@ class _RejectingRows(_RowFunction):
             self.rejects.send(run, row, error, step=self.name, position=rows_seen.count + index)
 
         for batch in map(as_batch, items):
-            rebuilt = self.rebuild(batch, outcomes, set_aside)
+            rebuilt = self.rebuild(batch, outcomes, set_aside, run)
             rows_seen.count += len(batch)
             yield rebuilt
 
@@ -262,6 +285,7 @@ class ToBatches(Described, ItemStage[RowLike, Batch]):
     def feeder(self, run: Run, /) -> Feeder:
         waiting: list[Row] = []
         known: dict[str, pa.DataType] = {}
+        updates = _updates(run)
 
         def feed(item: RowLike) -> Iterable[Batch]:
             waiting.append(as_row(item))
@@ -271,6 +295,9 @@ class ToBatches(Described, ItemStage[RowLike, Batch]):
             if not waiting:
                 return ()
             table = to_table(waiting)
+            if updates:
+                names = {*known, *table.column_names}
+                _refuse_absent_keys(waiting, names, "leave out ToBatches")
             waiting.clear()
             # A key that no row of this chunk has must not make its column vanish.
             columns = {name: pa.nulls(len(table), kind) for name, kind in known.items()}
