@@ -114,7 +114,8 @@ class State(MutableMapping[Any, Any]):
                 marks = ",".join("?" * len(some))
                 query = f"SELECT key FROM states WHERE state = ? AND key IN ({marks})"
                 known.update(name for (name,) in self._database.execute(query, [number, *some]))
-            rows, were_absent = [], []
+            rows: list[tuple[Any, ...]] = []
+            were_absent = []
             for key, name in zip(keys, names, strict=True):
                 were_absent.append(is_absent := name not in known)
                 if is_absent:

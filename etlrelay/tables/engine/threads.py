@@ -3,12 +3,11 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, wait
-from threading import Thread
 from typing import Generic, TypeVar
 
 import pyarrow as pa
 
-from etlrelay.core.worker import spawn
+from etlrelay.core.worker import Worker, spawn
 
 T = TypeVar("T")
 
@@ -22,7 +21,7 @@ class _Call(Generic[T]):
     def __init__(self, function: Callable[[], T]) -> None:
         self.outcome: Future[T] = Future()
         self._function = function
-        self._thread: Thread | None = None
+        self._thread: Worker | None = None
 
     def start(self, name: str) -> None:
         self._thread = spawn(name, self._work)
