@@ -3,8 +3,7 @@
 import textwrap
 from collections import Counter, deque
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import is_dataclass
+from dataclasses import dataclass, field, is_dataclass
 from enum import Enum
 from itertools import zip_longest
 from typing import Any
@@ -43,6 +42,28 @@ def _value_of(item: Any) -> Any:
     return item
 
 
+@dataclass(frozen=True)
+class _Unhashed:
+    value: Any = field(hash=False)
+
+
+def _hashable(value: Any) -> Any:
+    """`value`, with nothing in its dicts and lists that cannot be hashed."""
+    if type(value) in _SCALARS:
+        return value
+    if isinstance(value, Mapping):
+        return {key: _hashable(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_hashable, value))
+    if (plain := _value_of(value)) is not value:
+        return _hashable(plain)
+    try:
+        hash(value)
+    except TypeError:
+        return frozenset(value) if isinstance(value, set) else _Unhashed(value)
+    return value
+
+
 def rows_in(items: Iterable[Any], *, as_table: bool = False) -> Rows:
     """The rows of the batches among `items`, and the other items, ready to compare.
 
@@ -55,9 +76,9 @@ def rows_in(items: Iterable[Any], *, as_table: bool = False) -> Rows:
         elif is_frame(item):
             rows += map(comparable, as_batch(item).rows())
         elif as_table and isinstance(item, Mapping):
-            rows.append(comparable(dict(item)))
+            rows.append(comparable(_hashable(item)))
         else:
-            rows.append(comparable(_value_of(item)))
+            rows.append(comparable(_hashable(_value_of(item))))
     return rows
 
 
@@ -74,13 +95,7 @@ def unchunked(items: Iterable[Any]) -> Items:
 
 def surplus(rows: Rows, others: Rows) -> Rows:
     """What is left of `rows` when each of `others` has taken one equal row away."""
-    with suppress(TypeError):  # unhashable items
-        return list((Counter(rows) - Counter(others)).elements())
-    left = list(rows)
-    for row in others:
-        with suppress(ValueError):
-            left.remove(row)
-    return left
+    return list((Counter(rows) - Counter(others)).elements())
 
 
 def same(left: Rows, right: Rows, *, in_order: bool = True) -> bool:

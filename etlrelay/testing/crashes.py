@@ -5,22 +5,22 @@ from dataclasses import dataclass, field
 from itertools import count, takewhile
 from pathlib import Path
 from typing import Any, TypeVar
-from uuid import uuid4
 
 from more_itertools import map_reduce, unique_everseen
 
+from etlrelay.core.commit import Step
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import require_count
 from etlrelay.core.pipeline import Pipeline
-from etlrelay.testing.doomed import Job, Moment
-from etlrelay.testing.processes import Launchers, Life, launched, own_module_files, packed
+from etlrelay.testing.doomed import Moment
+from etlrelay.testing.processes import Launchers, Life, Program, launched
 from etlrelay.testing.stored import Stored, differences, report, stored_in
 
 T = TypeVar("T")
 Kills = list[Moment]  # for one try: where each of its processes dies, in turn
 
-PATIENCE = 60.0  # seconds that a run may take from one step to the next
-_MOST_CHANGES = 6  # kills inside one step
+_STORING = (Step.COMMIT_EARLY, Step.COMMIT, Step.PUBLISH, "recover")  # steps in which rows appear
+_MOST_CHANGES = 6  # kills inside one of those
 _MOST_RESTARTS = 30  # in the try that restarts after each segment
 _CAUSES = {
     "lost": "a position that passes over rows, such as ties, or a handle that relies on memory",
@@ -81,8 +81,8 @@ class Simulation:
         read_back: Callable[[Path], Any],
         rows: int,
     ) -> None:
-        self._build, self._module_files = packed(build), own_module_files()
-        self._launchers, self._read_back, self._rows = launchers, read_back, rows
+        self._program = Program(launchers, build, rows)
+        self._launchers, self._read_back = launchers, read_back
         self._seeds = count(step=_MOST_RESTARTS + 1)
         self._expected: Stored = {}
         self._unrecoverable: list[str] = []
@@ -92,6 +92,8 @@ class Simulation:
         """`choose` may pick some of the tries, to save time."""
         __tracebackhide__ = True
         plain = self._play(None, next(self._seeds))
+        if refusal := plain.lives[0].refusal:
+            raise AssertionError(f"the pipeline cannot run under a checkpoint: {refusal}")
         self._expected, self._unrecoverable = self._read(plain), plain.lives[0].unrecoverable
         if not any(self._expected.values()):
             raise plain.failure(
@@ -106,25 +108,10 @@ class Simulation:
             raise self._repeats[0]
 
     def _play(self, kills: Kills | None, first_seed: int) -> _Try:
-        # The name is fit to name a schema or a table too, for what is stored elsewhere.
-        folder = self._launchers.scratch / f"try_{uuid4().hex[:16]}"
-        folder.mkdir()
-        attempt = _Try(folder, kills)
+        attempt = _Try(self._launchers.new_folder(), kills)
         for seed, moment in enumerate([*(kills or ()), None], first_seed):
-            job = Job(
-                build=self._build,
-                module_files=self._module_files,
-                folder=folder,
-                checkpoint=None if kills is None else folder.with_suffix(".checkpoint"),
-                rows=self._rows,
-                die_at=moment and tuple(moment),
-                seed=seed,
-                patience=PATIENCE,
-                log=folder.with_suffix(".log"),
-                output=folder.with_suffix(".output"),
-                libraries=self._launchers.libraries,
-            )
-            attempt.lives.append(life := self._launchers.run(seed, job))
+            life = self._program.run(attempt.folder, seed, moment, in_segments=kills is not None)
+            attempt.lives.append(life)
             if not life.was_killed:
                 break
         return attempt
@@ -191,33 +178,46 @@ def _spread(values: Sequence[T], most: int) -> list[T]:
     return [value for index, value in enumerate(values) if index in places]
 
 
-def _inside(step: str, moments: Iterable[Moment]) -> list[Moment]:
-    changes = (moment for moment in moments if moment.step == step and moment.change)
-    turns = map_reduce(changes, lambda moment: moment.turn).values()
-    return [moment for turn in turns for moment in _spread(turn, _MOST_CHANGES)]
+def _ends_of_each_step(moments: Iterable[Moment]) -> list[Moment]:
+    steps = map_reduce(moments, lambda moment: (moment.step, moment.segment))
+    return [moment for turns in steps.values() for moment in _spread(turns, 2)]
+
+
+def _closely(moments: list[Moment]) -> list[Moment]:
+    """Before each step and inside it. Where rows appear, that is for each sink."""
+    storing = [moment for moment in moments if moment.step in _STORING]
+    turns = map_reduce(storing, lambda moment: (moment.step, moment.turn)).values()
+    chosen = {
+        *_ends_of_each_step(moment for moment in moments if not moment.change),
+        *_ends_of_each_step(moment for moment in moments if moment.change),
+        *(moment for turn in turns for moment in _spread(turn, 1 + _MOST_CHANGES)),
+    }
+    return [moment for moment in moments if moment in chosen]
 
 
 def _in_the_commit(segments: list[list[Moment]]) -> Iterator[Moment]:
-    """Each step of three segments. In the middle one, that is for each sink, and inside commits."""
+    """Each step of three segments, and the middle one closely."""
     chosen = _spread(segments, 3)
     middle = chosen[(len(chosen) - 1) // 2]
     for segment in chosen:
-        steps = [moment for moment in segment if not moment.change]
         if segment is middle:
-            yield from steps + _inside("commit", segment)
+            yield from _closely(segment)
         else:
-            for turns in map_reduce(steps, lambda moment: (moment.step, moment.segment)).values():
-                yield from _spread(turns, 2)
+            yield from _ends_of_each_step(moment for moment in segment if not moment.change)
 
 
 def _while_recovering(tries: list[_Try]) -> list[Kills]:
     """Second kills, after the first kill that leaves the most to recover."""
 
     def recovery(attempt: _Try) -> list[Moment]:
-        moments = list(takewhile(lambda each: each.step != "begin", attempt.lives[-1].moments))
-        return [each for each in moments if not each.change] + _inside("recover", moments)
+        moments = attempt.lives[-1].moments
+        return _closely(list(takewhile(lambda each: each.step != "begin", moments)))
 
-    attempt = max(tries, key=lambda attempt: len(recovery(attempt)))
+    def work(attempt: _Try) -> tuple[int, int]:
+        moments = recovery(attempt)
+        return sum(moment.step == "recover" for moment in moments), len(moments)
+
+    attempt = max(tries, key=work)
     return [[*(attempt.kills or ()), moment] for moment in recovery(attempt)]
 
 

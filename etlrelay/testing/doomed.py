@@ -26,6 +26,7 @@ from random import Random
 from typing import Any, NamedTuple, NoReturn, TextIO
 
 from etlrelay.checkpoints.checkpoint import Checkpoint
+from etlrelay.checkpoints.refusals import require_segmentable, resumable
 from etlrelay.core.commit import SegmentId, watcher
 from etlrelay.core.describe import describe
 from etlrelay.core.extension import RecoverableSink
@@ -35,6 +36,7 @@ from etlrelay.core.pipeline import Pipeline
 INSIDE_A_CHECK = "ETLRELAY_INSIDE_CHECK_PIPELINE"
 
 _LONGEST_DELAY = 0.004
+_LONGEST_LATE_START = 0.05  # enough for the sinks that begin later to overtake one
 # Python's audit events that come just before a change to the disk.
 _CHANGES = {
     "open": "writing a file",
@@ -51,7 +53,7 @@ class Moment(NamedTuple):
     step: str
     segment: int  # 0 outside any
     turn: int  # from 1, among the segment's steps of this name
-    change: int = 0  # from 1, among the step's changes to the disk; 0 is before the step
+    change: int = 0  # from 1, among the step's changes to files and databases; 0 is before the step
 
 
 class Job(NamedTuple):
@@ -87,11 +89,13 @@ class _Watch:
             return connection
 
         sqlite3.connect = sqlite3.dbapi2.connect = traced  # its commits raise no audit event
+        if sqlalchemy := sys.modules.get("sqlalchemy"):
+            sqlalchemy.event.listen(sqlalchemy.Engine, "commit", self._on_commit)
         sys.addaudithook(self._on_audit)
         watcher.set(self._on_step)
 
     def _on_step(self, step: str, segment: SegmentId | None, label: str) -> None:
-        self._delay()
+        self._delay(_LONGEST_LATE_START if step == "write" else _LONGEST_DELAY)
         number = 0 if segment is None else segment.number
         with self._lock:
             faulthandler.dump_traceback_later(self._job.patience, exit=True)
@@ -110,15 +114,20 @@ class _Watch:
         if statement.lstrip()[:6].upper() == "COMMIT":
             self._on_change("a SQLite commit")
 
+    def _on_commit(self, connection: Any) -> None:
+        if connection.dialect.name != "sqlite":
+            self._on_change("a database commit")
+
     def _on_change(self, what: str) -> None:
-        self._delay()
+        self._delay(_LONGEST_DELAY)
         with self._lock:
             if self._latest is not None:
                 self._reach(self._latest._replace(change=self._latest.change + 1), what)
 
-    def _delay(self) -> None:
+    def _delay(self, longest: float) -> None:
+        """Half of the time, a thread is not held up at all."""
         if threading.current_thread() is not threading.main_thread():
-            time.sleep(self._delays.uniform(0, _LONGEST_DELAY))
+            time.sleep(max(0, self._delays.uniform(-longest, longest)))
 
     def _reach(self, moment: Moment, what: str) -> None:
         self._latest = moment
@@ -151,14 +160,20 @@ def _run(job: Job, log: TextIO) -> None:
     pipeline = pickle.loads(job.build)(job.folder)
     if not isinstance(pipeline, Pipeline):
         raise TypeError(f"build must return `source | ... | sink`, not {describe(pipeline)}")
-    if job.checkpoint is None:
+    if job.checkpoint is not None:
+        _Watch(job, log).start()
+        pipeline.run(checkpoint=Checkpoint(job.checkpoint, rows=job.rows))
+        return
+    try:  # now, since a source that cannot resume may well have no end
+        require_segmentable(pipeline._plan, is_saved=True)
+        resumable(pipeline._plan[0])
+    except ValueError as refusal:
+        _record(log, "refused", str(refusal))
+    else:
         storing = (node for node in sinks_of(pipeline._plan) if not sides_of((node,)))
         labels = [node.label for node in storing if not isinstance(node.part, RecoverableSink)]
         _record(log, "unrecoverable", labels)
         pipeline.run()
-    else:
-        _Watch(job, log).start()
-        pipeline.run(checkpoint=Checkpoint(job.checkpoint, rows=job.rows))
 
 
 def _live(job: Job) -> NoReturn:
@@ -175,8 +190,9 @@ def _live(job: Job) -> NoReturn:
         with job.log.open("w", buffering=1) as log:
             try:
                 _run(job, log)
-            except BaseException:
-                _record(log, "error", traceback.format_exc())
+            except BaseException as error:
+                summary = "".join(traceback.format_exception_only(error))
+                _record(log, "error", [summary, traceback.format_exc()])
             else:
                 loaded = sys.modules.copy().items()
                 files = {n: getattr(m, "__file__", None) for n, m in loaded if n not in known}

@@ -19,11 +19,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from types import CodeType
 from typing import Any
+from uuid import uuid4
 
 import cloudpickle
 
 from etlrelay.testing import doomed
 from etlrelay.testing.doomed import INSIDE_A_CHECK, Job, Moment
+
+PATIENCE = 60.0  # seconds that a run may take from one step to the next
 
 _LIBRARY_FOLDERS = tuple(
     os.path.join(folder, "")
@@ -44,6 +47,7 @@ class Life:
     moments: dict[Moment, str] = field(default_factory=dict)  # in order, each with its wording
     was_killed: bool = False
     error: str | None = None
+    refusal: str | None = None  # why a checkpoint would not take the pipeline
     unrecoverable: list[str] = field(default_factory=list)  # sinks' labels
 
 
@@ -55,7 +59,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value) if make is None else (make, ())
 
 
-def own_module_files() -> dict[str, str]:
+def _own_module_files() -> dict[str, str]:
     """The loaded modules that are the user's, and not a library's."""
     specs = {name: getattr(module, "__spec__", None) for name, module in sys.modules.copy().items()}
     files = {name: getattr(spec, "origin", None) or "" for name, spec in specs.items()}
@@ -66,7 +70,7 @@ def own_module_files() -> dict[str, str]:
     }
 
 
-def packed(build: Callable[[Path], object]) -> bytes:
+def _packed(build: Callable[[Path], object]) -> bytes:
     """`build` for another process, which imports afresh each module that it safely can."""
     frames = (frame for frame, _ in traceback.walk_stack(sys._getframe()))
     under_way = {f.f_globals.get("__name__") for f in frames if f.f_code.co_name == "<module>"}
@@ -148,6 +152,11 @@ class Launchers:
         self._both = Launcher(1, stack), Launcher(2, stack)
         self.libraries: list[str] = []  # that runs have needed so far
 
+    def new_folder(self) -> Path:
+        """Its name is fit for a schema or a table too, for what is stored elsewhere."""
+        (folder := self.scratch / f"try_{uuid4().hex[:16]}").mkdir()
+        return folder
+
     def run(self, which: int, job: Job) -> Life:
         job.log.write_text("")
         code = self._both[which % 2].run(job)
@@ -160,8 +169,10 @@ class Launchers:
                     life.was_killed = True
                 case "unrecoverable", labels:
                     life.unrecoverable = labels
-                case "error", text:
-                    life.error = f"it raised an error.\n\n{text}"
+                case "refused", text:
+                    life.refusal = text
+                case "error", [error, stack]:
+                    life.error = f"it raised {error}\n{stack}"
                 case "finished", files:
                     has_finished = True
                     self.libraries += (
@@ -178,6 +189,33 @@ class Launchers:
         return life
 
 
+class Program:
+    """A way to build a pipeline, which runs each time in a new process."""
+
+    def __init__(self, launchers: Launchers, build: Callable[[Path], object], rows: int) -> None:
+        self._launchers, self._rows = launchers, rows
+        self._build, self._module_files = _packed(build), _own_module_files()
+
+    def run(
+        self, folder: Path, seed: int, die_at: Moment | None = None, *, in_segments: bool = True
+    ) -> Life:
+        """Go on from the last run on `folder`. Runs with consecutive seeds share nothing."""
+        job = Job(
+            build=self._build,
+            module_files=self._module_files,
+            folder=folder,
+            checkpoint=folder.with_suffix(".checkpoint") if in_segments else None,
+            rows=self._rows,
+            die_at=die_at and tuple(die_at),
+            seed=seed,
+            patience=PATIENCE,
+            log=folder.with_suffix(".log"),
+            output=folder.with_suffix(".output"),
+            libraries=self._launchers.libraries,
+        )
+        return self._launchers.run(seed, job)
+
+
 def _is_library(name: str, file: object) -> bool:
     return isinstance(file, str) and file.startswith(_LIBRARY_FOLDERS) and "__main__" not in name
 
@@ -186,7 +224,7 @@ def _wording(moment: Moment, label: str, change: str) -> str:
     step = f"the step {moment.step!r}" + (f" of {label}" if label else "")
     segment = f" in segment {moment.segment}" if moment.segment else ""
     if moment.change:
-        return f"inside {step}{segment}, before {change} (change {moment.change} to the disk)"
+        return f"inside {step}{segment}, before {change} (its change {moment.change})"
     return f"at {step}{segment}"
 
 

@@ -1,6 +1,6 @@
 """What a pipeline has stored, and how that differs from what it should have."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from reprlib import Repr
 from typing import Any
@@ -10,6 +10,7 @@ from etlrelay.core.kinds import is_frame
 from etlrelay.testing.compare import rows_in, surplus, unbatched
 
 _SHOWN = 6
+_MOST_COMPARED = 100  # to find what a changed row should be
 _brief = Repr()
 _brief.maxdict = _brief.maxlist = _brief.maxtuple = 20
 _brief.maxstring = _brief.maxother = 100
@@ -90,12 +91,20 @@ def differences(expected: Stored, found: Stored) -> dict[str, list[str]]:
 
 
 def _most_like(row: Row, others: list[Row]) -> Row:
-    def parts(key: Any) -> list[Any]:
-        if isinstance(key, tuple):
-            return list(enumerate(key))
-        return list(key) if isinstance(key, frozenset) else [key]
+    """Of equally like rows, the one whose first columns agree, as those tend to identify it."""
 
-    return min(others[:100], key=lambda other: len(surplus(parts(row.key), parts(other.key))))
+    def cells(value: Any) -> dict[Any, str]:
+        if isinstance(value, Mapping):
+            return {name: repr(cell) for name, cell in value.items()}
+        return dict(enumerate(map(repr, value if isinstance(value, Sequence) else [value])))
+
+    def distance(other: Row) -> tuple[int, list[bool]]:
+        theirs = cells(other.value)
+        unlike = [theirs.get(name) != cell for name, cell in ours.items()]
+        return sum(unlike), unlike
+
+    ours = cells(row.value)
+    return min(others[:_MOST_COMPARED], key=distance)
 
 
 def report(wrong: dict[str, list[str]]) -> str:

@@ -1,20 +1,27 @@
 """`check_pipeline` finds the faults that users make, and passes their correct twins."""
 
 import inspect
+import json
 import os
 import sqlite3
 import sys
 import threading
 import time
 from contextlib import closing
+from dataclasses import make_dataclass
+from itertools import count
 from pathlib import Path
 
+import numpy as np
 import pytest
+import sqlalchemy as sa
 
-from etlrelay import Batch, Collect, PerSegment, Tee, sink, source
-from etlrelay.testing import check_pipeline, crashes
+from etlrelay import Batch, Collect, PerSegment, Tee, sink, source, stage
+from etlrelay.ext import Traits
+from etlrelay.testing import check_pipeline, processes
 from etlrelay.testing.crashes import Simulation
 from etlrelay.testing.stored import differences, stored_in
+from tests.databases import engine_of, execute
 from tests.helpers import ROOT, run_python
 from tests.testing.user_parts import (
     Appending,
@@ -109,9 +116,17 @@ def test_a_recover_that_repeats_only_itself(failure_of):
     assert "rows doubled" in message
 
 
-def test_a_commit_in_two_changes_to_the_disk(failure_of):
-    message = failure_of(into(CopyingThenRemoving))
-    assert "inside the step 'commit' of CopyingThenRemoving() in segment 2" in message
+class CopyingLast(CopyingThenRemoving):
+    def traits(self):
+        return Traits(commits_last=True)
+
+
+@pytest.mark.parametrize(
+    ("kind", "step"), [(CopyingThenRemoving, "commit"), (CopyingLast, "publish")]
+)
+def test_a_commit_in_two_changes_to_the_disk(kind, step, failure_of):
+    message = failure_of(into(kind))
+    assert f"inside the step {step!r} of {kind.__name__}() in segment 2" in message
     assert "before removing a file" in message
 
 
@@ -119,6 +134,28 @@ def test_rows_and_their_token_in_one_transaction_or_in_two(check, failure_of):
     check(into(lambda folder: Inserting(folder, at_once=True)), inserted)
     message = failure_of(into(lambda folder: Inserting(folder, at_once=False)), inserted)
     assert "before a SQLite commit" in message
+
+
+def test_rows_and_their_token_in_two_transactions_on_a_server(postgres, failure_of):
+    execute(postgres, "CREATE TABLE t(folder text, v int)", "CREATE TABLE done(token text)")
+
+    class Sending(Outbox):
+        def publish(self, name):
+            draft = self.folder / f"{name}.draft"
+            with engine_of(postgres).connect() as db:
+                if not db.scalar(sa.text(f"SELECT 1 FROM done WHERE token = '{draft}'")):
+                    for item in json.loads(draft.read_text()):
+                        db.exec_driver_sql(f"INSERT INTO t VALUES ('{self.folder}', {item})")
+                    db.commit()
+                    db.exec_driver_sql(f"INSERT INTO done VALUES ('{draft}')")
+                    db.commit()
+
+    def sent(folder):
+        with engine_of(postgres).connect() as db:
+            return db.exec_driver_sql(f"SELECT v FROM t WHERE folder = '{folder}'").all()
+
+    message = failure_of(into(Sending), sent)
+    assert "before a database commit (its change 2), and resumed: 3 rows doubled" in message
 
 
 def test_a_sink_that_keeps_what_an_undecided_segment_left(failure_of):
@@ -175,9 +212,9 @@ def test_a_result_that_varies_anyway(failure_of):
 
 
 def test_errors_come_with_their_traceback(failure_of):
-    assert "replaces its output" in failure_of(
-        lambda folder: source(ITEMS) | Tee(Collect()) | Outbox(folder)
-    )
+    message = failure_of(lambda folder: 1 / 0)
+    assert message.startswith("the pipeline fails with no checkpoint: it raised ZeroDivisionError")
+    assert "lambda folder: 1 / 0" in message
     assert "build must return" in failure_of(lambda folder: source(ITEMS))
     assert "with the code 3" in failure_of(lambda folder: os._exit(3))
 
@@ -188,6 +225,33 @@ def test_errors_come_with_their_traceback(failure_of):
     message = failure_of(build)
     assert "fails when killed at the step" in message
     assert '(folder / "once").mkdir()' in message
+
+
+def test_a_read_back_that_raises(check, failure_of):
+    with pytest.raises(FileNotFoundError, match="absent"):
+        check(into(Outbox), lambda folder: list((folder / "absent").iterdir()))
+    message = failure_of(into(Repeating), strictly)
+    assert "fails when killed at the step" in message
+    assert "read_back raised ValueError" in message
+
+
+def strictly(folder):
+    return zip(sorted(posted(folder)), ITEMS, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("start", "why"),
+    [
+        (lambda: source(count), "source(count) cannot resume. Read a FileSource"),
+        (lambda: source(ITEMS) | Tee(Collect()), "replaces its output"),
+        (lambda: source(ITEMS) | stage(enumerate), "may remember earlier items"),
+    ],
+)
+def test_a_pipeline_that_no_checkpoint_takes(start, why, failure_of):
+    message = failure_of(lambda folder: start() | Outbox(folder))
+    assert message.startswith("the pipeline cannot run under a checkpoint: ")
+    assert why in message
+    assert "Traceback" not in message
 
 
 def is_running(pid):
@@ -205,9 +269,9 @@ def test_a_run_that_hangs_shows_where_and_leaves_no_process(tmp_path, monkeypatc
         (tmp_path / "pids").write_text(f"{worker} {os.getpid()} {os.getppid()}")
         threading.Event().wait()
 
-    monkeypatch.setattr(crashes, "PATIENCE", 3)
+    monkeypatch.setattr(processes, "PATIENCE", 3)
     with pytest.raises(AssertionError, match=r"(?s)no step for 3 seconds.* in wait_for_ever"):
-        check_pipeline(lambda folder: source(ITEMS) | wait_for_ever | sink(list), posted)
+        check_pipeline(lambda folder: source(ITEMS) | wait_for_ever | Outbox(folder), posted)
     while any(map(is_running, (tmp_path / "pids").read_text().split())):
         time.sleep(0.01)  # a signal takes a moment; the test's own timeout is the failure
 
@@ -240,6 +304,7 @@ def test_a_script_with_no_main_guard_and_a_module_that_checks_on_import(tmp_path
 
 
 NAN = float("nan")
+Point = make_dataclass("Point", ["at"])
 
 
 @pytest.mark.parametrize(
@@ -258,6 +323,20 @@ NAN = float("nan")
             [(1, "a"), (2, "b")],
             [(2, "x")],
             {"changed": ["(2, 'x'), which should be (2, 'b')"], "lost": ["(1, 'a')"]},
+        ),
+        (
+            [(1, 2), (2, 3)],
+            [(2, 2), (1, 1)],
+            {"changed": ["(2, 2), which should be (2, 3)", "(1, 1), which should be (1, 2)"]},
+        ),
+        ([[{"a": {1}}], bytearray(1)], [bytearray(1), [{"a": {1}}]], {}),
+        ([{"a": {1}}], [{"a": {1}}] * 2, {"doubled": ["{'a': {1}}"]}),
+        ([{"a": [NAN]}], [{"a": [float("nan")]}] * 2, {"doubled": ["{'a': [nan]}"]}),
+        ([{"a": np.array([1, NAN]), "b": Point([1])}], [{"a": [1, NAN], "b": Point([1])}], {}),
+        (
+            [bytearray(1)],
+            [bytearray(2)],
+            {"changed": [f"{bytearray(2)}, which should be {bytearray(1)}"]},
         ),
         ([1], [1, 5], {"unexpected": ["5"]}),
         ({"a": [1], "b": [2]}, {"b": [2, 1]}, {"misplaced": ["in 'b': 1, which belongs in 'a'"]}),
