@@ -63,22 +63,22 @@ def check_processor(
     __tracebackhide__ = True
     lifted = as_step(step)
     allowed = require_exceptions("allow", allow if isinstance(allow, type) else tuple(allow))
-    laws = {name: _NAMED_LAWS[name] for name in STEP_LAWS}
+    named = {name: _NAMED_LAWS[name] for name in STEP_LAWS}
     if like is not None:
         if not callable(like):
             raise TypeError(f"like must be a function of a list of inputs, not {describe(like)}")
-        laws["like"] = partial(laws.like, like)
+        named["like"] = partial(laws.like, like)
     for law in [also] if isinstance(also, str) or callable(also) else also:
         if isinstance(law, str):
-            laws[law] = _NAMED_LAWS[known_names(law, OPTIONAL_LAWS, "also")[0]]
+            named[law] = _NAMED_LAWS[known_names(law, OPTIONAL_LAWS, "also")[0]]
         else:
             name = describe(law)
-            laws[f"{name} #{len(laws)}" if name in laws else name] = partial(laws.users_law, law)
-    left_out = waived(lifted, laws, skip)
+            named[f"{name} #{len(named)}" if name in named else name] = partial(laws.users_law, law)
+    left_out = waived(lifted, named, skip)
     if "deterministic" in left_out:  # its runs differ anyway
         left_out.add("starts_afresh")
     subject = Subject(step, inputs, max_examples, allowed, left_out)
-    chosen = {name: partial(law, subject) for name, law in laws.items() if name not in left_out}
+    chosen = {name: partial(law, subject) for name, law in named.items() if name not in left_out}
     if error := Search(chosen, subject.examples).failure(label_of(lifted)):
         raise error
     if not subject.examples.accepted:

@@ -159,19 +159,23 @@ def test_joined_sources(join):
     check_source(join(e.source(range(200)), e.source(range(200, 400))))
 
 
+CSV = e.CsvWriter(for_spreadsheet=False), e.CsvReader(types=EVERY_TYPE)
+JSON_LINES = e.JsonlWriter(allow_nan=True), e.JsonlReader(types=EVERY_TYPE)
+
+
 @pytest.mark.parametrize(
-    ("name", "reader"),
+    ("name", "writer", "reader"),
     [
-        ("a.csv", e.CsvReader(types=EVERY_TYPE)),
-        ("a.jsonl.gz", e.JsonlReader(types=EVERY_TYPE)),
-        ("a.json", e.JsonReader(types=EVERY_TYPE)),
-        ("a.parquet", None),
-        ("a.arrow", None),
+        ("a.csv", *CSV),
+        ("a.jsonl.gz", *JSON_LINES),
+        ("a.json", e.JsonWriter(allow_nan=True), e.JsonReader(types=EVERY_TYPE)),
+        ("a.parquet", None, None),
+        ("a.arrow", None, None),
     ],
 )
-def test_files(tmp_path, name, reader):
+def test_files(tmp_path, name, writer, reader):
     src = e.FileSource(tmp_path / name, reader)
-    check_sink(e.FileSink(tmp_path / name), EVERY_TYPE, read_back=src, max_examples=5)
+    check_sink(e.FileSink(tmp_path / name, writer), EVERY_TYPE, read_back=src, max_examples=5)
     e.FileSink(tmp_path / name).write([dict.fromkeys(EVERY_TYPE.names)] * 2)
     check_source(src)
 
@@ -191,13 +195,10 @@ def test_collect_and_lifted_sources():
 
 
 @settings(max_examples=60)
-@given(
-    streams(EVERY_TYPE),
-    st.sampled_from([(e.CsvWriter, e.CsvReader), (e.JsonlWriter, e.JsonlReader)]),
-)
+@given(streams(EVERY_TYPE), st.sampled_from([CSV, JSON_LINES]))
 def test_text_formats_give_back_every_type(stream, pair):
-    pair[0]().write(stream, file := io.BytesIO())
-    found = list(pair[1](types=EVERY_TYPE).read(io.BytesIO(file.getvalue())))
+    pair[0].write(stream, file := io.BytesIO())
+    found = list(pair[1].read(io.BytesIO(file.getvalue())))
     assert_batches_equal(found, stream)
 
 
