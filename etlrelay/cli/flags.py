@@ -92,6 +92,7 @@ SWITCHES = {
     "trim": "strip the spaces around values",
     "header": "take the first line for the header, whatever it looks like",
     "multiline": "let a quoted value span lines that each look like a row",
+    "fill_merged": "give each row of a workbook the value of a cell that is merged over it",
     "partitions": "read folders such as month=2024-01 under a glob as columns",
 }
 

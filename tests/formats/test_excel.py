@@ -15,7 +15,17 @@ import pyarrow as pa
 import pytest
 import xlsxwriter
 
-from etlrelay import Batch, Cast, Collect, ExcelReader, ExcelWriter, FileSink, FileSource, Rejects
+from etlrelay import (
+    Batch,
+    Cast,
+    Collect,
+    ExcelReader,
+    ExcelWriter,
+    FileSink,
+    FileSource,
+    Rejects,
+    Select,
+)
 from tests.helpers import read_bytes, rows_of
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -241,12 +251,47 @@ def test_the_index_of_pandas_is_a_column_like_any_other():
     ]
 
 
+def test_a_cell_merged_over_rows_is_refused_until_an_option_says_whose_it_is():
+    index = pd.MultiIndex.from_tuples([("N", 1), ("N", 2), ("S", 1)], names=["area", "week"])
+    pd.DataFrame({"sold": [5, 6, 7]}, index).to_excel(file := io.BytesIO(), startrow=2)
+    with pytest.raises(ValueError, match="A4 is merged over 2 rows.*fill_merged=True"):
+        read_bytes(file.getvalue(), ExcelReader())
+    for fill, areas in [(True, ["N", "N", "S"]), (False, ["N", None, "S"])]:
+        found = read_bytes(file.getvalue(), ExcelReader(fill_merged=fill))
+        assert [row["area"] for row in found] == areas
+    unused = FileSource(io.BytesIO(file.getvalue()), ExcelReader()) | Select("sold")
+    assert rows_of(unused) == [{"sold": 5}, {"sold": 6}, {"sold": 7}]
+
+
+def test_merged_cells_are_seen_in_an_ods_file():
+    def merge_b2(xml):
+        cell = rb"<table:table-cell ([^>]*>\s*<text:p>007<)"
+        return re.sub(cell, rb'<table:table-cell table:number-rows-spanned="2" \1', xml)
+
+    data = repacked((WORKBOOKS / "orders.ods").read_bytes(), content=merge_b2)
+    with pytest.raises(ValueError, match="B2 is merged over 2 rows"):
+        read_bytes(data, ExcelReader("Orders"))
+
+
+def test_a_respelled_name_keeps_its_options_and_its_reading(tmp_path):
+    (tmp_path / "1.xlsx").write_bytes(workbook([["day", "n"], ["31/01/2024", 1]]))
+    (tmp_path / "2.xlsx").write_bytes(workbook([["Day", "N"], ["01/02/2024", "-"]]))
+    found = rows_of(FileSource(tmp_path / "*.xlsx", ExcelReader(null_values={"n": "-"})))
+    assert found[1] == {"day": date(2024, 2, 1), "n": None}
+
+
+def test_our_own_header_is_known_though_it_looks_like_values(tmp_path):
+    FileSink(path := tmp_path / "a.xlsx").write(rows := [{"10": 1, "20": 2}, {"10": 3, "20": 4}])
+    assert rows_of(FileSource(path)) == rows
+
+
 def test_the_sheet_that_holds_a_table_is_read_and_two_are_refused():
     assert read_bytes(by_xlsxwriter([], TABLE, []), ExcelReader()) == ROWS
     with pytest.warns(UserWarning, match="only the sheet 'Sheet2'"):
-        assert read_bytes(by_xlsxwriter([["Read me"], ["..."]], TABLE), ExcelReader()) == ROWS
-    for first, second in [(TABLE, TABLE), (TABLE[:1], TABLE), ([["id"], [1]], [["id"], [2]])]:
-        with pytest.raises(ValueError, match="'Sheet2' each hold a table.*sheet='Sheet1'"):
+        assert read_bytes(by_xlsxwriter([["Read me"]], TABLE), ExcelReader()) == ROWS
+    ids = [["id"], [1]]
+    for first, second in [(TABLE, TABLE), (TABLE[:1], TABLE), (ids, TABLE), (ids, ids)]:
+        with pytest.raises(ValueError, match="'Sheet2' could each be the table.*sheet='Sheet1'"):
             read_bytes(by_xlsxwriter(first, second), ExcelReader())
 
 

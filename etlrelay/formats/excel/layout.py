@@ -1,6 +1,7 @@
 """Where the table is on a sheet, and what its columns are called. The rules are those of CSV."""
 
-from collections.abc import Collection, Mapping, Sequence
+from bisect import bisect_right
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,6 +9,7 @@ from xlsxwriter.utility import xl_col_to_name
 
 from etlrelay.formats.contract import Reading
 from etlrelay.formats.excel.cells import text_of, texts_of
+from etlrelay.formats.excel.survey import Merge
 from etlrelay.formats.excel.workbook import ErrorCell, Sheet
 from etlrelay.formats.text.blocks import Malformed
 from etlrelay.formats.text.headers import count_titles, on_missing_header, on_titles
@@ -37,6 +39,14 @@ class Grid:
     def place(self, row: int, name: str) -> str:
         return f"{xl_col_to_name(self.places[name])}{self.numbers[row]}"
 
+    def merged_rows(self, merges: Iterable[Merge]) -> Iterator[tuple[str, range]]:
+        """The column and the rows of each value that is merged down over more than one."""
+        names = {place: name for name, place in self.places.items()}
+        for (top, left), (bottom, _) in merges:
+            rows = range(bisect_right(self.numbers, top), bisect_right(self.numbers, bottom + 1))
+            if left in names and len(rows) > 1 and self.columns[names[left]][rows[0]] != "":
+                yield names[left], rows
+
 
 def _has_value(cells: Sequence[Any]) -> bool:
     return any(not isinstance(cell, str) or cell.strip() for cell in cells)
@@ -51,7 +61,8 @@ def grid_of(sheet: Sheet, layout: Layout, options: ValueOptions, reading: Readin
     """None for a sheet with nothing on it."""
     skipped, names = layout.skip_rows or 0, layout.names
     known = {*reading.known.names, *options.named_columns()} - reading.supplied
-    is_sure = layout.header or names is not None or (sheet.starts_with_header and not skipped)
+    is_sure = layout.header or names is not None or reading.literal
+    is_sure |= sheet.starts_with_header and not skipped
     if not is_sure:
         skipped += _titles_in(sheet, layout, known, reading)
     numbers = [n for n, row in enumerate(sheet.rows, 1) if n > skipped and _has_value(row)]
@@ -72,13 +83,14 @@ def grid_of(sheet: Sheet, layout: Layout, options: ValueOptions, reading: Readin
         if isinstance(column[0], ErrorCell):
             raise reading.error(f"the header holds {column[0].shown}. Mend that cell.", numbers[0])
     header = [text_of(column[0]).strip() for column in columns]
-    grid = _grid(unique_names(header), [column[1:] for column in columns], numbers[1:], first)
+    names = unique_names(header)
+    grid = _grid(reading.respell(names), [column[1:] for column in columns], numbers[1:], first)
     if not is_sure and known.isdisjoint(grid.columns):
         sample = {name: _sample_of(column) for name, column in grid.columns.items()}
         typed = [options.column(name, text) for name, text in sample.items()]
         if refusal := on_missing_header(header, typed, sample):
             raise reading.error(refusal, numbers[0])
-    if message := on_renaming(header, list(grid.columns)):
+    if message := on_renaming(header, names):
         reading.warn(message)
     return grid
 

@@ -13,7 +13,7 @@ from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
 from etlrelay.formats.excel.cells import Cells, holds_text, text_of, texts_of
 from etlrelay.formats.excel.layout import Grid, Layout, grid_of
-from etlrelay.formats.excel.survey import NEGATIVE, UNCALCULATED
+from etlrelay.formats.excel.survey import NEGATIVE, UNCALCULATED, Merge
 from etlrelay.formats.excel.workbook import ErrorCell, TextCell, read_sheet
 from etlrelay.formats.text.adviser import Adviser
 from etlrelay.formats.text.columns import Column
@@ -32,6 +32,7 @@ class ExcelReader(TableReader):
     """Reads one sheet of an `.xlsx`, `.xlsm`, `.xls` or `.ods` workbook.
 
     `sheet` is a name, or a number from 0. By default it is the one that holds a table.
+    `fill_merged` says whether a cell that is merged over several rows gives its value to them all.
     The other options are those of `CsvReader`, and its rules apply to the cells that hold text.
 
     >>> from io import BytesIO
@@ -55,6 +56,7 @@ class ExcelReader(TableReader):
         thousands: Mark = None,
         currency: Mark = None,
         date_format: Texts = None,
+        fill_merged: bool | None = None,
         rejects: Rejects | None = None,
     ) -> None:
         self._sheet = sheet if isinstance(sheet, str | None) else require_count("sheet", sheet, 0)
@@ -77,6 +79,7 @@ class ExcelReader(TableReader):
             currency=currency,
             date_format=date_format,
         )
+        self._fill = None if fill_merged is None else require_flag("fill_merged", fill_merged)
         self.rejects = require_rejects(rejects)
 
     def declared_types(self) -> DeclaredTypes:
@@ -92,6 +95,10 @@ class ExcelReader(TableReader):
             reading.warn(Advice(reason, Way("To say that this is meant", sheet=sheet.name)))
         if (grid := grid_of(sheet, self._layout, self._options, reading)) is None:
             return
+        if self._fill:
+            grid = _filled(grid, sheet.merges)
+        elif self._fill is None:
+            _require_unmerged(grid, sheet.merges, reading)
         options = self._options.for_file(reading, list(grid.columns))
         conversion = _Conversion(grid, sheet.text_columns, options, reading)
         if self.rejects is not None:
@@ -100,6 +107,26 @@ class ExcelReader(TableReader):
         # The rejects stand among the rows of the next table, so with rejects there is only one.
         size = _BATCH_ROWS if len(table) == len(grid.numbers) else len(grid.numbers)
         yield from (table.slice(start, size) for start in range(0, len(table) or 1, size))
+
+
+def _filled(grid: Grid, merges: Sequence[Merge]) -> Grid:
+    columns = {name: list(cells) for name, cells in grid.columns.items()}
+    for name, rows in grid.merged_rows(merges):
+        columns[name][rows.start : rows.stop] = [columns[name][rows.start]] * len(rows)
+    return replace(grid, columns=columns)
+
+
+def _require_unmerged(grid: Grid, merges: Sequence[Merge], reading: Reading) -> None:
+    """A group's label belongs to each of its rows, but its total would then count many times."""
+    wanted = set(reading.choose(list(grid.columns)))
+    for name, rows in grid.merged_rows(merges):
+        if name in wanted:
+            refusal = Advice(
+                f"cell {grid.place(rows.start, name)} is merged over {len(rows):,} rows.",
+                Way("To give each row such a cell's value", fill_merged=True),
+                Way("To give it to the first, and null to the rest", fill_merged=False),
+            )
+            raise reading.error(refusal)
 
 
 class _Conversion:

@@ -20,6 +20,7 @@ from etlrelay.core.errors import needs_extra
 MAX_UNPACKED_BYTES = 1 << 30
 MAX_CELLS = 50_000_000
 LAST_ROW = 1_048_576
+FIRST_ROW_RANGE = "A1:XFD1"
 UNCALCULATED = "a formula that has never been calculated"
 # How Excel shows a negative number as a date or a time. calamine gives it as a time of day.
 NEGATIVE = "#####"
@@ -27,10 +28,11 @@ NEGATIVE = "#####"
 _CHUNK_BYTES = 1 << 16
 _NOT_IN_XML = bytes(set(range(32)) - set(b"\t\n\r"))
 _FORMAT_PARTS = re.compile(r'"([^"]*)"|\\(.)|([-0 ()+])|\[[^]<>=]*\]|(.)')
-_whole_columns = re.compile(rf"([A-Z]+)([0-9]+):([A-Z]+){LAST_ROW}").findall
+_whole_columns = re.compile(rf"([A-Z]+)[0-9]+:([A-Z]+){LAST_ROW}").findall
 _has_leading_zero = re.compile(r"\D*0[0-9][0-9 -]*").fullmatch
 
 Place = tuple[int, int]  # a row and a column, from 0
+Merge = tuple[Place, Place]  # the first and the last of some merged cells
 
 
 class Refused(Exception):
@@ -55,7 +57,8 @@ class Survey:
     codes: dict[Place, str] = field(default_factory=dict)  # numbers shown with leading zeros
     empty_texts: list[Place] = field(default_factory=list)
     text_columns: set[int] = field(default_factory=set)  # whose text is marked as meant
-    starts_with_header: bool = False  # as such a mark shows, if it starts in the second row
+    starts_with_header: bool = False  # as such a mark on the whole first row shows
+    merges: list[Merge] = field(default_factory=list)  # only where calamine does not tell
     height: int = 0
     width: int = 0
     characters: int = 0
@@ -197,10 +200,11 @@ class Xlsx:
                 number = int(element.get("r", number + 1))
                 self._add_row(survey, element, number)
             elif element.get("numberStoredAsText") in ("1", "true"):
-                for first, top, last in _whole_columns(element.get("sqref", "")):
+                ranges = element.get("sqref", "")
+                survey.starts_with_header |= FIRST_ROW_RANGE in ranges.split()
+                for first, last in _whole_columns(ranges):
                     end = min(_column_number(last), survey.width)
                     survey.text_columns.update(range(_column_number(first) - 1, end))
-                    survey.starts_with_header |= top == "2"
         return survey
 
     def _add_row(self, survey: Survey, row: Element, number: int) -> None:
@@ -249,6 +253,9 @@ def survey_ods(archive: ZipFile) -> dict[str, Survey]:
             if not kinds:
                 continue
             rows, columns = range(first_row, number), range(first_column, column)
+            if (span := int(stored.get("number-rows-spanned", 1))) > 1:
+                last = first_row + span - 1
+                survey.merges.append(((first_row, first_column), (last, first_column)))
             text = "".join(cell.itertext())
             survey.reach(number, column, len(text) * len(rows) * len(columns))
             shown = (((row, each), text) for row in rows for each in columns)

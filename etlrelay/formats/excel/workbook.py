@@ -16,7 +16,7 @@ from etlrelay.core.errors import did_you_mean
 from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import Reading
 from etlrelay.formats.excel import survey
-from etlrelay.formats.excel.survey import Refused, Survey
+from etlrelay.formats.excel.survey import Merge, Refused, Survey
 
 _ZIP, _OLE = b"PK", b"\xd0\xcf\x11\xe0"
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")  # the name of its one large stream
@@ -43,6 +43,7 @@ class Sheet:
     rows: list[list[Any]]  # from A1, all of one width, with "" for an empty cell
     text_columns: set[int]
     starts_with_header: bool
+    merges: list[Merge]
     others: list[str]  # the sheets that also hold values, if this one was not asked for
 
 
@@ -104,10 +105,10 @@ def _sheet_in(data: bytes, wanted: str | int | None) -> Sheet:
         else:
             name, others = _sheet_called(wanted, names), []
         found = survey_of(name)
-        rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-    return Sheet(
-        name, _as_surveyed(rows, found), found.text_columns, found.starts_with_header, others
-    )
+        cells = book.get_sheet_by_name(name)
+        rows = _as_surveyed(cells.to_python(skip_empty_area=False), found)
+        merges = cells.merged_cell_ranges or found.merges
+    return Sheet(name, rows, found.text_columns, found.starts_with_header, merges, others)
 
 
 def _sound_archive(data: bytes) -> ZipFile:
@@ -132,14 +133,15 @@ def _sheet_with_the_table(widths: dict[str, list[int]]) -> str:
     """`widths` has, for each sheet, how many values are in each of its first rows that have any."""
     tables = [name for name, rows in widths.items() if ilen(n for n in rows if n > 1) > 1]
     used = [name for name, rows in widths.items() if rows]
-    if tables and max(widths[used[0]]) > 1:  # a header with no rows is a table too, if it is first
+    if tables and sum(widths[used[0]]) > 1:  # on the first, one row or one column may be a table
         tables = list(dict.fromkeys([used[0], *tables]))
     choices = tables or [name for name in used if name == used[0] or len(widths[name]) > 1]
     if len(choices) > 1:
         raise Refused(
             Advice(
-                f"the sheets {', '.join(map(repr, choices))} each hold a table.",
+                f"the sheets {', '.join(map(repr, choices))} could each be the table.",
                 Way("To read the first", sheet=choices[0]),
+                Way("For the next", sheet=choices[1]),
                 "To read several, give each a FileSource, and join them with Concat.",
             )
         )

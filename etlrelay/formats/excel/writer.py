@@ -18,7 +18,7 @@ from etlrelay.core.errors import needs_extra
 from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import TableWriter
 from etlrelay.formats.excel.cells import holds_text, text_of
-from etlrelay.formats.excel.survey import LAST_ROW
+from etlrelay.formats.excel.survey import FIRST_ROW_RANGE, LAST_ROW
 from etlrelay.formats.text.render import as_text
 from etlrelay.formats.writing import require_flag, tables_to_write
 from etlrelay.storage.streams import Borrowed, split_name
@@ -137,8 +137,8 @@ class _Sheet:
         self._row, self._bold = 0, book.add_format({"bold": True})
         # Excel then puts no warning on text that looks like a number, and we read it back as text.
         letters = [xl_col_to_name(n) for n, kind in enumerate(schema.types) if holds_text(kind)]
-        if ranges := " ".join(f"{letter}2:{letter}{LAST_ROW}" for letter in letters):
-            self._sheet.ignore_errors({"number_stored_as_text": ranges})
+        ranges = [FIRST_ROW_RANGE, *(f"{letter}2:{letter}{LAST_ROW}" for letter in letters)]
+        self._sheet.ignore_errors({"number_stored_as_text": " ".join(ranges)})
 
     def start(self) -> None:
         self._sheet.freeze_panes(1, 0)
