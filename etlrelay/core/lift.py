@@ -8,8 +8,7 @@ from typing import Any, TypeVar
 
 from toolz import curry
 
-from etlrelay.core.describe import Described, describe, describe_call
-from etlrelay.core.errors import warn
+from etlrelay.core.describe import Described, describe, describe_bound
 from etlrelay.core.kinds import Kind, cannot_take, has_method, is_frame, kind_of
 from etlrelay.core.plan import Node, Operand, Plan, Role
 
@@ -52,7 +51,7 @@ class Adapter(Described):
         self.target, self.args, self.kwargs = target, args, kwargs
 
     def __repr__(self) -> str:
-        return describe_call(self.lifter, (self.target, *self.args), self.kwargs)
+        return describe_bound(self.lifter, self.target, self.args, self.kwargs)
 
     def __eq__(self, other: object) -> bool:
         return (
@@ -150,8 +149,8 @@ def lift(value: object, *, as_written: bool = False) -> Plan:
         other = f", or stage({name}) if it takes the whole stream" if kind is Kind.GENERATOR else ""
         raise TypeError(f"{name} is {kind.value}: write Pipe({name}) to call it per item{other}.")
     if not as_written and _is_curried_stream_function(value):
-        warn(
-            f"toolz's {name}(...) will get one item at a time. To give it the whole stream, write "
+        raise TypeError(
+            f"toolz's {name}(...) would get one item at a time. To give it the whole stream, write "
             f"stage({name}(...)); if each item is meant, step({name}(...))."
         )
     return (Node(Role.PROCESSOR, Function(value)),)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from etlrelay.core.contracts import Traits
-from etlrelay.core.describe import Described, describe
-from etlrelay.core.errors import require_count, require_exceptions, warn
+from etlrelay.core.describe import Described, describe, masked
+from etlrelay.core.errors import require_count, require_exceptions
 from etlrelay.core.extension import RunStage
 from etlrelay.core.inspect import Side
 from etlrelay.core.operator import BaseProcessor, BaseStage, T, U
@@ -63,7 +63,7 @@ class Rejects(Described, Side):
         """
         if not isinstance(error, self._on):
             raise error
-        message = f"{type(error).__name__}: {error}"
+        message = masked(f"{type(error).__name__}: {error}")
         record = Record(step=step, position=position, error=message, item=item)
         if (summary := run.summary) is not None:
             summary._count_rejected(item, rules or [step])
@@ -77,12 +77,7 @@ class Rejects(Described, Side):
         return self._side._open(run)
 
     def _around(self, processor: BaseProcessor[T, U]) -> BaseStage[T, U]:
-        for node in processor.__plan__():
-            if node.traits.rejects_rows:
-                warn(
-                    f"step({node.label}, rejects=...) sets a whole batch aside for one bad value. "
-                    f"To set single rows aside, pass rejects= to {node.label.partition('(')[0]}."
-                )
+        refuse_whole_batches("step", processor)
         return _RejectingStep(processor, self)
 
 
@@ -97,15 +92,25 @@ class _Tally:
             self._count += 1
             if len(self._first) < _SHOWN_AT_THE_LIMIT:
                 self._first.append(
-                    f"\n  by {record['step']} at position {record['position']}: "
-                    f"{record['error']} (the item: {describe(record['item'])})"
+                    f"\n  by {record['step']} at position {record['position']}: {record['error']}"
                 )
             if self._count > limit:
                 raise RuntimeError(
                     f"more than {limit} items were rejected, the last by {record['step']} at "
-                    f"position {record['position']}: {str(error).removesuffix('.')}. Mend the "
-                    f"input, or raise Rejects(limit=). The first were:{''.join(self._first)}"
+                    f"position {record['position']}: {masked(str(error)).removesuffix('.')}. Mend "
+                    f"the input, or raise Rejects(limit=). The first were:{''.join(self._first)}"
                 ) from error
+
+
+def refuse_whole_batches(taker: str, processor: object) -> None:
+    """The good rows that share a batch with a bad one would be rejected with it."""
+    for node in processor.__plan__() if isinstance(processor, BaseProcessor) else ():
+        if node.traits.rejects_rows:
+            raise ValueError(
+                f"{taker}({node.label}, rejects=...) would set a whole batch aside for one bad "
+                f"row. Pass rejects= to {node.label.partition('(')[0]} instead; or, if whole "
+                "batches are meant, call that step in a function of your own."
+            )
 
 
 def require_rejects(rejects: object) -> Rejects | None:

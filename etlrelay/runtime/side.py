@@ -1,6 +1,5 @@
 """Sinks that are fed from the side of a chain."""
 
-import logging
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +11,7 @@ from typing import Any
 from etlrelay.core.commit import Action, Step
 from etlrelay.core.contracts import InRun
 from etlrelay.core.describe import Described
+from etlrelay.core.errors import warn
 from etlrelay.core.inspect import Side
 from etlrelay.core.lift import FunctionStage, lift_input, lift_sink
 from etlrelay.core.plan import Node, Plan, Role
@@ -165,8 +165,7 @@ class _Branch:
 
     def _warn_if_dropped(self) -> None:
         if self._was_sent_to and self._run.was_dropped:
-            logging.getLogger("etlrelay").warning(
-                "%s was not committed, because a loop left its source before the end. "
-                "To commit after an early stop, loop inside `with source.open() as items:`.",
-                self.label,
+            warn(
+                f"{self.label} was not committed, because a loop left its source before the end. "
+                "To commit after an early stop, loop inside `with source.open() as items:`."
             )

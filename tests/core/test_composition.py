@@ -4,7 +4,6 @@ import copy
 import dataclasses
 import operator
 import pickle
-import warnings
 from functools import partial, reduce
 
 import pyarrow as pa
@@ -103,18 +102,13 @@ def test_a_decorated_function_keeps_its_name_and_pickles(decorated, name, doc, i
     assert list(pickle.loads(pickle.dumps(chain))) == list(copy.deepcopy(chain)) == list(chain)
 
 
-def test_a_curried_stream_function_gets_a_warning_whose_advice_works():
+def test_a_curried_stream_function_is_refused_with_advice_that_works():
     dicts, first = source([{"a": 1, "b": 2}, {"c": 3}]), toolz.curried.take(1)
-    with pytest.warns(UserWarning, match=r"stage\(take.*step\(take") as caught:
-        assert [list(keys) for keys in dicts | first] == [["a"], ["c"]]
-    assert [each.filename for each in caught] == [__file__]
-    with warnings.catch_warnings(action="error"):
-        assert list(dicts | stage(first)) == [{"a": 1, "b": 2}]
-        assert list(dicts | step(first) | list) == [["a"], ["c"]]
-        assert list(dicts | toolz.curried.valmap(str) | toolz.curried.get("c", default=0)) == [
-            0,
-            "3",
-        ]
+    with pytest.raises(TypeError, match=r"stage\(take.*step\(take"):
+        dicts | first
+    assert list(dicts | stage(first)) == [{"a": 1, "b": 2}]
+    assert list(dicts | step(first) | list) == [["a"], ["c"]]
+    assert list(dicts | toolz.curried.valmap(str) | toolz.curried.get("c", default=0)) == [0, "3"]
 
 
 @pytest.mark.parametrize("steps", [[], [double, Take(1)], [stage(sorted)]])

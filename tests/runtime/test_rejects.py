@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -9,6 +10,7 @@ from etlrelay import (
     Buffer,
     Collect,
     CsvReader,
+    DataWarning,
     FileSink,
     FileSource,
     FlatMap,
@@ -166,9 +168,21 @@ def test_nested_sources_share_the_limit_and_keep_no_workers():
         list(source(["1"] * 21) | parse)
 
 
-def test_rejects_that_a_dropped_loop_discards_are_logged(tmp_path, caplog):
+def test_rejects_that_a_dropped_loop_discards_are_warned_of(tmp_path):
     numbers = source(["1", "x", "2"]) | step(int, rejects=Rejects(FileSink(tmp_path / "bad.csv")))
     assert list(numbers) == [1, 2]
-    assert not caplog.text
-    assert list(zip("ab", numbers, strict=False)) == [("a", 1), ("b", 2)]
-    assert "bad.csv') was not committed" in caplog.text
+    with pytest.warns(DataWarning, match=r"bad.csv'\) was not committed"):
+        assert list(zip("ab", numbers, strict=False)) == [("a", 1), ("b", 2)]
+
+
+def test_no_secret_and_no_unused_value_is_in_a_reject_or_in_the_limits_message():
+    def fetch(row):
+        raise OSError("401 for https://host/v1?key=sk-123")
+
+    rows, bad = source([{"id": 1, "pin": "9876"}]), Collect()
+    list(rows | step(fetch, rejects=Rejects(bad)))
+    assert bad.items[0]["error"] == "OSError: 401 for https://host/v1?key=..."
+    with pytest.raises(RuntimeError, match="more than 0") as caught:
+        list(rows | step(fetch, rejects=Rejects(bad, limit=0)))
+    assert not re.search("sk-123|9876", f"{caught.value} {caught.value.__notes__}")
+    assert "sk-123" not in repr(source(["sk-123"]) | stage(map, "sk-123"))

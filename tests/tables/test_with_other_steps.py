@@ -39,8 +39,8 @@ def test_rows_may_give_named_tuples(options):
     assert rows_of(TWO | halve) == [{"half": 1}, {"half": 1.5}]
 
 
-def test_a_pipe_that_would_reject_whole_batches_warns():
-    with pytest.warns(UserWarning, match="whole batch.*pass rejects= to Cast"):
+def test_a_pipe_that_would_reject_whole_batches_is_refused():
+    with pytest.raises(ValueError, match="whole batch.*Pass rejects= to Cast"):
         Pipe(Select("a") | Cast({"a": int}), rejects=Rejects(Collect()))
 
 

@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 from etlrelay.core.commit import Tally
 from etlrelay.core.contracts import Declaring, Traits, Wanted
 from etlrelay.core.describe import Described, describe
-from etlrelay.core.errors import blame, require_amount, require_count, warn
+from etlrelay.core.errors import blame, require_amount, require_count
 from etlrelay.core.extension import RunStage
 from etlrelay.core.inspect import sides_of
 from etlrelay.core.kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
@@ -24,7 +24,7 @@ from etlrelay.core.protocols import In, Out, Processor
 from etlrelay.core.run import Run
 from etlrelay.core.stream import Stream
 from etlrelay.runtime.reader import Reader
-from etlrelay.runtime.rejects import Rejects, require_rejects
+from etlrelay.runtime.rejects import Rejects, refuse_whole_batches, require_rejects
 from etlrelay.runtime.remote import capacity, is_remote
 from etlrelay.runtime.retry import (
     Backoff,
@@ -129,11 +129,8 @@ class Pipe(Described, RunStage[T, U]):
         )
         self._rate = rate if isinstance(rate, RateLimit | None) else require_amount("rate", rate)
         self._rejects = require_rejects(rejects)
-        if rejects is not None and (label := _with_own_rejects(op)):
-            warn(
-                f"Pipe({label}, rejects=...) sets a whole batch aside for one bad row. "
-                f"To set single rows aside, pass rejects= to {label.partition('(')[0]}."
-            )
+        if rejects is not None:
+            refuse_whole_batches("Pipe", op)
 
     def traits(self) -> Traits:
         is_step = isinstance(self._op, BaseProcessor | Chain) and self._kind is Kind.FUNCTION
@@ -221,14 +218,6 @@ def _row_plan_of(op: Any) -> Plan:
     others = [node for node in plan if not is_rowwise(node)]
     fits = len(others) < len(plan) and all(node.role is Role.PROCESSOR for node in others)
     return plan if fits else ()
-
-
-def _with_own_rejects(op: Any) -> str | None:
-    """The first step in `op` that could set single rows aside itself."""
-    for node in op.__plan__() if isinstance(op, BaseProcessor) else ():
-        if node.traits.rejects_rows:
-            return node.label
-    return None
 
 
 def _has_side_sinks(op: Any) -> bool:

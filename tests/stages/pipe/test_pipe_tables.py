@@ -107,15 +107,14 @@ def test_a_timeout_rejects_only_its_row():
     release_later.join()
 
 
-def test_a_row_that_keeps_failing_is_named_or_its_batch_is_rejected():
+def test_a_row_that_keeps_failing_is_named_and_its_batch_is_not_rejected():
     given, bad = batches([1], [2, -5, 3]), Collect()
     with pytest.raises(Boom) as caught:
         list(given | Pipe(rows(add_pid), retries=1, backoff=no_wait))
     [note] = caught.value.__notes__
     assert note.endswith("at item 1 (from 0), on the row {'n': -5}")
-    with pytest.warns(UserWarning, match="whole batch"):
-        assert len(list(given | Pipe(rows(add_pid), rate=1e6, rejects=Rejects(bad)))) == 1
-    assert [(record["position"], len(record["item"])) for record in bad.items] == [(1, 3)]
+    with pytest.raises(ValueError, match="whole batch.*Pass rejects= to rows"):
+        Pipe(rows(add_pid), rate=1e6, rejects=Rejects(bad))
 
 
 def test_untouched_columns_keep_their_types_through_a_retry():
