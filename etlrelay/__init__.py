@@ -51,7 +51,8 @@ _LAZY = {
     "stages.basic": ("Filter", "FlatMap", "Skip", "Take", "TakeWhile"),
     "stages.keyed": ("Distinct", "Scan"),
     "stages.catch": ("Catch",),
-    "stages.merge": ("Concat", "Interleave"),
+    "stages.merge": ("Concat", "Interleave", "Merge", "Zip"),
+    "stages.for_each": ("ForEach",),
     "stages.metrics": ("Metrics",),
     "stages.tee": ("Tee",),
     "stages.timing": ("Buffer", "Prefetch", "Sleep", "Throttle"),
@@ -96,8 +97,9 @@ if TYPE_CHECKING:
     from etlrelay.runtime.retry import RateLimit
     from etlrelay.stages.basic import Filter, FlatMap, Skip, Take, TakeWhile
     from etlrelay.stages.catch import Catch
+    from etlrelay.stages.for_each import ForEach
     from etlrelay.stages.keyed import Distinct, Scan
-    from etlrelay.stages.merge import Concat, Interleave
+    from etlrelay.stages.merge import Concat, Interleave, Merge, Zip
     from etlrelay.stages.metrics import Metrics
     from etlrelay.stages.pipe.step import Pipe
     from etlrelay.stages.tee import Tee
@@ -160,6 +162,7 @@ __all__ = [
     "FlatMap",
     "Flatten",
     "FolderSink",
+    "ForEach",
     "GroupBy",
     "Interleave",
     "Join",
@@ -170,6 +173,7 @@ __all__ = [
     "LinesReader",
     "LinesWriter",
     "Lookup",
+    "Merge",
     "Metrics",
     "ParquetReader",
     "ParquetWriter",
@@ -205,6 +209,7 @@ __all__ = [
     "ToRows",
     "Where",
     "Writer",
+    "Zip",
     "col",
     "row_count",
     "rows",

@@ -13,7 +13,8 @@ from etlrelay.checkpoints.feed import Feed
 from etlrelay.checkpoints.ledger import Ledger, SavedLedger
 from etlrelay.checkpoints.listed import Listed
 from etlrelay.checkpoints.pump import Pump, Resumed, ThreadPump
-from etlrelay.checkpoints.refusals import require_segmentable, resumable
+from etlrelay.checkpoints.refusals import require_segmentable
+from etlrelay.checkpoints.sources import resumable
 from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import Described, describe, without_secrets
 from etlrelay.core.errors import require_amount, require_count

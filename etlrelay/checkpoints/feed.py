@@ -10,6 +10,7 @@ from etlrelay.checkpoints.ledger import Ledger
 from etlrelay.checkpoints.pump import END, Piece, Pump
 from etlrelay.core.astream import Feeder
 from etlrelay.core.commit import Action, Step
+from etlrelay.core.errors import info_log
 from etlrelay.core.extension import NO_ITEM
 from etlrelay.core.inspect import all_nodes, main_nodes
 from etlrelay.core.kinds import is_batch, rows_in
@@ -56,6 +57,7 @@ class Feed:
         whole.start_segments(self.ledger)
         feeders = lasting_feeders(whole)
         while True:
+            number, before = self.ledger.segment.number, self.ledger.rows
             with whole.next_segment() as run:
                 run.on_stop(self.pump.wake)
                 run.join(
@@ -65,6 +67,8 @@ class Feed:
                     segment.start_clock()
                 run.open_sides(self._plan[:1])
                 run.drain(lift_input(segment) + self._plan[1:])
+            if log := info_log():
+                log(f"committed segment {number:,}, with {self.ledger.rows - before:,} source rows")
             if not self._has_more(whole, feeders):
                 return
 

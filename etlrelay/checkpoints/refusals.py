@@ -1,31 +1,8 @@
 """What cannot go in segments, found before anything runs."""
 
-from collections.abc import Sequence
-
-from etlrelay.checkpoints.listed import Listed
-from etlrelay.core.contracts import still_holds
-from etlrelay.core.extension import RecoverableSink, ResumableSource
-from etlrelay.core.functions import IterableSource
+from etlrelay.core.extension import RecoverableSink
 from etlrelay.core.inspect import Side, inner_plans
 from etlrelay.core.plan import Node, Plan, Role
-
-
-def resumable(source: Node) -> ResumableSource[object]:
-    part = source.part
-    if isinstance(part, IterableSource) and isinstance(part.target, Sequence):
-        return Listed(part.target)
-    fix = (
-        "Read a FileSource, a SqlSource with cursor=, a list or an etlrelay.ext.ResumableSource. "
-        "To commit as it goes without resuming, pass Checkpoint(None, ...)."
-    )
-    if not isinstance(part, ResumableSource):
-        raise ValueError(f"{source.label} cannot resume. {fix}")
-    if not any(still_holds(part, each, ["read", "read_in"]) for each in ("read_from", "resume_in")):
-        raise ValueError(
-            f"{source.label} cannot resume, because that would skip its own read(). "
-            "Move what that adds into a step after the source."
-        )
-    return part
 
 
 def require_segmentable(plan: Plan, *, is_saved: bool, meant: bool = False) -> None:

@@ -2,8 +2,17 @@
 
 import asyncio
 import threading
+import time
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Generator, Iterator
+from collections.abc import (
+    AsyncGenerator,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Coroutine,
+    Generator,
+    Iterator,
+)
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
@@ -209,9 +218,6 @@ class RunThread:
             self._thread.join()
 
 
-_END: Any = object()
-
-
 class Handover(AsyncIterator[Any]):
     """The items that a thread pulls for the tasks on `loop`, as they ask for them."""
 
@@ -325,7 +331,7 @@ class AsyncItems:
                     raise stream.explain(error) from None
                 if items.await_demand():
                     post(loop, items.finish)
-            scope.stopped.wait()
+            scope.await_stop()
 
         self._thread = RunThread(scope, serve)
         self._thread.done.add_done_callback(lambda _: items.finish(scope.error))
@@ -341,3 +347,66 @@ class AsyncItems:
             scope.fail(GeneratorExit())
         elif error is None and (scope.error is None or not self.items.has_raised):
             await self._thread.result()
+
+
+class TaskReader:
+    """Pulls `items` in one task, at most `window` ahead, so that a wait for one can time out.
+
+    `end` is told how many there were, and the error that ended them.
+    """
+
+    def __init__(
+        self,
+        items: AsyncIterator[Any],
+        window: int,
+        deliver: Callable[[tuple[int, Any]], object],
+        end: Callable[[int, Exception | None], object],
+    ) -> None:
+        self._room = asyncio.Semaphore(window - 1)
+        self.make_room = self._room.release
+        self._task = asyncio.create_task(self._read(items, deliver, end))
+
+    async def _read(self, items: Any, deliver: Any, end: Any) -> None:
+        total = 0
+        try:
+            async for item in items:
+                deliver((total, item))
+                total += 1
+                await self._room.acquire()
+        except Exception as error:
+            end(total, error)
+        except asyncio.CancelledError:
+            end(total, RuntimeError("the async source was cancelled"))
+            raise
+        else:
+            end(total, None)
+
+    async def close(self) -> None:
+        self._task.cancel()
+        await asyncio.wait([self._task])
+
+
+async def with_ticks(
+    items: AsyncIterator[Any], due: Callable[[], float | None], tick: object
+) -> AsyncGenerator[Any, None]:
+    """`items`, with `tick` among them whenever `time.monotonic()` reaches what `due` gives."""
+    arrivals: asyncio.Queue[tuple[Any, Any]] = asyncio.Queue()
+    put = arrivals.put_nowait
+    reader = TaskReader(items, 1, put, lambda _, error: put((_END, error)))
+    try:
+        while True:
+            left = None if (at := due()) is None else at - time.monotonic()
+            position, item = None, tick
+            if left is None or left > 0:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(left):
+                        position, item = await arrivals.get()
+                    reader.make_room()
+            if position is not _END:
+                yield item
+            elif item is None:
+                return
+            else:
+                raise item
+    finally:
+        await reader.close()

@@ -1,22 +1,24 @@
-"""Steps that take one item at a time, applied to an async iterable on its own loop."""
+"""Steps applied to an async iterable on its own loop, with no thread."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, AsyncIterable, Callable, Iterable, Sequence
-from contextlib import AsyncExitStack, aclosing
+from contextlib import AsyncExitStack
 from dataclasses import KW_ONLY, dataclass
 from functools import partial
+from types import CoroutineType
 from typing import Any
 
 from more_itertools import split_before
+from toolz import compose_left
 
 from etlrelay.core.contracts import still_holds
 from etlrelay.core.errors import blame, blaming
-from etlrelay.core.inspect import is_threaded, sides_of
+from etlrelay.core.inspect import inner_plans, sides_of
 from etlrelay.core.kinds import refuse_coroutine
 from etlrelay.core.lift import lift_input
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.run import Run
-from etlrelay.core.stream import close_iterator, explain_depth, watched
+from etlrelay.core.stream import close_iterator, explain_depth
 
 Items = AsyncGenerator[Any, None]
 
@@ -49,6 +51,16 @@ class Fed(ABC):
         """Start a pass over a stream."""
 
 
+class OnLoop(ABC):
+    """A stage that waits, and has a form which does so on a loop."""
+
+    _needs_a_thread = False
+
+    @abstractmethod
+    def _astream_in(self, run: Run, items: Items, /) -> Items:
+        """What `stream_in` does."""
+
+
 def astream(plan: Plan, items: AsyncIterable[Any]) -> Items:
     if not isinstance(items, AsyncIterable):
         raise TypeError(
@@ -56,50 +68,68 @@ def astream(plan: Plan, items: AsyncIterable[Any]) -> Items:
             "For a plain iterable, use stream."
         )
     for node in plan:
-        if not _takes_items(node) or is_threaded((node,)) or sides_of((node,)):
+        if not _fits_a_loop(node) or sides_of((node,)):
             raise TypeError(
                 f"astream runs only steps that take one item at a time and need no thread, and "
                 f"{node.label} is not one. Write `async for item in source(async_iterable) | step`."
             )
-    return _run(lift_input(None) + plan, items)
+    return applied(plan, items)
 
 
-def _takes_items(node: Node) -> bool:
-    return node.role is Role.PROCESSOR or (
-        isinstance(node.part, Fed) and still_holds(node.part, "feeder", ("stream", "stream_in"))
-    )
+def _fits_a_loop(node: Node) -> bool:
+    part = node.part
+    if node.role is Role.PROCESSOR:
+        return not any(each.traits.threaded for plan in inner_plans(node) for each in plan)
+    if isinstance(part, OnLoop):
+        inner = (each for plan in inner_plans(node) for each in plan)
+        is_kept = still_holds(part, "_astream_in", ("stream", "stream_in"))
+        return is_kept and not part._needs_a_thread and all(map(_fits_a_loop, inner))
+    return isinstance(part, Fed) and still_holds(part, "feeder", ("stream", "stream_in"))
 
 
-async def _run(plan: Plan, given: AsyncIterable[Any]) -> Items:
-    groups = list(split_before(plan, lambda node: node.role is not Role.PROCESSOR))
-    try:
-        async with AsyncExitStack() as stack:  # which closes downstream first, as a run does
-            run = stack.enter_context(Run())
+async def applied(steps: Plan, given: AsyncIterable[Any], within: Run | None = None) -> Items:
+    groups = list(split_before(lift_input(None) + steps, lambda n: n.role is not Role.PROCESSOR))
+    async with AsyncExitStack() as stack:  # which closes downstream first, as a run does
+        run = within or stack.enter_context(Run())
+        try:
             items: Any = aiter(given)
             if hasattr(items, "aclose"):
                 stack.push_async_callback(items.aclose)
             for first, *processors in groups:
                 if first.role is Role.STAGE:
-                    items = await stack.enter_async_context(aclosing(_fed(run, first, items)))
+                    items = _staged(run._at(next(run._links), first), first, items)
+                    stack.push_async_callback(items.aclose)
                 if first.role is Role.SOURCE or processors:
-                    processed = _processed(run, first, processors, items)
-                    items = await stack.enter_async_context(aclosing(processed))
+                    items = _processed(run, first, processors, items)
+                    stack.push_async_callback(items.aclose)
             async for item in items:
                 yield item
-    except RecursionError as error:
-        raise explain_depth(error, len(groups) - 1) from None
+        except BaseException as error:
+            if not isinstance(error, GeneratorExit):  # so that the steps close knowing of it
+                run.fail(explain_depth(error, len(groups) - 1))
+            raise
 
 
-async def _fed(run: Run, node: Node, items: Items) -> Items:
+def _staged(run: Run, node: Node, items: Items) -> Items:
+    if isinstance(node.part, OnLoop):
+        return node.part._astream_in(run, items)
     with blaming(node.label, _AT_THE_START):
-        feeder: Feeder = node.part.feeder(run._at(next(run._links), node))
-    feed, position = feeder.feed, -1
+        feeder: Feeder = node.part.feeder(run)
+    return _fed(node, feeder, items)
+
+
+async def _fed(node: Node, feeder: Feeder, items: Items) -> Items:
+    feed, position, tick = feeder.feed, -1, object()
     outputs: Iterable[Any] = ()
+    if feeder.due is not None:
+        from etlrelay.core.aio import with_ticks
+
+        items = with_ticks(items, feeder.due, tick)
     try:
         if not feeder.is_done:
             async for item in items:
-                position += 1
-                outputs = feed(item)
+                position += item is not tick
+                outputs = feeder.tick() if item is tick else feed(item)
                 for output in outputs:
                     yield output
                 if feeder.is_done:
@@ -110,6 +140,8 @@ async def _fed(run: Run, node: Node, items: Items) -> Items:
         raise blame(error, node.label, None if position < 0 else position)  # noqa: B904
     finally:
         close_iterator(outputs, None)
+        if feeder.due is not None:
+            await items.aclose()
 
 
 async def _processed(run: Run, first: Node, nodes: Sequence[Node], items: Items) -> Items:
@@ -117,14 +149,17 @@ async def _processed(run: Run, first: Node, nodes: Sequence[Node], items: Items)
     for node in nodes:
         with blaming(node.label, _AT_THE_START):
             plain.append((node, run.function_of(next(run._links), node)))
-    steps: Any = [(node, partial(watched, node, function)) for node, function in plain]
+    steps: Any = [
+        (node, compose_left(function, partial(refuse_coroutine, maker=node)))
+        for node, function in plain
+    ]
     node, position = first, 0
     try:
         async for item in items:
             for node, function in steps:  # noqa: B007 - the handler needs it
                 item = function(item)
-            if nodes:
-                refuse_coroutine(item, node.part)
+            if type(item) is CoroutineType and nodes:
+                refuse_coroutine(item, node)
             yield item
             node, steps = first, plain
             position += 1

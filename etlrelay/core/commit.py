@@ -58,9 +58,9 @@ watcher: ContextVar[Callable[[str, SegmentId | None, str], object] | None] = Con
 )
 
 
-def reach(step: str, segment: SegmentId | None, label: str = "") -> None:
+def reach(step: str, segment: SegmentId | None, part: object = "") -> None:
     if (watch := watcher.get()) is not None:
-        watch(str(step), segment, label)
+        watch(str(step), segment, str(part))
 
 
 @dataclass(slots=True)
@@ -152,12 +152,15 @@ class Commit:
         self._segment = segment
         self._actions: defaultdict[Step, list[tuple[Member, Action]]] = defaultdict(list)
 
+    def __bool__(self) -> bool:
+        return bool(self._actions)
+
     def join(self, member: Member) -> None:
         for step, action in member.steps().items():
             self._actions[step].append((member, action))
 
     def catch_up(self) -> None:
-        for _, wait in self._actions[Step.CATCH_UP]:
+        for _, wait in self._actions.get(Step.CATCH_UP, ()) if self._actions else ():
             wait()
 
     def to_succeed(self) -> Iterator[Action]:

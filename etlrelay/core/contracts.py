@@ -46,7 +46,7 @@ EVERYTHING = Wanted()
 T = TypeVar("T")
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True, slots=True)
 class Traits:
     """What a source, step or sink says about itself before it runs."""
 
@@ -76,12 +76,16 @@ class Traits:
     exempt_from: Sequence[str] = ()
 
 
+NO_TRAITS = Traits()
+STATELESS = Traits(stateless=True)
+
+
 class Declaring:
     """The base class by which a source, step or sink gets to declare things."""
 
     def traits(self) -> Traits:
         """What it says about itself."""
-        return Traits()
+        return NO_TRAITS
 
     def needs(self, later: Wanted, /) -> Wanted:
         """What it needs of its input, if `later` is what is wanted of its output."""
@@ -129,11 +133,12 @@ def overrides(part: object, method: str) -> bool:
 
 def still_holds(part: object, promise: str, work: Iterable[str]) -> bool:
     """False if a method in `work` was overridden after the method `promise` was written."""
-    for namespace in (getattr(part, "__dict__", {}), *map(vars, type(part).__mro__)):
-        if promise in namespace:
+    for holder in (part, *type(part).__mro__):
+        if promise in (namespace := getattr(holder, "__dict__", {})):
             return True
-        if any(callable(namespace.get(name)) for name in work):
-            return False
+        for name in work:
+            if name in namespace and callable(namespace[name]):
+                return False
     return False
 
 

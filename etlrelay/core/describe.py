@@ -144,14 +144,14 @@ def describe(value: object, depth: int = 0) -> str:
     if type(value) is dict and len(value) <= _short.maxdict and depth < _short.maxlevel:
         pairs = ((key, _unless_secret(key, each)) for key, each in value.items())
         return "{" + ", ".join(f"{describe(k)}: {describe(v, depth + 1)}" for k, v in pairs) + "}"
-    if callable(value) and not isinstance(value, Described):  # noqa: SIM102
+    if callable(value) and not isinstance(value, Shown):  # noqa: SIM102
         if isinstance(name := getattr(value, "__name__", None), str):
             return name
     if kind.__repr__ is object.__repr__ or _is_step_with_fields(value):
         return f"{kind.__name__}()"
     if kind is methodcaller:
         return "methodcaller(...)"
-    return repr(value) if isinstance(value, Described) else _short.repr(value)
+    return repr(value) if isinstance(value, Shown) else _short.repr(value)
 
 
 def _is_step_with_fields(value: object) -> bool:
@@ -186,7 +186,7 @@ def describe_bound(
 
 def code_only(value: object) -> object:
     """Code as it is, and `HIDDEN` in the place of any data that is long enough to be a secret."""
-    is_code = callable(value) or isinstance(value, Described | range | GeneratorType)
+    is_code = callable(value) or isinstance(value, Shown | range | GeneratorType)
     shown = value[: _short.maxlist] if type(value) is list else [value]
     is_plain = type(value).__repr__ is object.__repr__ or all(map(_is_tiny, shown))
     return value if is_code or is_plain else HIDDEN
@@ -205,7 +205,11 @@ def _argument(value: object) -> str:
     return describe(without_secrets(value) if isinstance(value, str) else value)
 
 
-class Described:
+class Shown:
+    """Has a `repr` of ours, which gives no secret away."""
+
+
+class Described(Shown):
     """Takes its `repr` from the call that made it."""
 
     __call: tuple[tuple[Any, ...], dict[str, Any]]

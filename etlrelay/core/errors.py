@@ -3,12 +3,15 @@
 import os
 import sys
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import cache
+from typing import Any
 
 _NOTE_PREFIX = "etlrelay: "
 _PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
+_PLUMBING = ("<etlrelay", *(_PACKAGE + layer + os.sep for layer in ("core", "runtime", "stages")))
 
 
 warnings_of_run: ContextVar[list[str] | None] = ContextVar("warnings of run", default=None)
@@ -25,12 +28,34 @@ def blame(error: BaseException, step: str, position: int | str | None) -> BaseEx
     if isinstance(error, StopIteration | StopAsyncIteration):
         cause, error = error, RuntimeError(f"{step} raised {type(error).__name__}")
         error.__cause__ = cause
+    _drop_plumbing(error)
     if not _is_blamed(error):
         notes = vars(error).setdefault("__notes__", [])
         detail = f", {notes.pop()}" if notes and isinstance(notes[-1], _Detail) else ""
         where = f"at item {position} (from 0)" if isinstance(position, int) else position
+        step += _where_written(error) if "<lambda>" in step else ""
         notes.append(f"{_NOTE_PREFIX}in {step}, {where or 'before the first item'}{detail}")
     return error
+
+
+def _drop_plumbing(error: BaseException) -> None:
+    """Leave out of the traceback the frames that only carried items to the code that raised."""
+    link = error.__traceback__
+    while link is not None and link.tb_frame.f_code.co_filename.startswith(_PLUMBING):
+        link = link.tb_next
+    if link is not None:
+        BaseException.with_traceback(error, link)
+
+
+def _where_written(error: BaseException) -> str:
+    """The file and line of the lambda that `error` came out of, since it has no name."""
+    link = error.__traceback__
+    while link is not None:
+        code = link.tb_frame.f_code
+        if code.co_name == "<lambda>" and not code.co_filename.startswith(_PACKAGE):
+            return f" ({os.path.basename(code.co_filename)}:{code.co_firstlineno})"
+        link = link.tb_next
+    return ""
 
 
 @contextmanager
@@ -71,6 +96,20 @@ def warn(message: str) -> None:
     while frame.f_back and frame.f_code.co_filename.startswith((_PACKAGE, "<etlrelay")):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, DataWarning, stacklevel=level)
+
+
+def info_log() -> Callable[[str], None] | None:
+    """What logs a line at INFO, if anything would show it. Only a host can have seen to that."""
+    if "logging" not in sys.modules:
+        return None
+    return _logger().info if _logger().isEnabledFor(sys.modules["logging"].INFO) else None
+
+
+@cache
+def _logger() -> Any:
+    import logging
+
+    return logging.getLogger("etlrelay")
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:

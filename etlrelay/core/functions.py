@@ -4,17 +4,36 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Iterable
-from functools import update_wrapper
-from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Protocol, overload
+from collections.abc import (
+    AsyncIterable,
+    AsyncIterator,
+    Awaitable,
+    Callable,
+    Iterable,
+    Iterator,
+    Sequence,
+)
+from functools import partial, update_wrapper
+from inspect import unwrap
+from types import FunctionType
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, Protocol, overload
 
 from etlrelay.core.contracts import Declaring, InRun, Traits, Wanted
 from etlrelay.core.describe import describe
-from etlrelay.core.kinds import Kind, has_method, is_frame, kind_of
+from etlrelay.core.kinds import (
+    Kind,
+    cannot_take,
+    has_method,
+    is_frame,
+    is_stream,
+    kind_of,
+    require_stream,
+)
 from etlrelay.core.lift import (
     Adapter,
     FunctionSink,
     FunctionStage,
+    LiftedMethod,
     lift,
     lift_sink,
     lift_source,
@@ -27,6 +46,8 @@ from etlrelay.core.operator import (
     BaseSource,
     BaseStage,
     BaseStep,
+    SourceChain,
+    StageChain,
     T,
     U,
     chain_of,
@@ -36,6 +57,26 @@ from etlrelay.core.protocols import Item, Processor, Sink, Source, Stage
 from etlrelay.core.run import Run
 
 P = ParamSpec("P")
+
+if TYPE_CHECKING:
+    from etlrelay.core.protocols import In, Out
+
+    class Method(Protocol[Out]):
+        """A decorated method, which is a source, a step or a sink of each instance."""
+
+        def __get__(self, instance: object, owner: type | None = None, /) -> Out: ...
+
+    class WithArguments(BaseStage[In, Out], Generic[In, Out, P]):
+        """A stage whose function takes the arguments `P` after its items."""
+
+        def stream(self, items: Iterable[In], /) -> Iterator[Out]: ...
+        @overload  # type: ignore[override]
+        def __call__(self, *args: P.args, **kwargs: P.kwargs) -> BaseStage[In, Out]: ...
+        @overload
+        def __call__(
+            self, items: Iterable[In], /, *args: P.args, **kwargs: P.kwargs
+        ) -> Iterator[Out]: ...
+        def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 
 class RejectsHook(Protocol):
@@ -56,10 +97,50 @@ def as_sink(value: object) -> BaseSink[Any]:
     return value if isinstance(value, BaseSink) else chain_of(lift_sink(value))
 
 
-def named_like(function: Any, role: Role, part: object) -> Any:
-    """A chain of `part`, with the name and the docstring of the `function` that it calls."""
+def _named(function: Any, chain: T) -> T:
+    """`chain`, with the name and the docstring of the `function` that it calls."""
     assigned = ("__module__", "__name__", "__qualname__", "__doc__")
-    return update_wrapper(chain_of((Node(role, part),)), function, assigned, updated=())
+    update_wrapper(chain, function, assigned, updated=())  # type: ignore[arg-type]
+    return chain
+
+
+def named_like(function: Any, role: Role, part: object) -> Any:
+    """A chain of `part`, which calls `function`."""
+    return _named(function, chain_of((Node(role, part),)))
+
+
+def _is_method(function: object, takes: int) -> bool:
+    """True for a function that needs a `self` before the arguments that it would be given."""
+    if type(function) is not FunctionType:
+        return False
+    code = getattr(unwrap(function), "__code__", function.__code__)
+    return code.co_argcount > takes and code.co_varnames[0] == "self"
+
+
+class _TakingArguments(StageChain):
+    """`stage(function)`. Called with only the function's other arguments, it gives a new stage."""
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        part = self._plan[0].part
+        given = partial(stage, part.target, *part.args, **part.kwargs)
+        if args and is_stream(args[0]) and not self._misfit(args[1:], kwargs):
+            return given(*args[1:], **kwargs).stream(args[0])
+        if (problem := self._misfit(args, kwargs)) is None:
+            return given(*args, **kwargs)
+        if len(args) == 1 and not kwargs:
+            require_stream(args[0], repr(self))
+        raise TypeError(f"{self!r} cannot take these arguments: {problem}")
+
+    def _misfit(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str | None:
+        part = self._plan[0].part
+        return cannot_take(part.target, 1 + len(part.args) + len(args), *(part.kwargs | kwargs))
+
+
+class SequenceSource(Adapter):
+    lifter = "source"
+
+    def read(self) -> Any:
+        return self.target
 
 
 class IterableSource(Adapter, InRun):
@@ -103,7 +184,9 @@ class IterableSource(Adapter, InRun):
 def source(items: Source[T] | Iterable[T] | AsyncIterable[T], /) -> BaseSource[T]: ...
 @overload
 def source(items: Callable[[], Iterable[T] | AsyncIterable[T]], /) -> BaseSource[T]: ...
-def source(items: Any, /) -> BaseSource[Any]:
+@overload
+def source(items: Callable[[Any], Iterable[T] | AsyncIterable[T]], /) -> Method[BaseSource[T]]: ...
+def source(items: Any, /) -> Any:
     """A source over an iterable, sync or async, or over a function that returns one.
 
     A data frame or an Arrow table is one item.
@@ -111,6 +194,12 @@ def source(items: Any, /) -> BaseSource[Any]:
     >>> list(source(range(3)) | str)
     ['0', '1', '2']
     """
+    if type(items) is list or (
+        isinstance(items, Sequence) and is_stream(items) and not isinstance(items, Operand)
+    ):
+        return SourceChain((Node(Role.SOURCE, SequenceSource(items)),))
+    if _is_method(items, 0):
+        return LiftedMethod(items, source)
     if isinstance(items, str | bytes | os.PathLike):
         raise TypeError(
             f"source({describe(items)}): write FileSource(path) for a file, "
@@ -130,12 +219,16 @@ if TYPE_CHECKING:
 def step(function: _OneToOne[T, U], /, *, rejects: None = None) -> BaseProcessor[T, U]: ...
 @overload
 def step(function: _OneToOne[T, U], /, *, rejects: RejectsHook) -> BaseStage[T, U]: ...
-def step(function: Any, /, *, rejects: RejectsHook | None = None) -> BaseStep[Any, Any]:
+@overload
+def step(function: Callable[[Any, T], U], /) -> Method[BaseProcessor[T, U]]: ...
+def step(function: Any, /, *, rejects: RejectsHook | None = None) -> Any:
     """A function or a processor, with `|`. With `rejects=`, items that raise are set aside.
 
     >>> list((step(str.strip) | int).stream([" 1", "2 "]))
     [1, 2]
     """
+    if _is_method(function, 1):
+        return LiftedMethod(function, partial(step, rejects=rejects))
     lifted = function
     if not isinstance(function, Operand):
         is_processor = has_method(function, "process") and not isinstance(function, type)
@@ -145,7 +238,7 @@ def step(function: Any, /, *, rejects: RejectsHook | None = None) -> BaseStep[An
             else lift(function, as_written=True)
         )
         is_own = plan[0].part is function
-        lifted = chain_of(plan) if is_own else named_like(function, plan[0].role, plan[0].part)
+        lifted = chain_of(plan) if is_own else _named(function, chain_of(plan))
     if not isinstance(lifted, BaseProcessor):
         raise TypeError(
             f"step() takes a function of one item, or a processor, not {describe(function)}."
@@ -163,23 +256,36 @@ def step(function: Any, /, *, rejects: RejectsHook | None = None) -> BaseStep[An
 def stage(function: Stage[T, U], /) -> BaseStage[T, U]: ...
 @overload
 def stage(
+    function: Callable[Concatenate[Iterable[T], P], Iterable[U]], /
+) -> WithArguments[T, U, P]: ...
+@overload
+def stage(
+    function: Callable[Concatenate[Any, Iterable[T], P], Iterable[U]], /
+) -> Method[WithArguments[T, U, P]]: ...
+@overload
+def stage(
     function: Callable[Concatenate[Iterable[T], P], Iterable[U]],
     /,
     *args: P.args,
     **kwargs: P.kwargs,
 ) -> BaseStage[T, U]: ...
-def stage(function: Any, /, *args: Any, **kwargs: Any) -> BaseStep[Any, Any]:
+def stage(function: Any, /, *args: Any, **kwargs: Any) -> Any:
     """A step that calls `function(items, *args, **kwargs)` with the whole stream.
 
+    Arguments that are left out can be given later, by calling the step.
+
     >>> from more_itertools import chunked
-    >>> list(source([1, 2, 3]) | stage(chunked, 2))
-    [[1, 2], [3]]
+    >>> list(source([1, 2, 3]) | stage(chunked, 2)), list(stage(chunked)(n=2)([1]))
+    ([[1, 2], [3]], [[1]])
     """
     if has_method(function, "stream") and not args and not kwargs:
         is_lifted = isinstance(function, Operand)
         return as_step(function if is_lifted else chain_of((node_of(Role.STAGE, function),)))
     _require_blocking(function, "stage")
-    return as_step(named_like(function, Role.STAGE, FunctionStage(function, *args, **kwargs)))
+    if _is_method(function, 1 + len(args)):
+        return LiftedMethod(function, stage)
+    part = FunctionStage(function, *args, **kwargs)
+    return _named(function, _TakingArguments((Node(Role.STAGE, part),)))
 
 
 class _AsyncFunctionSink(FunctionSink):
@@ -193,7 +299,13 @@ class _AsyncFunctionSink(FunctionSink):
 def sink(function: Sink[T] | Callable[[Iterable[T]], object], /) -> BaseSink[T]: ...
 @overload
 def sink(function: Callable[[AsyncIterator[T]], Awaitable[object]], /) -> BaseSink[T]: ...
-def sink(function: Any, /) -> BaseSink[Any]:
+@overload
+def sink(
+    function: Callable[[Any, Iterable[T]], object]
+    | Callable[[Any, AsyncIterator[T]], Awaitable[object]],
+    /,
+) -> Method[BaseSink[T]]: ...
+def sink(function: Any, /) -> Any:
     """A sink that calls `function(items)` once, with the whole stream.
 
     An async function gets an async iterator.
@@ -201,6 +313,8 @@ def sink(function: Any, /) -> BaseSink[Any]:
     >>> (source([1, 2]) | sink(lambda items: print(sum(items)))).run()
     3
     """
+    if _is_method(function, 1):
+        return LiftedMethod(function, sink)
     if has_method(function, "write"):
         return as_sink(function)
     if callable(function) and kind_of(function) is Kind.ASYNC:

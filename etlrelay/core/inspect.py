@@ -21,7 +21,7 @@ class Side(ABC):
 
 def inner_plans(node: Node) -> list[Plan]:
     """The sources, steps and sinks that `node` runs, apart from its side sinks."""
-    inner = node.traits.inner
+    inner = node.inner
     return [lift(p, as_written=True) for p in inner if p is not None and not isinstance(p, Side)]
 
 
@@ -34,7 +34,7 @@ def main_nodes(plan: Plan) -> Iterator[Node]:
 
 
 def sides_of(plan: Plan) -> list[Side]:
-    return [p for node in main_nodes(plan) for p in node.traits.inner if isinstance(p, Side)]
+    return [p for node in main_nodes(plan) for p in node.inner if isinstance(p, Side)]
 
 
 def all_nodes(plan: Plan) -> Iterator[Node]:
@@ -52,7 +52,12 @@ def sinks_of(plan: Plan) -> Iterator[Node]:
 
 
 def is_threaded(plan: Plan) -> bool:
-    return any(node.traits.threaded for node in main_nodes(plan))
+    for node in plan:
+        if (traits := node.traits).threaded or (
+            traits.inner and any(map(is_threaded, inner_plans(node)))
+        ):
+            return True
+    return False
 
 
 def needs_of(step: object, later: Wanted) -> Wanted:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
 from functools import partial
-from types import CoroutineType
+from types import CoroutineType, FunctionType, MethodType
 from typing import Any, TypeVar
 
 T = TypeVar("T")
@@ -18,8 +18,20 @@ class Kind(Enum):
     ASYNC_GENERATOR = "an async generator function"
 
 
+_KIND_BY_FLAGS = {
+    0: Kind.FUNCTION,
+    inspect.CO_GENERATOR: Kind.GENERATOR,
+    inspect.CO_COROUTINE: Kind.ASYNC,
+    inspect.CO_ASYNC_GENERATOR: Kind.ASYNC_GENERATOR,
+}
+_KIND_FLAGS = sum(_KIND_BY_FLAGS)
+
+
 def kind_of(function: Any) -> Kind:
     """The kind of a callable, seen through `partial` and `__call__`."""
+    plain = function.__func__ if type(function) is MethodType else function
+    if type(plain) is FunctionType and not plain.__dict__:
+        return _KIND_BY_FLAGS[plain.__code__.co_flags & _KIND_FLAGS]
     while isinstance(function, partial):
         function = function.func
     for candidate in (function, type(function).__call__):
@@ -54,7 +66,7 @@ def rows_in(item: Any) -> int:
     return len(item) if is_frame(item) else 1
 
 
-def as_items(result: Any, step: str) -> Iterator[Any]:
+def as_items(result: Any, step: object) -> Iterator[Any]:
     if isinstance(result, Mapping):
         raise TypeError(
             f"{step} returned a mapping, of which only the keys would go on. "
@@ -68,10 +80,14 @@ def as_items(result: Any, step: str) -> Iterator[Any]:
     return iter(result)
 
 
-def require_stream(items: T, step: str) -> T:
-    """Refuse what can be iterated, but is far more often meant as one item."""
+def is_stream(items: object) -> bool:
+    """False for what can be iterated, but is far more often meant as one item."""
     is_one = isinstance(items, str | bytes | bytearray | Mapping) or is_frame(items)
-    if is_one or not (isinstance(items, Iterable) or has_method(items, "__getitem__")):
+    return not is_one and (isinstance(items, Iterable) or has_method(items, "__getitem__"))
+
+
+def require_stream(items: T, step: str) -> T:
+    if not is_stream(items):
         raise TypeError(
             f"{step} is a stage, which takes an iterable of items, not a {type(items).__name__}. "
             "For one item, pass a list that holds it."
@@ -90,14 +106,18 @@ def refuse_coroutine(result: T, maker: object) -> T:
     return result
 
 
-def cannot_take(function: Any, count: int) -> str | None:
-    """Why `function` cannot be called with `count` positional arguments, if it cannot."""
+def cannot_take(function: Any, count: int, *keywords: str) -> str | None:
+    """Why `function` cannot take `count` positional arguments and `keywords`, if it cannot."""
+    if type(function) is FunctionType and not keywords:  # the usual case, thirty times as quickly
+        code = function.__code__
+        if code.co_argcount == count and not code.co_kwonlyargcount:
+            return None
     try:
         signature = inspect.signature(function, follow_wrapped=False)
     except (TypeError, ValueError):
         return None  # a built-in that publishes no signature
     try:
-        signature.bind(*[None] * count)
+        signature.bind(*[None] * count, **dict.fromkeys(keywords))
     except TypeError as error:
         return str(error)
     return None

@@ -4,11 +4,13 @@ import io
 import os
 import sys
 from collections.abc import AsyncIterable, Callable, Iterable, Mapping
+from inspect import getattr_static
+from types import FunctionType, MethodType
 from typing import Any, TypeVar
 
 from toolz import curry
 
-from etlrelay.core.describe import Described, describe, describe_bound
+from etlrelay.core.describe import Shown, describe, describe_bound
 from etlrelay.core.kinds import Kind, cannot_take, has_method, is_frame, kind_of
 from etlrelay.core.plan import Node, Operand, Plan, Role
 
@@ -27,25 +29,47 @@ def decorated_name(function: object) -> tuple[str, object] | None:
     return None
 
 
-class _Pickled:
-    """Stands in a pickle for a function whose name now belongs to a step."""
+def for_pickle(function: Any) -> Any:
+    """`function`; or, if its name now gives a step, what finds it again when it is unpickled."""
+    if type(function) is MethodType:
+        instance, name = function.__self__, function.__name__
+        if isinstance(getattr_static(instance, name, None), LiftedMethod):
+            return _Call(_method_of, instance, name)
+    if (taken := decorated_name(function)) is None:
+        return function
+    import pkgutil
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    return _Call(pkgutil.resolve_name, f"{taken[0]}.__wrapped__")
+
+
+class _Call:
+    def __init__(self, function: Callable[..., Any], *args: Any) -> None:
+        self._call = function, args
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import pkgutil
-
-        return pkgutil.resolve_name, (f"{self._name}.__wrapped__",)
+        return self._call
 
 
-class Adapter(Described):
+def _method_of(instance: object, name: str) -> object:
+    return MethodType(getattr(type(instance), name), instance)
+
+
+class LiftedMethod:
+    """A method under `@source`, `@step`, `@stage` or `@sink`, which is lifted for each instance."""
+
+    def __init__(self, function: Any, lifter: Callable[[Any], object]) -> None:
+        self._function, self._lifter, self.__doc__ = function, lifter, function.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> object:
+        return (
+            self._function if instance is None else self._lifter(self._function.__get__(instance))
+        )
+
+
+class Adapter(Shown):
     """Holds a user's `target`, and equals any other adapter of its class that holds the same."""
 
     lifter: str
-
-    def __new__(cls, /, *args: Any, **kwargs: Any) -> Any:
-        return super().__new__(cls)  # it keeps its own arguments, in a form that pickles
 
     def __init__(self, target: Any, /, *args: Any, **kwargs: Any) -> None:
         self.target, self.args, self.kwargs = target, args, kwargs
@@ -64,8 +88,7 @@ class Adapter(Described):
         return hash(type(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        taken = decorated_name(self.target)
-        return vars(self) if taken is None else {**vars(self), "target": _Pickled(taken[0])}
+        return {**vars(self), "target": for_pickle(self.target)}
 
 
 class Function(Adapter):
@@ -108,11 +131,12 @@ class Given(Adapter):
 _STREAM_MODULES = ("toolz.itertoolz", "toolz.recipes", "cytoolz.itertoolz", "cytoolz.recipes")
 _STREAM_BUILT_INS = ("map", "filter", "sorted", "reduce")
 _FOR_ONE_ITEM = ("get", "nth")
+_ASYNC_KINDS = (Kind.ASYNC, Kind.ASYNC_GENERATOR)
 
 
 def node_of(role: Role, part: object) -> Node:
     kind = kind_of(getattr(part, role.method))
-    if kind in (Kind.ASYNC, Kind.ASYNC_GENERATOR):
+    if kind in _ASYNC_KINDS:
         raise TypeError(
             f"{describe(part)}.{role.method} is {kind.value}, which nothing would await. Write "
             "Pipe(x) for a processor, source(x.read) for a source, or sink(x.write) for a sink."
@@ -125,6 +149,8 @@ def lift(value: object, *, as_written: bool = False) -> Plan:
 
     `as_written` takes a function for a processor without a second thought.
     """
+    if type(value) is FunctionType and kind_of(value) is Kind.FUNCTION:
+        return (Node(Role.PROCESSOR, Function(value)),)
     if isinstance(value, Operand):
         return value.__plan__()
     name = describe(value)
@@ -213,6 +239,8 @@ def lift_input(items: object, *taker: Node) -> Plan:
 
 def is_function(value: object) -> bool:
     """True for a callable that takes one item. A stage is callable too, but takes a stream."""
+    if type(value) is FunctionType:
+        return True
     return callable(value) and (not isinstance(value, Operand) or has_method(value, "process"))
 
 
@@ -238,6 +266,5 @@ def require_function(value: T, name: str, *takes: str, error: type[Exception] = 
         problem = f": {reason}"
     else:
         return value
-    raise error(
-        f"{name} must be a plain function of {' and '.join(takes)}, not {describe(value)}{problem}"
-    )
+    arguments = " and ".join(takes) or "no arguments"
+    raise error(f"{name} must be a plain function of {arguments}, not {describe(value)}{problem}")

@@ -23,16 +23,16 @@ from toolz import compose_left, dissoc
 
 from etlrelay.core.astream import astream
 from etlrelay.core.contracts import Declaring, InRun, overrides, supplied
-from etlrelay.core.describe import Described, describe
+from etlrelay.core.describe import Shown, describe
 from etlrelay.core.kinds import require_stream
-from etlrelay.core.lift import decorated_name, expression, lift, lift_input, node_of
+from etlrelay.core.lift import decorated_name, expression, for_pickle, lift, lift_input, node_of
 from etlrelay.core.pipeline import Pipeline
 from etlrelay.core.plan import Operand, Plan, Role
 from etlrelay.core.protocols import In, Out, Processor, Sink, Source, Stage
 from etlrelay.core.run import Opened, Run
 
 
-class Chain(Described):
+class Chain(Shown):
     """A plan that lacks a source, a sink or both."""
 
     def __init__(self, plan: Plan) -> None:
@@ -49,6 +49,12 @@ class Chain(Described):
 
     def __hash__(self) -> int:
         return hash(self._plan)
+
+    def __getstate__(self) -> dict[str, Any]:
+        kept = dissoc(vars(self), "_composed")
+        return {
+            name: for_pickle(each) if name == "__wrapped__" else each for name, each in kept.items()
+        }
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
         taken = decorated_name(getattr(self, "__wrapped__", None))
@@ -77,7 +83,7 @@ else:
 
 
 def compose(left: object, right: object) -> Any:
-    before, after = lift(left), lift(right)
+    before, after = left._plan if isinstance(left, Chain) else lift(left), lift(right)
     if before[-1].role is Role.SINK:
         raise TypeError(
             f"nothing can follow the sink {expression(before)}. "
@@ -124,12 +130,12 @@ class BaseSource(Operand, Generic[Out]):
         return Opened(self.__plan__())
 
     def __iter__(self) -> Iterator[Out]:
-        with Opened[Out](self.__plan__()) as items:
+        with BaseSource.open(self) as items:
             for item in items:  # noqa: UP028 - the run must stop before its iterators close
                 yield item
 
     async def __aiter__(self) -> AsyncIterator[Out]:
-        async with Opened[Out](self.__plan__()) as items:
+        async with BaseSource.open(self) as items:
             async for item in items:
                 yield item
 
@@ -331,9 +337,6 @@ class ProcessorChain(StageChain, BaseProcessor[Any, Any]):
         if any(isinstance(node.part, InRun) for node in self._plan):
             return None
         return compose_left(*(node.part.process for node in self._plan))
-
-    def __getstate__(self) -> dict[str, Any]:
-        return dissoc(vars(self), "_composed")  # type: ignore[no-any-return]
 
 
 class SinkChain(Chain, BaseSink[Any]):

@@ -2,17 +2,19 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
+from importlib import import_module
 from typing import Any, Self
 
 from more_itertools import flatten
 
 from etlrelay.core.describe import describe
+from etlrelay.core.errors import info_log
 from etlrelay.core.inspect import sides_of
-from etlrelay.core.lift import expression, lift_sink, lift_source, lift_step
-from etlrelay.core.plan import Plan, Role
+from etlrelay.core.lift import Adapter, Function, expression, lift_sink, lift_source, lift_step
+from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.protocols import Processor, Sink, Source, Stage
 from etlrelay.core.run import Run
 from etlrelay.core.summary import Summary
@@ -105,12 +107,27 @@ class Pipeline(Drawable):
         pipeline._plan = plan
         return pipeline
 
+    @property
+    def source(self) -> Source[Any]:
+        return _operand_of(self._plan[0])  # type: ignore[no-any-return]
+
+    @property
+    def processors(
+        self,
+    ) -> tuple[Processor[Any, Any] | Stage[Any, Any] | Callable[[Any], Any], ...]:
+        """Every step between the source and the sink, however the chain was put together."""
+        return tuple(map(_operand_of, self._plan[1:-1]))
+
+    @property
+    def sink(self) -> Sink[Any]:
+        return _operand_of(self._plan[-1])  # type: ignore[no-any-return]
+
     def run(self, *, checkpoint: Segmenter | None = None, summary: Summary | None = None) -> None:
         """Move every item from the source to the sink, on the calling thread.
 
         A `checkpoint` commits as it goes, and resumes. A `summary` is filled with the counts.
         """
-        with _summing(run := Run(self._plan), summary), run:
+        with _watching(run := Run(self._plan), summary), run:
             self._drain(run, checkpoint)
 
     async def arun(
@@ -119,7 +136,7 @@ class Pipeline(Drawable):
         """Run without blocking the caller's event loop. Async steps run on that loop."""
         from etlrelay.core.aio import RunThread
 
-        with _summing(run := Run(self._plan), summary):
+        with _watching(run := Run(self._plan), summary):
             await RunThread(run._scope, partial(self._drain, run, checkpoint)).result()
 
     def _drain(self, run: Run, checkpoint: Segmenter | None) -> None:
@@ -144,8 +161,37 @@ class Pipeline(Drawable):
         return hash(self._plan)
 
 
-def _summing(run: Run, summary: Summary | None) -> AbstractContextManager[None]:
-    if not isinstance(summary, Summary | None):
+def _watching(run: Run, summary: Summary | None) -> AbstractContextManager[None]:
+    if summary is not None and not isinstance(summary, Summary):
         raise TypeError(f"summary must be Summary(), not {describe(summary)}")
+    if log := info_log():
+        return _logging(run, summary or Summary(), log)
     run._scope.summary = summary
     return nullcontext() if summary is None else summary._filling()
+
+
+@contextmanager
+def _logging(run: Run, summary: Summary, log: Callable[[str], None]) -> Iterator[None]:
+    run._scope.summary = summary
+    log(f"started {(name := expression(run.plan))}")
+    try:
+        with summary._filling():
+            yield
+    finally:
+        if summary.error is None and run.ledger is None:
+            log(f"committed {name}")
+        outcome = "finished" if summary.error is None else f"{type(summary.error).__name__} ended"
+        log(
+            f"{outcome} {name} after {summary.seconds:.2f} s: {summary.read:,} read, "
+            f"{summary.written:,} written, {summary.rejected:,} rejected"
+        )
+
+
+def _operand_of(node: Node) -> Any:
+    """The user's own object or function, wherever that alone stands for `node`."""
+    part = node.part.target if isinstance(node.part, Function) else node.part
+    lifter = {Role.SOURCE: lift_source, Role.SINK: lift_sink}.get(node.role, lift_step)
+    with suppress(TypeError):
+        if not isinstance(part, Adapter) and lifter(part) == (node,):
+            return part
+    return import_module("etlrelay.core.operator").chain_of((node,))

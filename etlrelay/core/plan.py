@@ -1,6 +1,7 @@
 """A chain as plain data, and the pass that optimises it."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from enum import Enum
 from functools import reduce
@@ -8,6 +9,7 @@ from typing import Any
 
 from etlrelay.core.contracts import (
     EVERYTHING,
+    NO_TRAITS,
     Declaring,
     InRun,
     Traits,
@@ -30,10 +32,10 @@ class Role(Enum):
         self.method, self.hook, self.lifter = method, hook, lifter
 
 
-_NO_TRAITS = Traits()
+_COUNTED = Wanted(counted=True)
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)  # never changed, but a frozen one takes four times as long to make
 class Node:
     """One `part` of a chain: an object with the method of its `role`."""
 
@@ -43,12 +45,15 @@ class Node:
     per_segment: bool = False
 
     def __hash__(self) -> int:
-        return hash(self.role)
+        return hash(self.role.method)
 
     @property
     def label(self) -> str:
         """How it reads in a chain, a note or a diagram."""
         return f"PerSegment({describe(self.part)})" if self.per_segment else describe(self.part)
+
+    def __str__(self) -> str:
+        return self.label
 
     @property
     def uses_hook(self) -> bool:
@@ -60,17 +65,22 @@ class Node:
     @property
     def traits(self) -> Traits:
         if not isinstance(self.part, Declaring):
-            return _NO_TRAITS
+            return NO_TRAITS
         traits = self.part.traits()
         # An override cancels what the parent promised, and keeps what it warned of.
-        return traits if self._holds("traits") else replace(traits, stateless=False, stateful=False)
+        is_true = not (traits.stateless or traits.stateful) or self._holds("traits")
+        return traits if is_true else replace(traits, stateless=False, stateful=False)
+
+    @property
+    def inner(self) -> Sequence[object]:
+        return self.part.traits().inner if isinstance(self.part, Declaring) else ()
 
     def needs(self, later: Wanted) -> Wanted:
         if isinstance(self.part, Declaring) and self._holds("needs"):
             wanted = self.part.needs(later)
         else:  # nothing is known of it, and a stage may count its items
-            wanted = Wanted(counted=self.role is Role.STAGE)
-        return replace(wanted, counted=True) if later.counted else wanted
+            wanted = _COUNTED if self.role is Role.STAGE else EVERYTHING
+        return replace(wanted, counted=True) if later.counted and not wanted.counted else wanted
 
     def _holds(self, promise: str) -> bool:
         return still_holds(self.part, promise, (self.role.method, self.role.hook))

@@ -13,11 +13,11 @@ from collections.abc import (
 )
 from contextlib import contextmanager
 from functools import partial
-from itertools import count
+from itertools import count, pairwise
 from pathlib import Path
+from types import GeneratorType
 from typing import Any, Generic, NamedTuple, Self, TypeVar
 
-from more_itertools import split_before
 from toolz import compose_left
 
 from etlrelay.core.commit import (
@@ -32,7 +32,7 @@ from etlrelay.core.commit import (
     Tally,
     reach,
 )
-from etlrelay.core.contracts import EVERYTHING, Hosted, InRun, Wanted, call_hosted
+from etlrelay.core.contracts import EVERYTHING, Declaring, Hosted, InRun, Wanted, call_hosted
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import blame
 from etlrelay.core.inspect import inner_plans, is_threaded, sides_of
@@ -103,7 +103,7 @@ class Run:
 
     def sleep(self, seconds: float) -> None:
         """Wait. If the run stops meanwhile, raise `GeneratorExit` to unwind the caller."""
-        self._stop.stopped.wait(seconds)
+        self._stop.await_stop(seconds)
         self.check()
 
     def check(self) -> None:
@@ -119,20 +119,20 @@ class Run:
         self.cleanup(scratch.remove, last=True)
         return scratch.path
 
-    def claim(self, target: Hashable, name: str, *, alone: bool = True) -> None:
+    def claim(self, target: Hashable, name: object, *, alone: bool = True) -> None:
         """Refuse two sinks on `target` if either needs it `alone`, as one would undo the other."""
-        claims = self.resource((Run.claim, target), list[bool], per_commit=True)
+        claims = self._committing()._scope.owner.claims.setdefault(target, [])
         claims.append(alone)
         if len(claims) > 1 and (alone or claims[0]):
             raise ValueError(
                 f"two sinks of this run write {name}. Give each a target of its own; "
                 "several steps can share one Rejects object."
             )
-        self.resource(Run.claim, set[Hashable]).add(target)
+        self._scope.root.claims.setdefault(target, [])
 
     def is_claimed(self, target: Hashable) -> bool:
         """True if a sink of this run has claimed `target`."""
-        return target in self.resource(Run.claim, set[Hashable])
+        return target in self._scope.root.claims
 
     @property
     def segment(self) -> SegmentId | None:
@@ -191,7 +191,7 @@ class Run:
             plan = lift_sink(sink)
             self._inner()._committing().drain(lift_input(items, plan[0]) + plan, is_main=False)
         except BaseException as error:
-            self._scope.fail(error)  # even if the caller catches it, half a write must not commit
+            self.fail(error)  # even if the caller catches it, half a write must not commit
             raise
 
     # For the layers that run threads and segments.
@@ -237,6 +237,9 @@ class Run:
 
     def stop(self) -> None:
         self._stop.stop()
+
+    def fail(self, error: BaseException) -> None:
+        self._scope.fail(error)
 
     def discard(self) -> None:
         """Stop the whole run and commit nothing, although there is no error."""
@@ -290,6 +293,14 @@ class Run:
         """
         last_call = Scope(self._scope)
         return self.branch(held=deque(), _last_call=last_call), last_call.stop
+
+    @property
+    def has_had_last_call(self) -> bool:
+        return self._last_call is not None and self._last_call.halted
+
+    def past_last_call(self) -> "Run":
+        """A view whose sources go on giving items when others are to take no more."""
+        return self.seen_with(_last_call=None)
 
     def start_segments(self, ledger: Ledger) -> None:
         self._scope.ledger = ledger
@@ -351,7 +362,7 @@ class Run:
     def drain(self, plan: Plan, *, is_main: bool = True, begun: Action = tuple) -> None:
         """Move every item from the plan's source to its sink, which is `begun` before that."""
         *nodes, sink = plan
-        stream = self.link(nodes, optimise(plan))
+        stream = self.link(nodes, _wanted_of(plan, EVERYTHING))
         self.on_close(stream.shut)
         if (summary := self.summary) is not None and not sink.inherited:
             if is_main:
@@ -365,13 +376,13 @@ class Run:
         try:
             write = self._at(len(nodes), sink)._writer_of(sink)
             begun()
-            reach("write", self.segment, sink.label)
-            refuse_coroutine(write(stream), sink.label)
+            reach("write", self.segment, sink)
+            refuse_coroutine(write(stream), sink)
             if stream.is_untouched() and next(stream, _NOTHING) is not _NOTHING:
                 raise TypeError(
                     f"{sink.label} returned without taking an item. A sink is called once, with an "
                     "iterator over all the items. To call a function on each, write "
-                    "sink(lambda items: [fn(item) for item in items]); to keep them, Collect()."
+                    "ForEach(fn); to keep them, Collect()."
                 )
         except Exception as error:
             if (blamed := blame(stream.explain(error), sink.label, stream.position)) is error:
@@ -382,7 +393,7 @@ class Run:
 
     def open(self, plan: Plan, later: Wanted = EVERYTHING) -> Stream:
         """The items of a plan that has no sink. The run closes them."""
-        stream = self.link(plan, optimise(plan, later))
+        stream = self.link(plan, _wanted_of(plan, later))
         self.on_close(stream.shut)
         stream.at_end = self._scope.commit.catch_up
         self.open_sides(plan)
@@ -390,23 +401,29 @@ class Run:
 
     def open_sides(self, plan: Plan) -> None:
         for index, node in enumerate(plan):
+            if not isinstance(node.part, Declaring) or not node.inner:
+                continue
             for number, side in enumerate(sides_of((node,))):
                 place = (*self.place, index, -1, number)
                 self._at(index, node).seen_with(place=place).ask(side._open)
 
     def link(self, nodes: Sequence[Node], given: Wanted | Stream) -> Stream:
         """Each source or stage, with its processors, as a stream over the one before it."""
-        for group in split_before(enumerate(nodes), lambda n: n[1].role is not Role.PROCESSOR):
-            (index, first), upstream = group[0], given if isinstance(given, Stream) else None
-            begin = partial(self._items_of, index, first, given)
-            binders = [(node, partial(self.function_of, at, node)) for at, node in group[1:]]
-            given = Stream(self._scope, first, begin, binders, upstream)
-        assert isinstance(given, Stream)
+        starts = [at for at, node in enumerate(nodes) if node.role is not Role.PROCESSOR]
+        for start, end in pairwise([*starts, len(nodes)]):
+            begin = partial(self._items_of, start, nodes[start], given)
+            binders = [
+                (nodes[at], partial(self.function_of, at, nodes[at]))
+                for at in range(start + 1, end)
+            ]
+            upstream = None if isinstance(given, Wanted) else given
+            given = Stream(self._scope, nodes[start], begin, binders, upstream)
+        assert not isinstance(given, Wanted)
         return given
 
     def function_of(self, index: int, node: Node) -> Function:
         if not isinstance(node.part, InRun):
-            return self._method_of(node)
+            return node.part.process  # type: ignore[no-any-return]
 
         def bind(run: Run) -> Function:
             if not node.uses_hook:
@@ -417,7 +434,7 @@ class Run:
         return self._at(index, node).lasting(node.part, bind)
 
     def _within(self, plan: Plan, later: Wanted) -> Generator[Any, None, None]:
-        stream = self.link(plan, optimise(plan, later))
+        stream = self.link(plan, _wanted_of(plan, later))
         try:
             self.open_sides(plan)
             yield from stream
@@ -425,21 +442,26 @@ class Run:
             stream.shut()
 
     def _items_of(self, index: int, node: Node, given: Wanted | Stream) -> Iterator[Any]:
+        if not isinstance(node.part, InRun) and self._last_call is None:
+            return self._begin(index, node, given)
         run, is_stage = self._at(index, node), node.role is Role.STAGE
         if self._last_call is None or is_stage or not _is_outermost_source(node):
-            return run._begin(node, given)
-        begin = partial(run.seen_with(_stop=self._last_call)._begin, node, given)
+            return run._begin(index, node, given)
+        begin = partial(run.seen_with(_stop=self._last_call)._begin, index, node, given)
         return until_stopped(begin, self._last_call)
 
-    def _begin(self, node: Node, given: Wanted | Stream) -> Iterator[Any]:
+    def _begin(self, index: int, node: Node, given: Wanted | Stream) -> Iterator[Any]:
         part, is_stage = node.part, node.role is Role.STAGE
         if node.uses_hook:
             items = getattr(part, node.role.hook)(self, given)
         else:
             items = self._method_of(node)(*([given] if is_stage else []))
-        if isinstance(refuse_coroutine(items, node.part), Operand):
-            return self.read(items)
-        iterator = as_items(items, node.label) if is_stage else iter(items)
+        if type(items) is GeneratorType or type(items) is list:
+            iterator = iter(items)
+        elif isinstance(refuse_coroutine(items, node), Operand):
+            return (self if self.node is node else self._at(index, node)).read(items)
+        else:
+            iterator = as_items(items, node) if is_stage else iter(items)
         is_override = isinstance(part, InRun) and not node.uses_hook
         return Hosted(part, self, iterator) if is_override else iterator
 
@@ -447,9 +469,9 @@ class Run:
         traits = node.traits
         if not node.uses_hook:
             if not isinstance(node.part, InRun) and traits.replaces is not None:
-                self.claim(traits.replaces, f"one {node.label}")
+                self.claim(traits.replaces, node)
             return self._method_of(node)
-        reach("begin", self.segment, node.label)
+        reach("begin", self.segment, node)
         transaction = self.complete(partial(node.part.begin, self))
         call = self._scope.caller(any_thread=traits.any_thread)
         step = Step.PUBLISH if traits.commits_last else Step.COMMIT
@@ -470,6 +492,11 @@ class Acknowledgement(NamedTuple):
 
     def __call__(self, run: Run) -> None:
         run.join(Once(Step.ACKNOWLEDGE, partial(run.complete, self.action)))
+
+
+def _wanted_of(plan: Plan, later: Wanted) -> Wanted:
+    """Worked out only for a source that can be told."""
+    return optimise(plan, later) if isinstance(plan[0].part, InRun) else EVERYTHING
 
 
 def _is_outermost_source(node: Node) -> bool:

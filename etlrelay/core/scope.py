@@ -52,11 +52,13 @@ class Scope:
         is_branch = parent is not None and commit is None
         self.root: Scope = parent.root if parent else self
         self.owner: Scope = parent.owner if parent and is_branch else self
-        self.commit: Commit = self.owner.commit if is_branch else commit or Commit()
-        self.halted = False  # `stopped` as a plain attribute, cheap enough to read per item
-        self.stopped = threading.Event()
+        self.commit: Commit = (
+            self.owner.commit if is_branch else Commit() if commit is None else commit
+        )
+        self.halted = False
         self.closing = False
         self.closers: list[Action] = []
+        self.claims: dict[Hashable, list[bool]] = {}  # whether each sink on a target needs it alone
         self._lock: threading.RLock = parent._lock if parent else threading.RLock()
         self._wakers: list[Action] = []
         self._children: list[Scope] = []
@@ -183,6 +185,13 @@ class Scope:
         else:
             until(None)
 
+    def await_stop(self, seconds: float | None = None) -> None:
+        def watch() -> threading.Event:
+            self.on_stop((stopped := threading.Event()).set)
+            return stopped
+
+        self.resource(Scope.await_stop, watch).wait(seconds)
+
     def interruption(self) -> GeneratorExit:
         """The exception that unwinds a step which is still working when the run stops."""
         return GeneratorExit() if self.error is None else RunFailed(self.error)
@@ -195,7 +204,6 @@ class Scope:
         with self._lock:
             self.halted = True
             wakers, self._wakers = self._wakers, []
-        self.stopped.set()
         for wake in wakers:
             self.attempt(partial(self.complete, wake))
 
@@ -244,19 +252,20 @@ class Scope:
                 raise self.error
 
     def _end(self) -> None:
-        for action in self.commit.to_succeed():
-            if self.root.failed:
-                break
-            self.attempt(action)
-        for action in self.commit.to_wind_up():
-            self.attempt(action)
+        if self.commit:
+            for action in self.commit.to_succeed():
+                if self.root.failed:
+                    break
+                self.attempt(action)
+            for action in self.commit.to_wind_up():
+                self.attempt(action)
         self._is_committed = True
         while (action := self._next_cleanup()) is not None:
             self.attempt(action)
-        if self is self.root:
-            self.attempt(self._join_workers)
-        else:
+        if self is not self.root:
             self.root._children.remove(self)
+        elif self._workers:
+            self.attempt(self._join_workers)
 
     def _next_cleanup(self) -> Any:
         with self._lock:

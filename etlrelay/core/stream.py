@@ -1,11 +1,11 @@
 """The running form of a chain: a linked list of lazy iterators that the run can close."""
 
+import linecache
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from inspect import GEN_CREATED, getgeneratorstate
-from itertools import islice
 from types import CoroutineType, GeneratorType
 from typing import Any, cast
 
@@ -21,18 +21,27 @@ Function = Callable[[Any], Any]
 # Stages nest, and one takes up to this many of Python's frames.
 _FRAMES_PER_STAGE = 3
 
+# The first item is checked after each call, and the others only after the last.
 _LOOP = """
 def loop(stream, scope):
     at = 0
     try:
-        for [{functions}], items in stream.rounds():
+        [{functions}], items = stream.start()
+        for stream.position, item in items:
+            if scope.halted:
+                raise scope.interruption()
+            {checked}
+            yield item
+            at = 0
             for stream.position, item in items:
                 if scope.halted:
                     raise scope.interruption()
-                {apply}
-                {check}
+                {applied}
                 yield item
                 at = 0
+            break
+        if stream.at_end is not None:
+            stream.at_end()
     except Exception as error:
         blamed = stream.blame(error, at)
         if blamed is error:
@@ -49,13 +58,17 @@ def _loop_over(count: int) -> Callable[["Stream", Scope], Generator[Any, None, N
     half as much again per item. Only numbers enter the text.
     """
     numbers = range(1, count + 1)
+    calls = [f"at = {n}; item = f{n}(item)" for n in numbers]
+    check = "if type(item) is Coroutine: stream.refuse(item, at)"
     code = _LOOP.format(
         functions=", ".join(f"f{n}" for n in numbers),
-        apply="; ".join(f"at = {n}; item = f{n}(item)" for n in numbers),
-        check="if type(item) is Coroutine: stream.refuse(item, at)" if count else "",
+        checked=f"\n{' ' * 12}".join(line for call in calls for line in (call, check)),
+        applied=f"\n{' ' * 16}".join([*calls, check] if calls else []),
     )
     namespace: dict[str, Any] = {"Coroutine": CoroutineType}
-    exec(compile(code, "<etlrelay loop>", "exec"), namespace)
+    name = f"<etlrelay loop of {count}>"
+    linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name  # for tracebacks
+    exec(compile(code, name, "exec"), namespace)
     return cast(Any, namespace["loop"])  # type: ignore[no-any-return]
 
 
@@ -134,10 +147,9 @@ class Stream(Iterator[Any]):
                 raise
             raise blamed from error
 
-    def rounds(self) -> Iterator[tuple[list[Function], Iterator[tuple[int, Any]]]]:
-        """The loop's functions and numbered items: the first item, watched, and then the rest."""
-        processors, functions = [node for node, _ in self._binders], []
-        number = 0
+    def start(self) -> tuple[list[Function], Iterator[tuple[int, Any]]]:
+        """The loop's functions and numbered items."""
+        functions, number = [], 0
         try:
             for number, (_, bind) in enumerate(self._binders, 1):  # noqa: B007 - for the handler
                 functions.append(bind())
@@ -150,12 +162,7 @@ class Stream(Iterator[Any]):
             raise blamed from error
         if self.spare is not None and isinstance(self._opened, Anticipating):
             self._opened.spare = self.spare
-        items = enumerate(self._opened)
-        yield list(map(partial(partial, watched), processors, functions)), islice(items, 1)
-        if self.position is not None:
-            yield functions, items
-        if self.at_end is not None:
-            self.at_end()
+        return functions, enumerate(self._opened)
 
     def refuse(self, coroutine: Any, number: int) -> None:
         refuse_coroutine(coroutine, self._binders[number - 1][0].label)
@@ -193,9 +200,10 @@ class Stream(Iterator[Any]):
         return None
 
     def _close_own(self) -> None:
-        close_iterator(self._items, None)
+        if not self._items.gi_running:  # type: ignore[attr-defined]
+            self._items.close()
         opened, self._opened = self._opened, None
-        close_iterator(opened, self._scope.error)
+        close_iterator(opened, self._scope.root._error)
 
 
 def explain_depth(error: BaseException, stages: int) -> BaseException:
@@ -206,11 +214,6 @@ def explain_depth(error: BaseException, stages: int) -> BaseException:
         f"the chain has {stages:,} stages, and the limit is {limit:,} on one thread. "
         f"Join some into one function, or put Prefetch(1) after every {limit - 30:,}."
     )
-
-
-def watched(node: Node, function: Function, item: Any) -> Any:
-    result = function(item)
-    return refuse_coroutine(result, node.label) if type(result) is CoroutineType else result
 
 
 def until_stopped(begin: Callable[[], Iterator[Any]], scope: Scope) -> Iterator[Any]:
@@ -233,9 +236,9 @@ def until_stopped(begin: Callable[[], Iterator[Any]], scope: Scope) -> Iterator[
 
 def close_iterator(iterator: Iterable[Any] | None, error: BaseException | None) -> None:
     """Close `iterator`, telling a generator through `RunFailed` if the run failed."""
-    if isinstance(iterator, Hosted):
+    if type(iterator) is Hosted:
         iterator = iterator.iterator
-    if isinstance(iterator, GeneratorType):
+    if type(iterator) is GeneratorType:
         if iterator.gi_running:
             return  # on a thread that a user's stage started, which alone can close it
         if error is not None and iterator.gi_suspended:

@@ -5,9 +5,11 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from typing import Any
 
+from etlrelay.core.describe import masked
 from etlrelay.core.errors import warnings_of_run
 from etlrelay.core.kinds import rows_in
 from etlrelay.core.plan import Node
@@ -20,7 +22,7 @@ class Summary:
 
     `read` came from the source, and `written` reached the main sink. `sinks` has what reached each
     sink, and `rules` what each rule or step rejected. `warnings` has each `DataWarning`'s text.
-    `error` is what ended a failed run.
+    `retries` counts the calls that were made again, and `error` is what ended a failed run.
 
     >>> from etlrelay import Collect, Take, source
     >>> (source("a b c".split()) | Take(2) | Collect()).run(summary=(summary := Summary()))
@@ -32,7 +34,7 @@ class Summary:
         self._reset()
 
     def _reset(self) -> None:
-        self.read = self.written = self.rejected = 0
+        self.read = self.written = self.rejected = self.retries = 0
         self.seconds = 0.0
         self.sinks: dict[str, int] = {}
         self.rules: dict[str, int] = {}
@@ -40,6 +42,14 @@ class Summary:
         self.error: BaseException | None = None
         self._names: dict[int, tuple[object, str]] = {}
         self._namesakes = Counter[str]()
+
+    def to_dict(self) -> dict[str, Any]:
+        """Its fields as JSON values. `error` is the exception's type and message."""
+        fields = {name: copy(value) for name, value in vars(self).items() if name[0] != "_"}
+        error = self.error
+        return fields | {
+            "error": None if error is None else masked(f"{type(error).__name__}: {error}")
+        }
 
     @contextmanager
     def _filling(self) -> Iterator[None]:
@@ -68,6 +78,10 @@ class Summary:
         count = partial(self._count_written, self._names[id(sink.part)][1], is_main)
         return partial(_counted, count)
 
+    def _count_retry(self) -> None:
+        with _counting:
+            self.retries += 1
+
     def _count_read(self, rows: int) -> None:
         self.read += rows
 
@@ -90,6 +104,7 @@ class Summary:
             *((f"  to {name}", count) for name, count in self.sinks.items()),
             ("rejected", self.rejected),
             *((f"  by {name}", count) for name, count in self.rules.items()),
+            *([("retries", self.retries)] if self.retries else []),
             *([("warnings", len(self.warnings))] if self.warnings else []),
         ]
         failure = [] if self.error is None else [("failed with", type(self.error).__name__)]

@@ -7,6 +7,7 @@ from copy import copy, deepcopy
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import partial
+from itertools import chain
 from types import NoneType, SimpleNamespace
 from typing import Any, TypeVar
 from uuid import UUID
@@ -17,6 +18,7 @@ ATOMS = frozenset(
     (NoneType, bool, int, float, str, bytes, Decimal, date, datetime, time, timedelta, UUID)
 )
 _only_atoms = ATOMS.issuperset
+_only_dicts, _values_of = frozenset([dict]).issuperset, chain.from_iterable
 _RECORD_MARKS = ("__dataclass_fields__", "__attrs_attrs__", "__pydantic_fields__")
 _ARRAY_PACKAGES = ("numpy", "pandas", "polars", "array")
 _OTHER = 0  # the key under which a memo notes that it met more than built-in values
@@ -52,6 +54,12 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
     elif kind is list or kind is tuple:
         if _only_atoms(map(type, value)):
             return value[:]
+        if (
+            kind is list
+            and _only_dicts(map(type, value))
+            and _only_atoms(map(type, _values_of(map(dict.values, value))))
+        ):
+            return list(map(dict.copy, value))  # rows or messages, with no call for each
     else:
         memo[_OTHER] = True
     if id(value) not in memo:

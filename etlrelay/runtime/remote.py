@@ -84,7 +84,7 @@ def _arrive(payload: bytes, fallback: str, where: str) -> Raised:
 def guarded(function: Callable[..., Any], *args: Any) -> Any:
     try:
         return function(*args)
-    except Exception as error:
+    except (Exception, Fatal) as error:
         return Raised(error)
 
 
@@ -109,6 +109,8 @@ def _announced(started: Callable[[None], object], function: Callable[..., Any], 
 class Delegate:
     """Makes one thread's blocking calls through an executor, which it never shuts down."""
 
+    latest: Future[Any]
+
     def __init__(self, executor: Executor, run: Run, policy: Policy, slots: Slots) -> None:
         self._executor, self._run, self._policy, self._slots = executor, run, policy, slots
         self._in_process = not is_remote(executor)
@@ -116,7 +118,13 @@ class Delegate:
         self._signals: SimpleQueue[object] = SimpleQueue()
         run.on_stop(lambda: self._signals.put(None))
 
-    def call(self, function: Callable[..., Any], *args: Any, context: Context | None = None) -> Any:
+    def call(
+        self,
+        function: Callable[..., Any],
+        *args: Any,
+        context: Context | None = None,
+        is_timed: bool = True,
+    ) -> Any:
         job = (guarded, function, *args)
         if self._in_process:
             job = ((context or copy_context()).run, *job)
@@ -124,7 +132,7 @@ class Delegate:
             if self._needs_warming:  # starting a process is no part of the call's time
                 self._await((callable, function), None)
                 self._needs_warming = False
-            result = self._await(job, self._policy.timeout)
+            result = self._await(job, self._policy.timeout if is_timed else None)
         except Exception as error:
             raise Fatal(error) from None
         if isinstance(result, Raised):
@@ -150,7 +158,7 @@ class Delegate:
         awaits_start = self._in_process and timeout is not None
         if awaits_start:
             job = (_announced, signals.put, *job)
-        future: Future[Any] = self._executor.submit(*job)
+        future = self.latest = self._executor.submit(*job)
         future.add_done_callback(signals.put)
         if awaits_start:  # the wait for a busy pool is no part of the call's time
             signals.get()

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
-from etlrelay.core.describe import Described, describe
-from etlrelay.core.errors import require_amount, require_count, require_exceptions
+from etlrelay.core.describe import Described, describe, masked
+from etlrelay.core.errors import info_log, require_amount, require_count, require_exceptions
 from etlrelay.core.lift import require_function
 from etlrelay.core.run import Run
 
@@ -120,8 +120,17 @@ class Retry(Described):
             except Exception as error:
                 if (pause := self.pause_after(attempt, error)) is None:
                     raise
+                _note_retry(run, describe(function), attempt, error, pause)
             run.sleep(pause)
             attempt += 1
+
+
+def _note_retry(run: Run, call: str, attempt: int, error: Exception, pause: float) -> None:
+    if run.summary is not None:
+        run.summary._count_retry()
+    if log := info_log():
+        cause = masked(f"{type(error).__name__}: {error}")
+        log(f"attempt {attempt} of {call} failed, and is repeated in {pause:.2f} s: {cause}")
 
 
 @dataclass(frozen=True)
@@ -137,11 +146,14 @@ class Policy:
     def has_rules(self) -> bool:
         return bool(self.retry.retries or self.timeout or self.rate)
 
-    def pause_after(self, attempt: int, error: Exception) -> float | None:
+    def pause_after(self, run: Run, position: int, attempt: int, error: Exception) -> float | None:
         try:
-            return self.retry.pause_after(attempt, error)
+            pause = self.retry.pause_after(attempt, error)
         except Exception as fault:
             raise Fatal(fault) from None
+        if pause is not None:
+            _note_retry(run, f"{self.name} on item {position}", attempt, error, pause)
+        return pause
 
     def too_slow(self) -> TimeoutError:
         return TimeoutError(f"{self.name} took more than its timeout of {self.timeout:g} s")

@@ -2,9 +2,11 @@
 
 import time
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import aclosing, nullcontext
 from dataclasses import dataclass
 from typing import Any, overload
 
+from etlrelay.core.astream import Items, OnLoop, applied
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.extension import RunStage
@@ -26,6 +28,8 @@ from etlrelay.core.operator import (
 from etlrelay.core.protocols import In, Out, Processor, Stage
 from etlrelay.core.run import Run
 
+_END: Any = object()
+
 
 @dataclass
 class Stats:
@@ -37,7 +41,7 @@ class Stats:
     seconds: float = 0.0
 
 
-class Metrics(Described, RunStage[In, Out], Typed[In, Out, Shape]):
+class Metrics(Described, RunStage[In, Out], Typed[In, Out, Shape], OnLoop):
     """Measure `step`, or with no step, all that is upstream. `.stats` shows the latest run.
 
     >>> parse = Metrics(int)
@@ -79,6 +83,19 @@ class Metrics(Described, RunStage[In, Out], Typed[In, Out, Shape]):
         watched = run.seen_with(reject_watchers=(*run.reject_watchers, outlet.count_error))
         return outlet.stream(watched.stream(outlet.inlet | self._step, items))
 
+    async def _astream_in(self, run: Run, items: Items, /) -> Items:
+        self.stats = run.resource((Metrics, id(self)), Stats)
+        outlet = _Probe(self.stats)
+        if self._step is not None:
+            outlet.inlet = _Probe(Stats())
+            items = applied(self._step.__plan__(), outlet.inlet.watch(items), run)
+        async with (
+            aclosing(items) if self._step else nullcontext(),
+            aclosing(outlet.watch(items)) as watched,
+        ):
+            async for item in watched:
+                yield item
+
 
 class _Probe(BaseStage[Any, Any]):
     """Measures the wait for each item, less any part of it that `inlet` also spent waiting."""
@@ -98,22 +115,38 @@ class _Probe(BaseStage[Any, Any]):
         return self._waited + (0 if since is None else time.perf_counter() - since)
 
     def stream(self, items: Iterable[T], /) -> Iterator[T]:
-        stats, inlet, iterator = self.stats, self.inlet, iter(items)
+        iterator = iter(items)
         while True:
-            before = self._waited - (inlet.waited() if inlet else 0)
-            self._waiting_since = time.perf_counter()
-            try:
-                item = next(iterator)
-            except StopIteration:
+            with self:
+                item = next(iterator, _END)
+            if item is _END:
                 return
-            except Exception as error:
-                self.error = error
-                if inlet is None or error is not inlet.error:
-                    self.count_error()
-                raise
-            finally:
-                self._waited, self._waiting_since = self.waited(), None
-                stats.seconds += max(0, self._waited - (inlet.waited() if inlet else 0) - before)
-            stats.items += 1
-            stats.rows += rows_in(item)
-            yield item
+            yield self._counted(item)
+
+    async def watch(self, items: Items) -> Items:
+        while True:
+            with self:
+                item = await anext(items, _END)
+            if item is _END:
+                return
+            yield self._counted(item)
+
+    def __enter__(self) -> None:
+        self._before = self._own_wait()
+        self._waiting_since = time.perf_counter()
+
+    def __exit__(self, _type: object, error: BaseException | None, _traceback: object) -> None:
+        if isinstance(error, Exception):
+            self.error = error
+            if self.inlet is None or error is not self.inlet.error:
+                self.count_error()
+        self._waited, self._waiting_since = self.waited(), None
+        self.stats.seconds += max(0, self._own_wait() - self._before)
+
+    def _own_wait(self) -> float:
+        return self._waited - (self.inlet.waited() if self.inlet else 0)
+
+    def _counted(self, item: T) -> T:
+        self.stats.items += 1
+        self.stats.rows += rows_in(item)
+        return item

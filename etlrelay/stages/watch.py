@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any
 
 from etlrelay.core.astream import Feeder
-from etlrelay.core.contracts import Traits, Wanted
+from etlrelay.core.contracts import STATELESS, Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.errors import needs_extra
 from etlrelay.core.kinds import rows_in
@@ -28,7 +28,7 @@ class Debug(Described, ItemStage[Any, Any], AnyItem):
         self._text = label
 
     def traits(self) -> Traits:
-        return Traits(stateless=True)
+        return STATELESS
 
     def feeder(self, run: Run, /) -> Feeder:
         positions = count()
@@ -52,7 +52,7 @@ class Progress(Described, ItemStage[Any, Any], AnyItem):
             import tqdm  # noqa: F401
 
     def traits(self) -> Traits:
-        return Traits(stateless=True)
+        return STATELESS
 
     def needs(self, later: Wanted, /) -> Wanted:
         return later.every_row()

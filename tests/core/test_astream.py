@@ -15,9 +15,11 @@ from etlrelay import (
     Filter,
     FlatMap,
     Lookup,
+    Metrics,
     Pipe,
     Prefetch,
     Rejects,
+    Scan,
     Sleep,
     Take,
     Tee,
@@ -109,9 +111,7 @@ class OverridingInRun(Take):
     [
         Pipe(abs),
         Prefetch(1),
-        Sleep(1),
-        Throttle(1),
-        Buffer(2, seconds=1),
+        Metrics(Pipe(abs)),
         Tee(Collect()),
         step(abs, rejects=Rejects(Collect())),
         Lookup(source([]) | Tee(Collect()), on="n"),
@@ -139,3 +139,110 @@ def test_a_plain_iterable_and_too_many_stages_are_named():
         Take(1).astream([1])
     with pytest.raises(ValueError, match="2,000 stages"):
         gathered(reduce(or_, [Filter(bool)] * 2000).astream(arrivals([1])))
+
+
+async def halved(number):
+    await asyncio.sleep(0)
+    return number / 2 if number % 2 == 0 else None
+
+
+async def each_twice(number):
+    yield number
+    yield number
+
+
+@pytest.mark.parametrize(
+    "steps",
+    [
+        Pipe(halved),
+        Pipe(halved, concurrency=5, output_order="input") | Buffer(4, seconds=60),
+        Pipe(each_twice, concurrency=2, output_order="input") | Take(7),
+        Throttle(1e6) | Sleep(0) | Metrics() | Scan(lambda total, n: (total + n, total), 0),
+        Metrics(Pipe(halved) | str),
+    ],
+    ids=str,
+)
+def test_a_whole_async_chain_gives_what_a_run_gives_with_no_thread_and_leaves_no_task(steps):
+    threads = threading.active_count()
+
+    async def main():
+        watched = steps | (lambda item: (item, threading.active_count() - threads))
+        found = [item async for item in watched.astream(arrivals(range(30)))]
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        return found
+
+    assert asyncio.run(main()) == [(item, 0) for item in source(range(30)) | steps]
+
+
+def test_all_the_calls_that_concurrency_allows_are_under_way_at_once():
+    async def main():
+        barrier = asyncio.Barrier(200)
+
+        async def meet(number):
+            return await barrier.wait() * 0 + number
+
+        return [each async for each in Pipe(meet, concurrency=200).astream(arrivals(range(400)))]
+
+    assert sorted(asyncio.run(main())) == list(range(400))
+
+
+def test_a_timed_buffer_passes_a_list_on_while_its_source_waits():
+    async def main():
+        seen, lists = asyncio.Event(), []
+
+        async def slow():
+            yield 1
+            await seen.wait()
+            yield 2
+
+        async for each in Buffer(5, seconds=0.001).astream(slow()):
+            lists.append(each)
+            seen.set()
+        return lists
+
+    assert asyncio.run(main()) == [[1], [2]]
+
+
+@pytest.mark.parametrize("concurrency", [1, 3])
+@pytest.mark.parametrize("ending", ["op fails", "source fails", "cancelled", "closed"])
+def test_however_a_pipe_ends_its_calls_and_its_source_end_too(concurrency, ending):
+    started, ended = [], []
+
+    async def numbers():
+        try:
+            for number in count():
+                if ending == "source fails" and number == 1:
+                    raise Boom
+                yield number
+        finally:
+            ended.append("source")
+
+    async def op(number):
+        started.append(number)
+        try:
+            if ending == "op fails" and number == 1:
+                raise Boom
+            await asyncio.sleep(60 * number)
+            return number
+        finally:
+            ended.append(number)
+
+    async def main():
+        results = Pipe(op, concurrency=concurrency, output_order="input").astream(numbers())
+        assert await anext(results) == 0
+        if ending == "closed":
+            await results.aclose()
+        else:
+            with pytest.raises(TimeoutError if ending == "cancelled" else Boom):
+                async with asyncio.timeout(0.01 if ending == "cancelled" else None):
+                    await anext(results)
+        assert asyncio.all_tasks() == {asyncio.current_task()}
+        assert sorted(map(str, ended)) == sorted(map(str, [*started, "source"]))
+
+    asyncio.run(main())
+
+
+def test_metrics_count_on_a_loop():
+    metrics = Metrics(Pipe(halved))
+    assert gathered(metrics.astream(arrivals(range(5)))) == [0, 1, 2]
+    assert (metrics.stats.items, metrics.stats.errors) == (3, 0)

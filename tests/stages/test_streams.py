@@ -3,9 +3,13 @@
 import pickle
 import threading
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import count, pairwise
+from operator import itemgetter
 
 import pytest
+import toolz
+from hypothesis import given
+from hypothesis import strategies as st
 
 from etlrelay import (
     Batch,
@@ -19,8 +23,10 @@ from etlrelay import (
     Pipe,
     Prefetch,
     Skip,
+    SkipRows,
     Take,
     TakeWhile,
+    Tee,
     sink,
     source,
     step,
@@ -167,3 +173,52 @@ def test_too_many_stages_are_refused_with_advice_that_works():
         with pytest.raises(ValueError, match=r"2,000 stages.* Prefetch\(1\) after every 303"):
             way(deep)
         assert (way(relieved), our_threads()) == ([1], [])
+
+
+@given(st.lists(st.tuples(st.booleans(), st.integers(0, 7)), max_size=12), st.booleans())
+def test_a_lists_weights_add_up_to_at_most_the_size_and_a_heavier_item_goes_alone(items, by_key):
+    key = itemgetter(0) if by_key else None
+    lists = list(source(items) | Buffer(5, key=key, weight=itemgetter(1)))
+    for group, members in toolz.groupby(key or len, items).items():
+        own = [each for each in lists if (key or len)(each[0]) == group]
+        weights = [[weight for _, weight in each] for each in own]
+        assert list(toolz.concat(own)) == members
+        assert all(sum(each) <= 5 or len(each) == 1 for each in weights)
+        assert all(sum(one) >= 5 or sum(one) + other[0] > 5 for one, other in pairwise(weights))
+
+
+@pytest.mark.parametrize("weight", [-1, None, "3", float("nan")])
+def test_a_weight_must_be_a_number(weight):
+    with pytest.raises(ValueError, match="weight= must give a number"):
+        list(source([1]) | Buffer(5, weight=lambda item: weight))
+
+
+def test_skip_refuses_batches_with_advice_that_works():
+    table = source([Batch.from_rows([{"n": 1}, {"n": 2}])])
+    with pytest.raises(TypeError, match=r"SkipRows\(1\)"):
+        list(table | Skip(1))
+    assert (table | SkipRows(1)).to_batch().rows() == [{"n": 2}]
+
+
+@pytest.mark.parametrize(
+    "guarded",
+    [
+        lambda op: Pipe(op, retries=1),
+        lambda op: Catch(op, replace=lambda item, error: item),
+        lambda op: Tee(op | Collect()),
+    ],
+)
+def test_a_copy_of_an_item_shares_its_broker_and_none_of_its_plain_data(guarded):
+    class Broker:
+        pass
+
+    def spoil(item):
+        seen.append((item["broker"], item["messages"][0].pop("text"), item["parts"][0][0].pop()))
+        if len(seen) == 1 and not isinstance(guarded(abs), Tee):
+            raise Boom
+
+    seen, broker = [], Broker()
+    item = {"broker": broker, "messages": [{"text": "hi"}], "parts": [{0: [1]}]}
+    for left in source([item]) | guarded(step(spoil)):
+        spoil(left)
+    assert seen == [(broker, "hi", 1)] * 2

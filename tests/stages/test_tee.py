@@ -5,7 +5,7 @@ from itertools import count
 
 import pytest
 
-from etlrelay import Buffer, Collect, FileSink, Pipe, Take, Tee, sink, source, stage
+from etlrelay import Buffer, Collect, DataWarning, FileSink, Pipe, Take, Tee, sink, source, stage
 from tests.helpers import Boom, Committing, Tracked, double, our_threads, raising
 
 ROWS = [{"n": n} for n in range(20)]
@@ -56,7 +56,8 @@ def test_stopping_early_commits_but_a_dropped_iterator_does_not():
     list(source(count) | Tee(taken) | Take(2))
     with (source(count) | Tee(opened)).open() as items:
         next(items)
-    next(iter(source(count) | Tee(dropped)))
+    with pytest.warns(DataWarning, match="not committed"):
+        next(iter(source(count) | Tee(dropped)))
     assert (taken.committed, opened.committed, dropped.committed) == ([0, 1], [0], None)
 
 

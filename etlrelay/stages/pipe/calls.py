@@ -17,10 +17,13 @@ from etlrelay.runtime.remote import Delegate, is_remote
 from etlrelay.runtime.threads import DaemonPool, Slots
 from etlrelay.stages.pipe.reports import Yielded
 from etlrelay.stages.pipe.resident import Resident
+from etlrelay.stages.pipe.setup import WithSetup
 from etlrelay.stages.pipe.work import YIELD_BACKLOG, AfterYield, Work
 
 if TYPE_CHECKING:
     from etlrelay.stages.pipe.async_workers import Awaiter
+
+_OVERDUE_POLL_SECONDS = 0.01
 
 Function = Callable[[Any], Any]
 # Takes the position of the item that it works for, and its argument.
@@ -37,9 +40,11 @@ class Calls:
         self._slots = Slots(work.concurrency)
         self._delegates: dict[int, Delegate] = {}
         self._pools: list[DaemonPool] = []
+        self._pool_numbers = count()  # by which the next segment gets the same threads
         self._rooms: set[Semaphore] = set()
         self._awaiter: Awaiter | None = None
         self._lock = Lock()
+        self._warm_up: Callable[[], object] | None = None
 
     def of_function(self, function: Function) -> Call:
         return self._ruled(self._placed(function))
@@ -60,9 +65,19 @@ class Calls:
         resident = Resident.of(run, processor, self._executor)
         return self._ruled(lambda item: resident.call(self._delegate(), item))
 
+    def of_set_up(self, run: Run, op: WithSetup, *, yields: bool) -> Call:
+        if self.is_remote:
+            return self.of_processor(run, op)
+        if not self._is_direct:
+            self._warm_up = partial(op.value_in, run)
+        return (
+            self.of_generator(partial(op.values, run)) if yields else self.of_function(op.bind(run))
+        )
+
     def new_pool(self) -> DaemonPool:
         work = self.work
-        self._pools.append(pool := DaemonPool(work.run, work.policy.name, work.concurrency))
+        run = work.run.seen_with(place=(*work.run.place, -3, next(self._pool_numbers)))
+        self._pools.append(pool := DaemonPool(run, work.policy.name, work.concurrency))
         if work.cutoff < 0:
             pool.close()
         return pool
@@ -91,13 +106,21 @@ class Calls:
             try:
                 with self._slots if policy.timeout else nullcontext():
                     self.require_wanted(position)
+                    if self._warm_up is not None:
+                        self._delegate().call(self._warm_up, is_timed=False)
                     while policy.rate and (delay := policy.rate.delay()):
                         self._sleep(position, delay)
                     return call(position, item)
-            except Exception as error:
+            except (Exception, AfterYield) as error:
+                if (overdue := self.work.overdue) is not None and policy.timeout:
+                    overdue[position] = self._delegate().latest
+                if isinstance(error, AfterYield):
+                    raise
                 if (pause := self.work.pause_after(position, attempt, error)) is None:
                     raise
             self._sleep(position, pause)
+            while overdue and position in overdue and not overdue[position].done():
+                self._sleep(position, _OVERDUE_POLL_SECONDS)
             item = snapshot(original)
         return None
 

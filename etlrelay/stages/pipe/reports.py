@@ -12,7 +12,7 @@ from etlrelay.core.run import Run
 from etlrelay.runtime.reader import End
 
 # How long a failure waits for the results of the items before it.
-_STRAGGLER_SECONDS = 0.1
+STRAGGLER_SECONDS = 0.1
 # What each value uses of that, so that an endless generator cannot hold back the error.
 _SECONDS_PER_YIELD = 0.001
 
@@ -64,29 +64,41 @@ class Reports:
     def __init__(self, run: Run, *, ordered: bool) -> None:
         self._run, self._ordered = run, ordered
         self._queue: SimpleQueue[Event | Failed | End] = SimpleQueue()
-        self.put = self._queue.put
+        self.put: Callable[[Event | Failed | End], None] = self._queue.put
         self.failure: Failed | None = None
         self._awaited = sys.maxsize  # how many items, from the first, are still of interest
-        self._patience = _STRAGGLER_SECONDS
+        self._patience = STRAGGLER_SECONDS
         run.on_stop(lambda: self.put(End(0)))
 
     def __iter__(self) -> Iterator[Event]:
-        return self._in_input_order() if self._ordered else self._as_completed()
+        return self.events(is_polled=False)
 
-    def _as_completed(self) -> Iterator[Event]:
+    def events(self, *, is_polled: bool) -> Iterator[Any]:
+        """If it `is_polled`, it never waits, and gives None for the caller to wait instead."""
+        return self._in_input_order(is_polled) if self._ordered else self._as_completed(is_polled)
+
+    def give_up_on_stragglers(self) -> None:
+        self._awaited = 0
+
+    def _as_completed(self, is_polled: bool) -> Iterator[Event | None]:
         done = 0
         while done < self._awaited:
-            if (event := self._receive()) is not None:
+            if is_polled and self._queue.empty():
+                yield None
+            elif (event := self._receive()) is not None:
                 done += event.ends_item
                 yield event
 
-    def _in_input_order(self) -> Iterator[Event]:
+    def _in_input_order(self, is_polled: bool) -> Iterator[Event | None]:
         early: defaultdict[int, deque[Event]] = defaultdict(deque)
         turn = 0
         while turn < self._awaited:
             event: Event | None
             if early and early.get(turn):
                 event = early[turn].popleft()
+            elif is_polled and self._queue.empty():
+                yield None
+                continue
             elif (event := self._receive()) is None:
                 continue
             elif event.position != turn:

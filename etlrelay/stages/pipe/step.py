@@ -10,6 +10,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 
+from etlrelay.core.astream import Items, OnLoop
 from etlrelay.core.commit import Tally
 from etlrelay.core.contracts import Declaring, Traits, Wanted
 from etlrelay.core.describe import Described, describe
@@ -17,7 +18,7 @@ from etlrelay.core.errors import blame, require_amount, require_count
 from etlrelay.core.extension import RunStage
 from etlrelay.core.inspect import sides_of
 from etlrelay.core.kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
-from etlrelay.core.lift import is_function
+from etlrelay.core.lift import is_function, require_function
 from etlrelay.core.operator import BaseProcessor, Chain, T, U
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.protocols import In, Out, Processor
@@ -33,14 +34,17 @@ from etlrelay.runtime.retry import (
     Retry,
     RetryOn,
 )
+from etlrelay.stages.keyed import key_function
 from etlrelay.stages.pipe.calls import Call, Calls
+from etlrelay.stages.pipe.keys import ByKey
 from etlrelay.stages.pipe.reports import Deferred, Rejected, Reports, Returned, Yielded
 from etlrelay.stages.pipe.rowwise import is_rowwise, row_by_row
+from etlrelay.stages.pipe.setup import WithSetup
 from etlrelay.stages.pipe.work import Work, Workers
 from etlrelay.stages.pipe.workers import ThreadWorkers
 
-# Items in flight for each worker: enough that threads rarely wait for one another.
-_WINDOW_PER_WORKER = 4
+_Fallback = Callable[[T, Exception], U | None]
+_AsyncFallback = Callable[[T, Exception], Coroutine[Any, Any, U | None] | U | None]
 
 
 class _Container(Protocol[In, Out]):
@@ -58,14 +62,17 @@ class _Options(TypedDict, total=False):
     timeout: float | None
     rate: float | RateLimit | None
     rejects: Rejects | None
+    key: Callable[[Any], object] | None
 
 
-class Pipe(Described, RunStage[T, U]):
+class Pipe(Described, RunStage[T, U], OnLoop):
     """Apply `op` to up to `concurrency` items at once. A `None` result is dropped.
 
     `op` is a function, a generator function, the async form of either, a processor, or a
     container to index. `rate` is in calls a second, retries included, and `timeout` in seconds a
-    call. `backoff(attempt, error)` gives the seconds to wait before a retry.
+    call. `backoff(attempt, error)` gives the seconds to wait before a retry, and
+    `fallback(item, error)` a substitute after the last. Items with one `key(item)` go one at a
+    time, in input order. Each worker calls `setup()` once, for the op's second argument.
 
     >>> from etlrelay import source
     >>> list(source([1, 2, 3]) | Pipe(hex, concurrency=2, output_order="input"))
@@ -73,17 +80,90 @@ class Pipe(Described, RunStage[T, U]):
     """
 
     @overload
-    def __init__(self, op: Callable[[T], AsyncIterator[U]], /, **options: Unpack[_Options]): ...
-    @overload
     def __init__(
-        self, op: Callable[[T], Coroutine[Any, Any, U | None]], /, **options: Unpack[_Options]
+        self,
+        op: Callable[[T], AsyncIterator[U]],
+        /,
+        *,
+        fallback: _AsyncFallback[T, U] | None = None,
+        **options: Unpack[_Options],
     ): ...
     @overload
-    def __init__(self, op: Callable[[T], Iterator[U]], /, **options: Unpack[_Options]): ...
+    def __init__(
+        self,
+        op: Callable[[T], Coroutine[Any, Any, U | None]],
+        /,
+        *,
+        fallback: _AsyncFallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
     @overload
-    def __init__(self, op: Callable[[T], U | None], /, **options: Unpack[_Options]): ...
+    def __init__(
+        self,
+        op: Callable[[T], Iterator[U]],
+        /,
+        *,
+        fallback: _Fallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
     @overload
-    def __init__(self, op: Processor[T, U] | _Container[T, U], /, **options: Unpack[_Options]): ...
+    def __init__(
+        self,
+        op: Callable[[T], U | None],
+        /,
+        *,
+        fallback: _Fallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
+    @overload
+    def __init__(
+        self,
+        op: Processor[T, U] | _Container[T, U],
+        /,
+        *,
+        fallback: _Fallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
+    @overload
+    def __init__(
+        self,
+        op: Callable[[T, Any], AsyncIterator[U]],
+        /,
+        *,
+        setup: Callable[[], object],
+        fallback: _AsyncFallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
+    @overload
+    def __init__(
+        self,
+        op: Callable[[T, Any], Coroutine[Any, Any, U | None]],
+        /,
+        *,
+        setup: Callable[[], object],
+        fallback: _AsyncFallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
+    @overload
+    def __init__(
+        self,
+        op: Callable[[T, Any], Iterator[U]],
+        /,
+        *,
+        setup: Callable[[], object],
+        fallback: _Fallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
+    @overload
+    def __init__(
+        self,
+        op: Callable[[T, Any], U | None],
+        /,
+        *,
+        setup: Callable[[], object],
+        fallback: _Fallback[T, U] | None = None,
+        **options: Unpack[_Options],
+    ): ...
     def __init__(
         self,
         op: Any,
@@ -99,11 +179,23 @@ class Pipe(Described, RunStage[T, U]):
         timeout: float | None = None,
         rate: float | RateLimit | None = None,
         rejects: Rejects | None = None,
+        key: Callable[[Any], object] | None = None,
+        fallback: Callable[[Any, Exception], Any] | None = None,
+        setup: Callable[[], Any] | None = None,
     ) -> None:
-        self._op = op
+        self._op, self._takes = op, 1 if setup is None else 2
         self._row_plan = _row_plan_of(op)
-        self._kind = Kind.FUNCTION if self._row_plan else kind_of(_function_of(op))
+        if self._row_plan and (key or fallback or setup):
+            raise ValueError(
+                f"{describe(op)} takes batches, and key=, fallback= and setup= are for a function "
+                "of one item. For rows, write ToRows() | Pipe(fn, ...) | ToBatches()."
+            )
+        self._kind = Kind.FUNCTION if self._row_plan else kind_of(_function_of(op, self._takes))
         self._is_async = self._kind in (Kind.ASYNC, Kind.ASYNC_GENERATOR)
+        self._needs_a_thread = not self._is_async
+        self._key = key and require_function(key, "key", "the item", error=ValueError)
+        self._fallback = self._require_helper(fallback, "fallback", "the item", "the error")
+        self._setup = self._require_helper(setup, "setup")
         if executor is not None and not isinstance(executor, Executor):
             raise ValueError(f"executor must be a concurrent.futures.Executor, not {executor!r}")
         if executor is not None and self._is_async:
@@ -112,6 +204,16 @@ class Pipe(Described, RunStage[T, U]):
             raise ValueError(
                 f"{describe(op)} writes rejects or a side sink, which another process cannot "
                 "commit with this run. Remove executor=, or put that step outside the Pipe."
+            )
+        if setup is not None and executor is not None and not is_remote(executor):
+            raise ValueError(
+                "Pipe cannot end what setup= starts on the threads of your executor. Remove "
+                "executor=, or give the executor an initializer= instead."
+            )
+        if setup is not None and is_remote(executor) and self._kind is Kind.GENERATOR:
+            raise ValueError(
+                f"in another process, setup= needs an op that returns. Have {describe(op)} return "
+                "a list, and put FlatMap(iter) after the Pipe."
             )
         if output_order not in ("completion", "input"):
             raise ValueError(f"output_order must be 'completion' or 'input', not {output_order!r}")
@@ -132,6 +234,12 @@ class Pipe(Described, RunStage[T, U]):
         if rejects is not None:
             refuse_whole_batches("Pipe", op)
 
+    def _require_helper(self, function: Any, name: str, *takes: str) -> Any:
+        """An async op's helpers may be async too."""
+        if function is None or (self._is_async and kind_of(function) is Kind.ASYNC):
+            return function
+        return require_function(function, name, *takes, error=ValueError)
+
     def traits(self) -> Traits:
         is_step = isinstance(self._op, BaseProcessor | Chain) and self._kind is Kind.FUNCTION
         reorders = self._concurrency > 1 and not self._ordered
@@ -149,10 +257,12 @@ class Pipe(Described, RunStage[T, U]):
         work = self._work_in(run)
         workers = self._workers_for(run, work)
         run.cleanup(workers.close)
-        window = _WINDOW_PER_WORKER * self._concurrency
         if isinstance(items, Stream):
-            items.slack = window
-        reader = Reader(items, run, window, workers.submit, work.reports.put)
+            items.slack = work.window
+        submit = workers.submit
+        if self._key is not None:
+            submit = ByKey(work, key_function(self._key, self), submit).submit
+        reader = Reader(items, run, work.window, submit, work.reports.put)
         tally = run.tally() if self._rejects else Tally()
         first = tally.count
         for event in work.reports:
@@ -170,6 +280,29 @@ class Pipe(Described, RunStage[T, U]):
         if (failure := work.reports.failure) is not None:
             raise blame(failure.error, repr(self), failure.position)
         workers.close()  # the run may go on for long, as it does after a nested source
+
+    async def _astream_in(self, run: Run, items: Items, /) -> Items:
+        from etlrelay.stages.pipe.async_workers import SetUps, Tasks
+        from etlrelay.stages.pipe.on_loop import one_by_one, several_at_once
+
+        work, yields = self._work_in(run), self._kind is not Kind.ASYNC
+        set_ups = self._setup and SetUps(self._setup, run)
+        tasks = Tasks(work, _function_of(self._op, self._takes), set_ups, yields=yields)
+        if work.concurrency == 1 and not yields:
+            results = one_by_one(self, work, tasks, items)
+        else:
+            key_of = self._key and key_function(self._key, self)
+            results = several_at_once(self, work, tasks, key_of, items)
+        try:
+            async for result in results:
+                yield result
+        except Exception as error:
+            run.fail(error)  # so that what `setup` gave is left with it
+            raise
+        finally:
+            await results.aclose()
+            if set_ups:
+                await set_ups.close()
 
     def _set_aside(self, run: Run, event: Rejected | Deferred, first: int) -> None:
         try:
@@ -192,19 +325,29 @@ class Pipe(Described, RunStage[T, U]):
             concurrency = min(concurrency, capacity(self._executor, concurrency))
         reports = Reports(run, ordered=self._ordered)
         policy = replace(self._policy, rate=rate)
-        return Work(run, concurrency, policy, self._rejects, reports)
+        return Work(run, concurrency, policy, self._rejects, reports, self._fallback)
 
     def _workers_for(self, run: Run, work: Work) -> Workers:
         if not self._is_async:
             calls = Calls(work, self._executor)
             return ThreadWorkers(work, calls, self._call_in(run, calls))
-        from etlrelay.stages.pipe.async_workers import AsyncWorkers
+        from etlrelay.stages.pipe.async_workers import AsyncWorkers, SetUps
 
-        return AsyncWorkers(work, _function_of(self._op), yields=self._kind is not Kind.ASYNC)
+        def start() -> SetUps:
+            run.cleanup((set_ups := SetUps(self._setup, run)).close)
+            return set_ups
+
+        set_ups = self._setup and run.resource((SetUps, id(self), run.place), start)
+        op = _function_of(self._op, self._takes)
+        return AsyncWorkers(work, op, set_ups, yields=self._kind is not Kind.ASYNC)
 
     def _call_in(self, run: Run, calls: Calls) -> Call:
         if self._rejects_rows or (self._row_plan and calls.work.policy.has_rules):
             return row_by_row(run, calls, self._row_plan)
+        if self._setup is not None:
+            make = partial(WithSetup, _function_of(self._op, 2), self._setup)
+            op = run.resource((WithSetup, id(self)), make)
+            return calls.of_set_up(run, op, yields=self._kind is Kind.GENERATOR)
         if self._kind is Kind.GENERATOR:
             return calls.of_generator(_function_of(self._op))
         if isinstance(self._op, BaseProcessor):
@@ -228,7 +371,7 @@ def _has_side_sinks(op: Any) -> bool:
     return bool(sides_of(tuple(node for node in plan if not is_rowwise(node))))
 
 
-def _function_of(op: Any) -> Callable[[Any], Any]:
+def _function_of(op: Any, takes: int = 1) -> Callable[..., Any]:
     if isinstance(op, type) and hasattr(op, "process"):
         raise ValueError(f"Pipe needs an instance: write {op.__name__}(...), not {op.__name__}")
     if has_method(op, "process"):
@@ -244,13 +387,14 @@ def _function_of(op: Any) -> Callable[[Any], Any]:
         raise ValueError(
             f"Pipe takes a function, a processor or a container to index, not {describe(op)}"
         )
-    if problem := cannot_take(op, 1):
-        raise ValueError(f"Pipe calls {describe(op)} with one item, but: {problem}")
+    if problem := cannot_take(op, takes):
+        given = "one item" if takes == 1 else "an item and what setup= gives"
+        raise ValueError(f"Pipe calls {describe(op)} with {given}, but: {problem}")
     if kind_of(op) is Kind.FUNCTION and inspect.isgeneratorfunction(inspect.unwrap(op)):
         return partial(_through_decorator, op)
     return op  # type: ignore[no-any-return]
 
 
-def _through_decorator(function: Callable[[Any], Any], item: Any) -> Iterator[Any]:
-    result = function(item)
+def _through_decorator(function: Callable[..., Any], *args: Any) -> Iterator[Any]:
+    result = function(*args)
     yield from result if inspect.isgenerator(result) else [result]

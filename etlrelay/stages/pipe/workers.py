@@ -8,7 +8,7 @@ from typing import Any
 from etlrelay.core.worker import Job
 from etlrelay.stages.pipe.calls import Calls
 from etlrelay.stages.pipe.reports import Returned
-from etlrelay.stages.pipe.work import Work, Workers
+from etlrelay.stages.pipe.work import AfterYield, Entry, Work, Workers
 
 
 class ThreadWorkers(Workers):
@@ -19,12 +19,12 @@ class ThreadWorkers(Workers):
 
     def __init__(self, work: Work, calls: Calls, process: Callable[[int, Any], Any]) -> None:
         self._work, self._calls, self._process = work, calls, process
-        self._queue: SimpleQueue[tuple[int, Any]] = SimpleQueue()
+        self._queue: SimpleQueue[Entry] = SimpleQueue()
         self._threads: list[Job[None]] = []
         self._busy: set[int] = set()
         work.run.on_stop(self._stop)
 
-    def submit(self, entry: tuple[int, Any]) -> None:
+    def submit(self, entry: Entry) -> None:
         if len(self._threads) < self._work.concurrency and self._work.cutoff >= 0:
             serve = partial(self._serve, number := len(self._threads))
             self._threads.append(self._work.run.spawn(self._work.policy.name, serve, number))
@@ -39,9 +39,15 @@ class ThreadWorkers(Workers):
             if position >= work.cutoff:
                 self._queue.put(entry)  # for the next worker, which must end too
                 return
-            original = work.original(item) if work.rejects else None
+            original = work.original(item) if work.rejects or work.fallback else None
             try:
-                work.reports.put(Returned(position, self._process(position, item)))
+                try:
+                    result = self._process(position, item)
+                except (Exception, AfterYield) as error:
+                    if work.fallback is None:
+                        raise
+                    result = work.substitute(position, original, error)
+                work.reports.put(Returned(position, result))
             except BaseException as error:
                 work.give_up(position, original, error)
 
