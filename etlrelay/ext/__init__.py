@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from etlrelay.formats.contract import ItemReader, ItemWriter, Reading, TableReader, TableWriter
     from etlrelay.formats.registry import register_format
     from etlrelay.formats.writing import row_groups
+    from etlrelay.tables.cursors import Cursor
     from etlrelay.tables.expr.tree import Expr
     from etlrelay.tables.values.cast import conform
     from etlrelay.tables.values.spool import Spool
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
 else:
     # Loaded on first use, because they need pyarrow.
     _MODULE_OF = {
+        "Cursor": "tables.cursors",
         "Expr": "tables.expr.tree",
         "ItemReader": "formats.contract",
         "ItemWriter": "formats.contract",
@@ -59,6 +61,7 @@ else:
 __all__ = [
     "NO_ITEM",
     "Condition",
+    "Cursor",
     "Declaring",
     "Expr",
     "Feeder",
