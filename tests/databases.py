@@ -22,6 +22,10 @@ def backend(url):
     return sa.make_url(url).get_backend_name().replace("mariadb", "mysql")
 
 
+def in_zone(mysql, zone):
+    return mysql.update_query_dict({"init_command": f"SET time_zone = '{zone}'"})
+
+
 def execute(url, *statements):
     with sa.create_engine(url, poolclass=sa.NullPool).begin() as connection:
         for statement in statements:

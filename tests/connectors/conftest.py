@@ -1,4 +1,9 @@
 import os
+import shutil
+import subprocess
+import tempfile
+import time
+from pathlib import Path
 from uuid import uuid4
 
 import pytest
@@ -29,6 +34,36 @@ def mysql():
     execute(address, f"CREATE DATABASE {database}")
     yield address.set(database=database)
     execute(address, f"DROP DATABASE {database}")
+
+
+@pytest.fixture(scope="session")
+def berlin_server():
+    """A MariaDB of its own, since a shared one may know no zone that has summer time."""
+    program = shutil.which("mariadbd", path=f"{os.environ['PATH']}:/usr/sbin")
+    if program is None:
+        assert not os.environ.get("CI"), "CI must install MariaDB"
+        pytest.skip("install MariaDB's server")
+    with tempfile.TemporaryDirectory() as folder:  # a socket's path must be short
+        socket = Path(folder, "socket")
+        options = ["--no-defaults", f"--datadir={folder}", f"--socket={socket}"]
+        options += ["--skip-networking", "--skip-grant-tables", "--innodb-log-file-size=8M"]
+        options += ["--user=root"] if os.getuid() == 0 else []
+        zone = {**os.environ, "TZ": "Europe/Berlin"}
+        with subprocess.Popen([program, *options], env=zone, stderr=subprocess.DEVNULL) as process:
+            try:
+                while not socket.exists():
+                    assert process.poll() is None, "MariaDB did not start"
+                    time.sleep(0.05)
+                yield sa.make_url(f"mysql+pymysql://root@localhost/?unix_socket={socket}")
+            finally:
+                process.kill()
+
+
+@pytest.fixture
+def in_berlin(berlin_server):
+    """An empty MariaDB database, where 02:30 came twice on 27 October 2024."""
+    execute(berlin_server, f"CREATE DATABASE {(database := f'test_{uuid4().hex}')}")
+    return berlin_server.set(database=database)
 
 
 @pytest.fixture

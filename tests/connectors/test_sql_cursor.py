@@ -1,3 +1,4 @@
+import json
 import random
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
@@ -7,8 +8,10 @@ import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from etlrelay import Checkpoint, PerSegment, SqlSink, SqlSource, sink
-from tests.databases import backend, execute, table, tables
+from etlrelay import Checkpoint, SqlSink, SqlSource
+from etlrelay.checkpoints.store import Store
+from tests.connectors.following import following, new_rows, no_lag, position_in
+from tests.databases import backend, engine_of, execute, in_zone, table, tables
 
 ROWS = [{"id": n} for n in range(5)]
 
@@ -27,23 +30,11 @@ def test_a_sqlite_file_is_read_and_written_in_segments(sqlite, state):
         job.run(checkpoint=Checkpoint(state))
 
 
-def new_rows(rows, state, stop_after=None):
-    """What a run loads. With `stop_after`, it stops after a segment of that many rows."""
-    found, checkpoint = [], Checkpoint(state, rows=stop_after)
-
-    def take(batches):
-        found.extend(row for batch in batches for row in batch.rows())
-        if stop_after:
-            checkpoint.stop()
-
-    (rows | PerSegment(sink(take))).run(checkpoint=checkpoint)
-    return found
-
-
 @pytest.mark.parametrize("lag", [None, 3])
 def test_every_row_is_loaded_once_however_runs_are_cut(url, state, lag, monkeypatch):
-    for module in ("general", "postgres", "mysql"):
-        monkeypatch.setattr(f"etlrelay.connectors.sql.readers.{module}.BATCH_ROWS", 3)
+    for module in ("results", "readers.postgres"):
+        monkeypatch.setattr(f"etlrelay.connectors.sql.{module}.BATCH_ROWS", 3)
+    lag = lag or no_lag(url)
     execute(url, "CREATE TABLE t (at INT, v VARCHAR(1))")
     rows = SqlSource(url, "SELECT * FROM t ORDER BY v DESC; -- any order", cursor="at", lag=lag)
     chance, written, loaded, now = random.Random(1), [], [], 0
@@ -75,11 +66,11 @@ MOMENT = datetime(2024, 10, 27, 0, 30, 0, 1, UTC)
         (date(2024, 1, 1), timedelta(1)),
     ],
 )
-@pytest.mark.filterwarnings("ignore:the cursor .* is text")
 @pytest.mark.parametrize("lags", [False, True])
 def test_positions_are_exact(url, state, first, step, lags):
-    lags = lags and not (backend(url) == "sqlite" and isinstance(first, Decimal))  # it is text
-    rows = SqlSource(url, "SELECT * FROM t", cursor="At %", lag=step if lags else None)
+    if backend(url) == "sqlite" and isinstance(first, Decimal):
+        pytest.skip("SQLite stores it as text, which is refused")
+    rows = SqlSource(url, "SELECT * FROM t", cursor="At %", lag=step if lags else no_lag(url))
 
     def loaded_of(**values):
         SqlSink(url, "t").write([{"At %": at, "v": v} for v, at in values.items()])
@@ -96,7 +87,7 @@ def test_text_follows_the_databases_collation(url, state):
         execute(url, f"CREATE COLLATION nocase ({options})")
     collation = "utf8mb4_general_ci" if backend(url) == "mysql" else "nocase"
     execute(url, f"CREATE TABLE t (k VARCHAR(9) COLLATE {collation})")
-    rows = SqlSource(url, "SELECT * FROM t", cursor="k")
+    rows = following(url, "k")
     for keys in ("Bab", "Bb", "cC", "D"):
         SqlSink(url, "t").write([{"k": key} for key in keys])
         loaded = new_rows(rows, state, 1) + new_rows(rows, state)
@@ -115,30 +106,31 @@ def test_a_row_stays_known_in_another_zone_and_with_a_new_column(postgres, state
 def test_a_position_holds_only_its_window_and_a_longer_lag_repeats_nothing(sqlite, state):
     SqlSink(sqlite, "t").write([pa.table({"id": range(30_000)})])
     assert len(new_rows(SqlSource(sqlite, "SELECT * FROM t", cursor="id", lag=2), state)) == 30_000
-    assert (state / "checkpoint.json").stat().st_size < 1000
-    assert new_rows(SqlSource(sqlite, "SELECT * FROM t", cursor="id", lag=99), state) == []
+    assert len(json.dumps(position_in(state))) < 1500
+    longer = following(sqlite, lag=99)
+    for added in ([], [{"id": 30_000}], [{"id": 30_001}], []):
+        SqlSink(sqlite, "t").write(added)
+        assert new_rows(longer, state) == added
 
 
 def test_a_statement_that_sqlalchemy_built(url, state):
     SqlSink(url, "t").write([{"at": datetime(2024, 1, n)} for n in (2, 1, 3)])
     t = sa.table("t", sa.column("at", sa.DateTime))
-    rows = SqlSource(url, sa.select(t).where(t.c.at < datetime(2024, 1, 3)), cursor="at")
+    rows = SqlSource(url, sa.select(t).where(t.c.at < datetime(2024, 1, 3)), cursor="at", lag=0)
     assert [row["at"].day for row in new_rows(rows, state, 1) + new_rows(rows, state)] == [1, 2]
     with pytest.raises(ValueError, match="another source"):
         new_rows(SqlSource(url, sa.select(t).where(t.c.at < datetime.max), cursor="at"), state)
 
 
-def test_sqlites_own_traps_for_a_cursor(sqlite):
-    SqlSink(sqlite, "t").write([{"id": Decimal(9)}])
-    with pytest.warns(UserWarning, match="10 comes before 9"):
-        list(SqlSource(sqlite, "SELECT * FROM t", cursor="id"))
+def test_sqlite_hides_no_repeated_name(sqlite):
+    execute(sqlite, "CREATE TABLE t (a)")
     with pytest.raises(ValueError, match="two columns named 'a'"):
         list(SqlSource(sqlite, "SELECT 1 AS a, 2 AS a", cursor="a"))
 
 
 def test_a_cursor_that_cannot_work(url, state):
     SqlSink(url, "t").write(ROWS)
-    rows = SqlSource(url, "SELECT * FROM t", cursor="id")
+    rows = following(url)
     assert new_rows(rows, state) == ROWS
     with pytest.raises(ValueError, match="timedelta for times"):
         list(SqlSource(url, "SELECT * FROM t", cursor="id", lag=timedelta(1)))
@@ -150,3 +142,155 @@ def test_a_cursor_that_cannot_work(url, state):
     for options in ({"lag": 1}, {"cursor": "id", "lag": -1}, {"cursor": "id", "lag": "1h"}):
         with pytest.raises(ValueError, match="lag"):
             SqlSource(url, "SELECT * FROM t", **options)
+
+
+def ids(rows):
+    return [row["id"] for row in rows]
+
+
+def test_a_longer_lag_does_not_reach_back_past_what_is_remembered(sqlite, state):
+    SqlSink(sqlite, "t").write([{"id": n} for n in range(0, 20, 2)])
+    new_rows(following(sqlite, lag=1), state)
+    for added in ([20], [22], [], [19], [40], [31]):
+        SqlSink(sqlite, "t").write([{"id": n} for n in added])
+        assert ids(new_rows(following(sqlite, lag=10), state)) == added
+
+
+@pytest.mark.parametrize("cursor", ["id", "at"])
+def test_a_row_that_commits_after_a_later_one_is_loaded(postgres, state, cursor):
+    execute(postgres, "CREATE TABLE t (id serial, at timestamptz DEFAULT now())")
+    rows, add = following(postgres, cursor), "INSERT INTO t DEFAULT VALUES"
+    with engine_of(postgres).begin() as slow:
+        slow.exec_driver_sql(add)
+        for added in (2, 3):
+            execute(postgres, add)
+            assert ids(new_rows(rows, state)) == [added]
+    execute(postgres, add)
+    assert ids(new_rows(rows, state, 1) + new_rows(rows, state)) == [1, 4]
+    assert new_rows(rows, state) == []
+
+
+@pytest.mark.parametrize(("cursor", "start"), [("id", "nextval('t_id_seq')"), ("at", "now()")])
+def test_a_transaction_may_take_its_value_long_before_it_writes(postgres, state, cursor, start):
+    execute(postgres, "CREATE TABLE t (id serial, at timestamptz DEFAULT now())")
+    with engine_of(postgres).begin() as slow:
+        slow.exec_driver_sql(f"SELECT {start}")
+        execute(postgres, "INSERT INTO t (id) VALUES (2)")
+        assert ids(new_rows(following(postgres, cursor), state)) == [2]
+        slow.exec_driver_sql("INSERT INTO t (id) VALUES (1)")
+    assert ids(new_rows(following(postgres, cursor), state)) == [1]
+
+
+def test_rows_behind_an_open_transaction_are_limited_and_then_forgotten(
+    postgres, state, monkeypatch
+):
+    for name, value in {"_WORTH_WAITING": 0, "_WAIT_SECONDS": 0, "_MOST_UNSETTLED": 500}.items():
+        monkeypatch.setattr(f"etlrelay.connectors.sql.position.{name}", value)
+    execute(postgres, "CREATE TABLE t (id int)")
+    rows, add = following(postgres), "INSERT INTO t SELECT generate_series({}, {})".format
+    with engine_of(postgres).begin() as slow:
+        slow.exec_driver_sql(add(0, 0))
+        execute(postgres, add(1, 400))
+        assert len(new_rows(rows, state)) == 400
+        execute(postgres, add(401, 501))
+        with pytest.raises(ValueError, match="an open transaction.*lag="):
+            new_rows(rows, state)
+    monkeypatch.undo()
+    assert ids(new_rows(rows, state)) == [0, *range(401, 502)]
+
+
+def test_where_no_open_transaction_shows_a_lag_is_needed(mysql, postgres, state):
+    execute(mysql, "CREATE TABLE t (id INT AUTO_INCREMENT PRIMARY KEY)")
+    execute(postgres, "CREATE TABLE t (id int GENERATED ALWAYS AS IDENTITY (CACHE 9))")
+    execute(postgres, "INSERT INTO t DEFAULT VALUES")
+    for url in (mysql, postgres):
+        with pytest.raises(ValueError, match="would never be loaded.*Pass lag="):
+            new_rows(following(url, lag=None), state)
+    with engine_of(mysql).begin() as slow:
+        slow.exec_driver_sql("INSERT INTO t () VALUES ()")
+        execute(mysql, "INSERT INTO t () VALUES ()")
+        assert ids(new_rows(following(mysql, lag=5), state)) == [2]
+    assert ids(new_rows(following(mysql, lag=5), state)) == [1]
+
+
+@pytest.mark.parametrize("lag", [0, timedelta(minutes=50)])
+def test_a_mysql_timestamp_is_followed_through_the_hour_that_comes_twice(in_berlin, state, lag):
+    execute(in_berlin, "CREATE TABLE t (id INT, at TIMESTAMP NULL, INDEX (at))")
+    for n, clock in enumerate(["00:10", "00:50", "01:10", "01:10", "01:50", "02:10"]):
+        execute(in_zone(in_berlin, "+00:00"), f"INSERT INTO t VALUES ({n}, '2024-10-27 {clock}')")
+        reading = in_zone(in_berlin, "+00:00") if n == 4 else in_berlin
+        assert ids(new_rows(following(reading, "at", lag=lag), state)) == [n]
+
+
+@pytest.mark.parametrize("texts", [["7", "8"], ["1.5"], ["A-9", "A-10"], ["99999999", "100000000"]])
+def test_numbers_stored_as_text_are_refused(sqlite, state, texts):
+    SqlSink(sqlite, "t").write([{"id": text} for text in texts])
+    with pytest.raises(ValueError, match="numbers as text.*CAST"):
+        new_rows(following(sqlite), state)
+
+
+@pytest.mark.parametrize("texts", [["007", "010"], ["20240131", "20240201"], ["A-09", "A-10"]])
+def test_digits_of_one_width_are_followed(sqlite, state, texts):
+    for text in texts:
+        SqlSink(sqlite, "t").write([{"id": text}])
+        assert ids(new_rows(following(sqlite), state)) == [text]
+
+
+def stored(url, rows, state, *mode, **options):
+    """What the table `u` holds after a run."""
+    (rows | SqlSink(url, "u", *mode, add_columns=True, **options)).run(checkpoint=Checkpoint(state))
+    return table(url, "u")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "ALTER TABLE t ADD rate INT DEFAULT 19",
+        "ALTER TABLE t DROP COLUMN status",
+        "ALTER TABLE t RENAME COLUMN status TO phase",
+    ],
+)
+def test_a_row_stays_known_when_the_columns_change(url, state, change):
+    SqlSink(url, "t").write([{"id": n, "day": 1, "status": "open"} for n in (1, 2)])
+    assert ids(new_rows(following(url, "day"), state)) == [1, 2]
+    execute(url, change, "INSERT INTO t (id, day) VALUES (3, 1)")
+    assert ids(new_rows(following(url, "day"), state)) == [3]
+    assert new_rows(following(url, "day"), state) == []
+
+
+@pytest.mark.parametrize("cursor", ["day", "id"])
+def test_a_changed_row_is_appended_once_and_needs_a_key(url, state, cursor):
+    SqlSink(url, "t").write([{"id": n, "day": 1, "status": "open"} for n in (1, 2)])
+    stored(url, following(url, cursor), state)
+    execute(url, "UPDATE t SET status = 'paid' WHERE id = 2", "INSERT INTO t VALUES (3, 1, 'new')")
+    with pytest.raises(ValueError, match="has changed.*Pass key="):
+        stored(url, following(url, cursor), state)
+    for _ in range(2):
+        found = stored(url, following(url, cursor, key="id"), state)
+        assert [row["status"] for row in found] == ["open", "open", "new"]
+    with pytest.raises(ValueError, match="no column 'idd'.*key="):
+        stored(url, following(url, cursor, key="idd"), state)
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+def test_an_upsert_gets_each_change_within_a_day(url, state, key):
+    SqlSink(url, "t").write([{"id": n, "day": 1, "status": "open"} for n in (1, 2)])
+    for status in ("open", "closed", "open"):
+        execute(url, f"UPDATE t SET status = '{status}' WHERE id = 1")
+        assert stored(url, following(url, "day", key=key), state, "upsert", key="id") == table(url)
+
+
+def test_a_segment_saves_only_its_own_rows(sqlite, state, monkeypatch):
+    SqlSink(sqlite, "t").write([pa.table({"id": range(4000), "day": [1] * 4000})])
+    sizes, move = [], Store.move
+    monkeypatch.setattr(
+        Store, "move", lambda self, to: (sizes.append(len(json.dumps(to))), move(self, to))
+    )
+    job = following(sqlite, "day") | SqlSink(sqlite, "u")
+    job.run(checkpoint=Checkpoint(state, rows=200))
+    assert len(sizes) >= 20
+    assert sum(sizes) < 1.5 * len(json.dumps(position_in(state)))
+    SqlSink(sqlite, "t").write([{"id": 4000, "day": 1}])
+    sizes.clear()
+    job.run(checkpoint=Checkpoint(state))
+    assert (len(table(sqlite, "u")), 0 < sum(sizes) < 1000) == (4001, True)

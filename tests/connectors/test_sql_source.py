@@ -9,7 +9,7 @@ import pytest
 import sqlalchemy as sa
 
 from etlrelay import SqlSink, SqlSource, Take
-from tests.databases import backend, execute, table
+from tests.databases import backend, execute, in_zone, table
 from tests.helpers import rows_of
 
 
@@ -152,27 +152,40 @@ def test_json_numbers_are_exact(postgres):
     assert row == {"doc": {"amount": Decimal("12345678901234567.89"), "n": [0.1]}}
 
 
+def copied_text(url, query="SELECT * FROM t", **options):
+    """The database's own text of `t`, and of a like table after a copy."""
+    (SqlSource(url, query, **options) | SqlSink(url, "u", "replace")).run()
+    return [table(url, name, types=str) for name in "tu"]
+
+
 @pytest.mark.parametrize(
-    "documents",
+    ("kind", "texts"),
     [
-        ['{"a": 1}', '{"b": 2}', '"42"', "null", "[1]"],
-        ['[{"a": 1}, {}]'],
-        ['"42"'],
-        ["1", "null"],
-        ['{"a": 1}'] * 10_000 + ['{"b": 2}'],
+        ("jsonb", ['{"a": 1}', '{"b": 2}', '"42"', "null", "[1]"]),
+        ("jsonb", ['[{"a": 1}, {}]']),
+        ("jsonb", ['"42"']),
+        ("jsonb", ["1", "null"]),
+        ("jsonb", ['{"a": 1}', '{"a": 2.50}']),
+        ("jsonb", ["{}"]),
+        ("jsonb", ['{"a": 1}'] * 4 + ['{"b": 2}']),
+        ("jsonb", ['{"a": 1}'] * 3 + ['{"a": 0.5}']),
+        ("jsonb", ['{"a": null}'] * 3 + ['{"a": ["x"]}']),
+        ("jsonb[]", [r'{"{\"a\": 1}","\"42\"","null",NULL}']),
+        ("interval", ["1 day"] * 3 + ["24:00:00", "-1 days +02:00:00", "-100:00:00"]),
+        ("interval[]", ['{"1 day",36:00:00}']),
     ],
 )
-def test_json_that_one_type_would_change(postgres, documents):
-    execute(postgres, "CREATE TABLE t (id int, doc jsonb); CREATE TABLE u (LIKE t)")
-    rows = [{"id": n, "doc": text} for n, text in enumerate(documents)]
-    SqlSink(postgres, "t").write(rows)
-    with (
-        warnings.catch_warnings(action="error"),
-        pytest.raises(Exception, match="types={'doc': str}"),
-    ):
-        table(postgres)
-    (SqlSource(postgres, "SELECT * FROM t", types={"doc": str}) | SqlSink(postgres, "u")).run()
-    assert table(postgres, "u", types={"doc": str}) == rows
+def test_a_value_that_its_arrow_type_would_change_is_copied(postgres, kind, texts, monkeypatch):
+    monkeypatch.setattr("etlrelay.connectors.sql.readers.postgres.BATCH_ROWS", 3)
+    rows = ", ".join(f"({n}, '{text}')" for n, text in enumerate(texts))
+    execute(
+        postgres,
+        f"CREATE TABLE t (id int, v {kind}); CREATE TABLE u (LIKE t)",
+        f"INSERT INTO t VALUES {rows}, (99, NULL)",
+    )
+    for options in ({}, {"cursor": "id"}):
+        given, copy = copied_text(postgres, **options)
+        assert [row["v"] for row in copy] == [row["v"] for row in given] == [*texts, None]
 
 
 def test_parameters_keep_their_types_on_postgres(postgres):
@@ -214,17 +227,67 @@ def test_mysql_types(mysql):
         assert table(mysql, "u") == [row]
 
 
-def test_what_mysql_cannot_send(mysql):
+def test_a_zero_date_needs_types(mysql):
     execute(
         mysql,
         "SET sql_mode = ''",
-        "CREATE TABLE t (a DATE, f FLOAT)",
-        "INSERT INTO t VALUES ('0000-00-00', 1234567)",
+        "CREATE TABLE t (a DATE, b TIMESTAMP)",
+        "INSERT INTO t VALUES ('0000-00-00', 0)",
     )
     with pytest.raises(ValueError, match="column 'a' holds '0000-00-00'.*types="):
         table(mysql)
-    with pytest.warns(UserWarning, match=r"CAST\(f AS DOUBLE\)"):
-        table(mysql, types={"a": str})
+    assert table(in_zone(mysql, "+02:00"), types=str) == [
+        {"a": "0000-00-00", "b": "0000-00-00 00:00:00"}
+    ]
+
+
+def test_a_mysql_float_has_all_its_digits(mysql):
+    floats = [16_777_215.0, 1_234_567.0, 1.0000001, 0.1, None]
+    execute(mysql, "CREATE TABLE t (id INT, `f %%` FLOAT)", "INSERT INTO t (id) VALUES (-4)")
+    execute(mysql, *(f"INSERT INTO t VALUES ({-n}, {f})" for n, f in enumerate(floats[:4])))
+    built = sa.table("t", sa.column("id", sa.Integer), sa.column("f %", sa.Float))
+    for query in ("SELECT * FROM t ORDER BY id", sa.select(built).order_by("id")):
+        assert [row["f %"] for row in rows_of(SqlSource(mysql, query))] == floats[::-1]
+    limited = "WITH c AS (SELECT * FROM t) SELECT * FROM c ORDER BY id DESC LIMIT :n; -- two"
+    assert [row["f %"] for row in rows_of(SqlSource(mysql, limited, {"n": 2}))] == floats[:2]
+
+
+def test_a_mysql_timestamp_is_an_instant_in_any_zone(in_berlin):
+    moments = [datetime(2024, 10, 27, hour, 30, 0, 5, UTC) for hour in range(3)]
+    execute(
+        in_zone(in_berlin, "+00:00"),
+        "CREATE TABLE t (at TIMESTAMP(6) NULL)",
+        *(f"INSERT INTO t VALUES ('{moment:%F %T.%f}')" for moment in moments),
+    )
+    built = sa.select(sa.table("t", sa.column("at", sa.TIMESTAMP)))
+    for query in ("SELECT * FROM t", built):
+        assert [row["at"] for row in rows_of(SqlSource(in_berlin, query))] == moments
+    local = "SELECT hour(at) AS h FROM t"  # the query itself still runs in the session's zone
+    assert [row["h"] for row in rows_of(SqlSource(in_berlin, local))] == [2, 2, 3]
+
+
+def test_mysql_cuts_and_replaces_no_text(mysql):
+    SqlSink(mysql, "t").write([{"a": "\N{OTTER}" * 500}] * 600)
+    engine = sa.create_engine(mysql.update_query_dict({"charset": "utf8"}))
+    query = "SELECT group_concat(a SEPARATOR '') AS a FROM t"
+    assert rows_of(SqlSource(engine, query)) == [{"a": "\N{OTTER}" * 300_000}]
+    with engine.connect() as connection:
+        assert connection.exec_driver_sql("SELECT @@character_set_results").scalar() != "utf8mb4"
+    engine.dispose()
+    with pytest.raises(ValueError, match="charset=utf8mb4"):
+        table(mysql.update_query_dict({"charset": "latin1"}))
+    with pytest.raises(ValueError, match="max_allowed_packet"):
+        list(SqlSource(mysql, "SELECT repeat('x', @@max_allowed_packet + 1) AS a"))
+
+
+@pytest.mark.parametrize("cursor", [None, "id"])
+def test_batches_are_bounded_in_bytes(url, cursor, monkeypatch):
+    for module in ("results", "readers.postgres"):
+        monkeypatch.setattr(f"etlrelay.connectors.sql.{module}.BATCH_BYTES", 200_000)
+    SqlSink(url, "t").write([{"id": n, "a": "x" * 20_000} for n in range(50)])
+    sizes = [len(batch) for batch in SqlSource(url, "SELECT * FROM t", cursor=cursor)]
+    assert sum(sizes) == 50
+    assert 10 <= max(sizes) <= 12
 
 
 def test_an_engine_is_usable_after_an_early_stop(url):

@@ -1,8 +1,11 @@
 """A query's result as the driver gives it, and as Arrow tables."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from decimal import Decimal
+from itertools import chain
+from operator import length_hint
 from typing import Any, TypeAlias
 
 import pyarrow as pa
@@ -18,9 +21,12 @@ from etlrelay.formats.text.render import TEXT, as_text
 from etlrelay.tables.values.cast import cast, cast_column, try_cast, whole
 from etlrelay.tables.values.convert import to_array, to_decimals
 from etlrelay.tables.values.json import dumps
+from etlrelay.tables.values.spool import Spool
 from etlrelay.tables.values.types import is_number, is_text, require_columns, spell, widen
 
 BATCH_ROWS = 10_000
+BATCH_BYTES = 16 << 20
+FETCH_ROWS = 128  # at most so many come between two looks at their size
 
 # One column of some rows: an array of the database's own text or bytes, or Python values.
 Raw: TypeAlias = pa.Array | Sequence[Any]
@@ -36,6 +42,11 @@ class Field:
     decode: Decode
     zoned: bool = False  # its text depends on the session's time zone
     comparable: bool = True  # the database compares it with its own text as it sorts it
+    recast: bool = False  # the server's usual text would lose something, so another is asked for
+    # Asked of each chunk in turn: does `decode` keep all the values so far? If not, the column is
+    # the database's own text, of the type `verbatim`.
+    keeps: Callable[[pa.Array], bool] | None = None
+    verbatim: pa.DataType = pa.string()  # noqa: RUF009
 
 
 @dataclass(frozen=True)
@@ -44,13 +55,55 @@ class Result:
     chunks: Iterator[Chunk]  # at least one, which may be empty
 
 
-def transposed(groups: Iterable[Sequence[Sequence[Any]]], width: int) -> Iterator[Chunk]:
-    """Groups of rows as chunks."""
-    rows = None
-    for rows in groups:
-        yield list(zip(*rows, strict=True))
-    if rows is None:
-        yield [()] * width
+def chunks_of(fetch: Callable[[int], Sequence[Sequence[Any]]], width: int) -> Iterator[Chunk]:
+    """Chunks of bounded size, from a function that gives the next so many rows."""
+    rows: list[Sequence[Any]] = []
+    size, step, is_first = 0, 1, True
+    while group := fetch(min(step, BATCH_ROWS - len(rows))):
+        group_size = sum(map(length_hint, chain.from_iterable(group)))
+        step = min(2 * step, FETCH_ROWS, 1 + len(group) * BATCH_BYTES // (8 * group_size + 1))
+        rows += group
+        size += group_size
+        if len(rows) == BATCH_ROWS or size >= BATCH_BYTES:
+            yield list(zip(*rows, strict=True))
+            rows, size, is_first = [], 0, False
+    if rows or is_first:
+        yield list(zip(*rows, strict=True)) or [()] * width
+
+
+@contextmanager
+def surveyed(
+    result: Result, declared: Declared, verbatim: Collection[str] = ()
+) -> Iterator[Result]:
+    """`result`, in which a column that decoding would change, or that is in `verbatim`, stays text.
+
+    A column has one type throughout, so the rows wait on disk for as long as that is undecided.
+    """
+    fields = list(result.fields)
+    undecided = {
+        index: field.keeps
+        for index, field in enumerate(fields)
+        if field.keeps and declared.get(field.name) is None
+    }
+    if not undecided:
+        yield result
+        return
+    with Spool() as spool:
+        for chunk in result.chunks:
+            spool.append(pa.table(chunk, list(map(str, range(len(chunk))))))
+            for index, keeps in list(undecided.items()):
+                field = fields[index]
+                if field.name in verbatim or not keeps(chunk[index]):
+                    fields[index] = replace(field, decode=_own_text_as(field), keeps=None)
+                    del undecided[index]
+            if not undecided:
+                break
+        waited = (list(map(whole, table.columns)) for table in spool.as_written())
+        yield Result(fields, chain(waited, result.chunks))
+
+
+def _own_text_as(field: Field) -> Decode:
+    return lambda text: cast(text, field.verbatim)
 
 
 def from_values(declared: pa.DataType | None) -> Decode:
@@ -58,17 +111,31 @@ def from_values(declared: pa.DataType | None) -> Decode:
 
     def decode(values: Sequence[Any]) -> pa.Array:
         if declared is None:
-            return to_array(values)
+            return _exactly(values)
         if is_.is_decimal(declared) and set(map(type, values)) <= {int, float, Decimal, type(None)}:
             exact = to_decimals(values)
             fitted = try_cast(exact, declared)
             return (
                 cast(exact, widen(declared, exact.type) or exact.type) if fitted is None else fitted
             )
-        array = to_array(values)
+        array = _exactly(values)
         return pa.nulls(len(array), declared) if is_.is_null(array.type) else array
 
     return decode
+
+
+def _exactly(values: Sequence[Any]) -> pa.Array:
+    array = to_array(values)
+    if is_.is_nested(array.type) and not _has_same_keys(list(values), array.to_pylist()):
+        raise ValueError("its JSON objects have different keys, and would gain nulls")
+    return array
+
+
+def _has_same_keys(given: Any, stored: Any) -> bool:
+    if isinstance(given, dict):
+        same = given.keys() == stored.keys()
+        return same and all(_has_same_keys(given[key], stored[key]) for key in stored)
+    return not isinstance(given, list) or all(map(_has_same_keys, given, stored))
 
 
 def from_text(kind: pa.DataType) -> Decode:
@@ -94,7 +161,7 @@ class Decoding:
             raise ValueError(f"the query has two columns named {name!r}; rename one with AS")
         require_columns(declared.types, self._names, "It is named in types=. ")
 
-    def table(self, chunk: Chunk) -> pa.Table:
+    def table(self, chunk: Sequence[Raw]) -> pa.Table:
         return pa.table(list(map(self._column, self._fields, chunk)), self._names)
 
     def _column(self, field: Field, raw: Raw) -> pa.Array:

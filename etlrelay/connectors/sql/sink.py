@@ -79,7 +79,12 @@ class SqlSink(RecoverableSink[TableItem]):
         replaces = self.__target() if self.__table.mode == "replace" else None
         # With only one connection, a reader sees what the writer has yet to commit.
         laws = ["hidden_until_commit"] if self.__database.has_pool(sa.StaticPool) else []
-        return Traits(replaces=replaces, any_thread=True, exempt_from=laws)
+        return Traits(
+            replaces=replaces,
+            updates=self.__table.mode == "upsert",
+            any_thread=True,
+            exempt_from=laws,
+        )
 
     def begin(self, run: Run, /) -> Transaction[TableItem]:
         database, table = self.__database, self.__table

@@ -1,31 +1,27 @@
 """`SqlSource`."""
 
-import pickle
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager
-from datetime import timedelta
-from decimal import Decimal
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing, contextmanager
 from hashlib import sha256
-from typing import IO, Any
+from typing import Any
 
 import sqlalchemy as sa
 from toolz import valmap
 
-from etlrelay.connectors.sql.cursor import After, Cursor, Lag, ordered
+from etlrelay.connectors.sql.cursor import CursorQuery, in_order
 from etlrelay.connectors.sql.database import Database, UrlOrEngine
-from etlrelay.connectors.sql.position import Position
+from etlrelay.connectors.sql.position import resumed
 from etlrelay.connectors.sql.readers.general import Reader
 from etlrelay.connectors.sql.readers.mysql import MysqlReader
 from etlrelay.connectors.sql.readers.postgres import PostgresReader
 from etlrelay.connectors.sql.readers.sqlite import SqliteReader
-from etlrelay.connectors.sql.results import Decoding, Result
+from etlrelay.connectors.sql.results import Decoding, surveyed
 from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import describe
-from etlrelay.core.errors import require_amount
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.run import Run
 from etlrelay.formats.text.declared import Declared, TypesOption
+from etlrelay.tables.cursors import Cursor, Lag
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.json import dumps
 
@@ -41,7 +37,8 @@ class SqlSource(ResumableSource[Batch]):
     """The rows of a query, streamed. `parameters` are bound to its `:name` marks.
 
     `types` declares columns, as it does for a reader. `cursor` names a column that grows with each
-    new row, by which a checkpoint resumes; `lag` is how far it looks back for late rows.
+    new row, by which a checkpoint resumes; `key` names the columns that identify a row, and `lag`
+    is how far it looks back for late rows.
 
     >>> [batch.rows() for batch in SqlSource("sqlite://", "SELECT :n + 1 AS a", {"n": 1})]
     [[{'a': 2}]]
@@ -55,20 +52,22 @@ class SqlSource(ResumableSource[Batch]):
         *,
         types: TypesOption = None,
         cursor: str | None = None,
+        key: str | Sequence[str] | None = None,
         lag: Lag = None,
     ) -> None:
         self.__database = Database(url_or_engine)
         if not isinstance(parameters, Mapping | None):
             raise TypeError("parameters is a dict: write :name in the query, and {'name': value}")
-        if not isinstance(cursor, str | None):
-            raise TypeError(f"cursor= is the name of one column, not {describe(cursor)}")
-        if lag is not None:
-            _require_lag(lag, cursor)
+        if cursor is None and (lag is not None or key is not None):
+            option = "lag= looks back from" if key is None else "key= tells rows apart for"
+            raise ValueError(f"{option} a cursor; pass cursor= with it")
         self.__query, self.__parameters = query, dict(parameters or {})
-        self.__declared, self.__cursor, self.__lag = Declared(types), cursor, lag or None
+        self.__declared = Declared(types)
+        self.__cursor = None if cursor is None else Cursor(cursor, key, lag)
 
     def __repr__(self) -> str:
-        options = {"cursor": self.__cursor, "lag": self.__lag}
+        cursor = self.__cursor
+        options = {"cursor": cursor.name, "key": cursor.key, "lag": cursor.lag} if cursor else {}
         shown = "".join(f", {name}={value!r}" for name, value in options.items() if value)
         return f"SqlSource({self.__database!r}, {describe(str(self.__query))}{shown})"
 
@@ -79,9 +78,9 @@ class SqlSource(ResumableSource[Batch]):
             query, parameters = str(compiled), {**(compiled.params or {}), **parameters}
         # As a digest, since they may be secret.
         digest = sha256(dumps(sorted(parameters.items())).encode()).hexdigest()
-        return {"query": query, "parameters": digest[:16], "cursor": cursor}
+        return {"query": query, "parameters": digest[:16], "cursor": cursor.name}
 
-    def __require_cursor(self) -> str:
+    def __require_cursor(self) -> Cursor:
         if self.__cursor is None:
             raise ValueError(
                 f"{self!r} cannot resume, since nothing tells new rows from old ones. Pass "
@@ -91,24 +90,31 @@ class SqlSource(ResumableSource[Batch]):
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterable[Batch]:
         self.__database.require_file()  # now, before a sink starts
-        return self.__batches(run) if self.__cursor is None else super().read_in(run, wanted)
+        return self.__batches(run)
 
     def __batches(self, run: Run) -> Iterator[Batch]:
-        with self.__result(run, None) as result:
-            decoding = Decoding(result.fields, self.__declared)
-            yield from (Batch(decoding.table(chunk)) for chunk in result.chunks)
+        with self.__reader(run) as reader:
+            query, parameters = self.__statement(reader)
+            if self.__cursor is not None:
+                ordered = CursorQuery(reader, query, parameters, self.__cursor)
+                yield from in_order(ordered, self.__declared)
+                return
+            with (
+                reader.read(query, parameters) as sent,
+                surveyed(sent, self.__declared) as result,
+            ):
+                reader.release()
+                decoding = Decoding(result.fields, self.__declared)
+                yield from (Batch(decoding.table(chunk)) for chunk in result.chunks)
 
-    def resume_in(
-        self, run: Run, position: Any, wanted: Wanted, /
-    ) -> Iterator[tuple[Batch, After]]:
-        name, start = self.__require_cursor(), Position.from_json(position)
-        with self.__result(run, start) as result:
-            cursor = Cursor(name, self.__lag, start, result)
-            decoding = Decoding(cursor.fields, self.__declared)
-            yield from ((Batch(decoding.table(chunk)), after) for chunk, after in cursor)
+    def resume_in(self, run: Run, position: Any, wanted: Wanted, /) -> Iterator[tuple[Batch, Any]]:
+        cursor = self.__require_cursor()
+        with self.__reader(run) as reader:
+            query = CursorQuery(reader, *self.__statement(reader), cursor)
+            yield from resumed(run, query, self.__declared, position)
 
     @contextmanager
-    def __result(self, run: Run, start: Position | None) -> Iterator[Result]:
+    def __reader(self, run: Run) -> Iterator[Reader]:
         self.__database.require_file()
         if run.segment is not None and self.__database.has_pool(sa.SingletonThreadPool):
             raise ValueError(
@@ -116,41 +122,15 @@ class SqlSource(ResumableSource[Batch]):
                 "empty database. Use a SQLite file, or create the engine with poolclass=StaticPool "
                 "and connect_args={'check_same_thread': False}."
             )
-        with ExitStack() as files, ExitStack() as reading:
-            dialect = reading.enter_context(closing(self.__database.connect()))
-            reader = _READERS.get(dialect.connection.dialect.name, Reader)(dialect)
-            result = reading.enter_context(reader.read(*self.__statement(reader, start)))
-            # While SQLite reads, no segment could commit to the same file.
-            if self.__database.is_sqlite and run.segment is not None:
-                result = _spooled(result, files.enter_context(tempfile.TemporaryFile()))
-                reading.close()
-            yield result
+        with closing(self.__database.connect()) as dialect:
+            reader = _READERS.get(dialect.connection.dialect.name, Reader)
+            yield reader(dialect, in_segments=run.segment is not None)
 
-    def __statement(self, reader: Reader, start: Position | None) -> tuple[Any, dict[str, Any]]:
+    def __statement(self, reader: Reader) -> tuple[Any, dict[str, Any]]:
         query, parameters = self.__query, self.__parameters
         if isinstance(query, str):
-            text = query if start is None else reader.dialect.syntax.enclosable(query)
+            text = query if self.__cursor is None else reader.dialect.syntax.enclosable(query)
             query = reader.text(text, parameters)
         if isinstance(query, sa.TextClause):
             parameters = valmap(reader.parameter, parameters)
-        if start is not None:
-            query = ordered(reader, query, self.__require_cursor(), start)
         return query, parameters
-
-
-def _require_lag(lag: object, cursor: str | None) -> None:
-    if cursor is None:
-        raise ValueError("lag= looks back from a cursor; pass cursor= with it")
-    if isinstance(lag, timedelta):
-        lag = lag.total_seconds()
-    require_amount("lag", float(lag) if isinstance(lag, Decimal) else lag, allow_zero=True)
-
-
-def _spooled(result: Result, file: IO[bytes]) -> Result:
-    """`result`, read to its end into a private temporary file."""
-    count = 0
-    for chunk in result.chunks:
-        pickle.dump(chunk, file)
-        count += 1
-    file.seek(0)
-    return Result(result.fields, (pickle.load(file) for _ in range(count)))

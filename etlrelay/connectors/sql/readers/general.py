@@ -1,15 +1,27 @@
 """Reading through SQLAlchemy alone. Other readers override what they do better."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any, ClassVar, NoReturn
+from datetime import UTC, datetime
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import sqlalchemy as sa
 
 from etlrelay.connectors.sql.dialects.general import Dialect, SqlType, arrow_type
-from etlrelay.connectors.sql.results import BATCH_ROWS, Field, Result, from_values, transposed
+from etlrelay.connectors.sql.results import FETCH_ROWS, Field, Result, chunks_of, from_values
 
 Parameters = Mapping[str, Any]
+
+
+PREPARED = "a prepared transaction"  # which any open one may turn into
+AS_SENT = "etlrelay_sent_"  # starts the name of a column that is never recast
+
+
+class Place(NamedTuple):
+    """Which database a query reads, whatever URL leads there."""
+
+    names: list[str]  # if it shares none with another place, that is another database
+    server: str = ""  # if only this differs, the database may have moved
 
 
 class _Compiled(Exception):
@@ -20,9 +32,10 @@ class Reader:
     """Runs queries on one connection."""
 
     sorts_nulls_last: ClassVar[bool] = False
+    commits_in_order: ClassVar[bool] = False
 
-    def __init__(self, dialect: Dialect) -> None:
-        self.dialect, self.connection = dialect, dialect.connection
+    def __init__(self, dialect: Dialect, *, in_segments: bool) -> None:
+        self.dialect, self.connection, self.in_segments = dialect, dialect.connection, in_segments
 
     def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
         """A user's query, in which only a `:name` outside quotes and comments is a mark."""
@@ -36,14 +49,41 @@ class Reader:
         """A value that was read, as a parameter that the database finds equal to it."""
         return value
 
+    def sortable(self, column: Any, field: Field) -> Any:
+        """What to sort and compare, in place of the cursor's `column`."""
+        return column
+
+    def at_least(self, column: Any, field: Field, value: Any) -> Any:
+        """The condition that the cursor's `column` is `value` or more."""
+        return self.sortable(column, field) >= self.literal(value)
+
+    def literal(self, value: Any) -> Any:
+        return sa.bindparam(None, self.bound(value), type_=sa.types.NullType())
+
+    def instant(self, shown: datetime) -> datetime:
+        """What a time with no zone stands for in this session."""
+        return shown.replace(tzinfo=UTC)
+
+    def place(self) -> Place:
+        """Of the query that has just run."""
+        return Place([self.connection.dialect.default_schema_name or ""])
+
+    def open_transactions(self, greatest: Any) -> Callable[[], set[str]] | None:
+        """For the query that has just run and found `greatest`, a function that names the
+        transactions which may yet commit a lesser cursor value. None if nothing can tell."""
+        return None
+
     @contextmanager
     def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
         declared = self.declared_types(query, parameters)
-        streaming = {"stream_results": True, "max_row_buffer": BATCH_ROWS}
+        streaming = {"stream_results": True, "max_row_buffer": FETCH_ROWS}
         with self.connection.execute(query, parameters, execution_options=streaming) as result:
             names = map(str, result.keys())
             fields = [Field(name, from_values(declared.get(name))) for name in names]
-            yield Result(fields, transposed(result.partitions(BATCH_ROWS), len(fields)))
+            yield Result(fields, chunks_of(result.fetchmany, len(fields)))
+
+    def release(self) -> None:
+        """The last query has run. Let go of the connection, if its result does not need it."""
 
     def declared_types(self, query: sa.Executable, parameters: Parameters) -> dict[str, Any]:
         """The Arrow types of the result's columns, as far as they are known before it runs."""

@@ -1,7 +1,7 @@
 """Reading PostgreSQL: by COPY with psycopg, and with other drivers by the general path."""
 
 import selectors
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from decimal import Decimal
 from typing import Any
@@ -12,14 +12,46 @@ from pyarrow import csv
 
 from etlrelay.connectors.sql.dialects.postgres import decoding
 from etlrelay.connectors.sql.dialects.postgres.dialect import TEXT_FORMS
-from etlrelay.connectors.sql.readers.general import Parameters, Reader, sqlalchemy_types
-from etlrelay.connectors.sql.results import BATCH_ROWS, Chunk, Field, Result
+from etlrelay.connectors.sql.readers.general import (
+    PREPARED,
+    Parameters,
+    Place,
+    Reader,
+    sqlalchemy_types,
+)
+from etlrelay.connectors.sql.results import BATCH_BYTES, BATCH_ROWS, Chunk, Field, Result, chunks_of
 from etlrelay.formats.text.render import TEXT
 
 _CURSOR = "etlrelay_rows"
-_MOST_BYTES = 32 << 20
 # Arrow would take a byte order mark from the start of the first value.
 _FIRST_LINE = b"skipped\n"
+
+_LEAST_CLOCK = 10**9  # a greater integer may count seconds, or spell a date and a time
+
+# The relations that this transaction has read.
+_READ = """
+SELECT c.oid, n.nspname, c.relkind = 'f' AS is_foreign FROM pg_locks l
+JOIN pg_class c ON c.oid = l.relation JOIN pg_namespace n ON n.oid = c.relnamespace
+WHERE l.pid = pg_backend_pid() AND c.relkind IN ('r', 'p', 'v', 'm', 'f')
+AND n.nspname NOT IN ('pg_catalog', 'information_schema')
+"""
+# A sequence with a cache gives each session a range of its own, to use at any later time.
+_CACHES_IDS = """
+SELECT 1 FROM pg_depend d JOIN pg_sequence s ON s.seqrelid = d.objid
+WHERE d.classid = 'pg_class'::regclass AND d.refobjid = ANY(CAST(:tables AS oid[]))
+AND s.seqcache > 1
+"""
+# Other users' transactions too, of which pg_stat_activity alone shows nothing. Writing to a table
+# locks it, and so does taking an id from a sequence. A prepared transaction has no process.
+_OPEN = """
+SELECT DISTINCT coalesce('process ' || l.pid || ' in ' || l.virtualtransaction, :prepared)
+FROM pg_locks l LEFT JOIN pg_stat_activity a ON a.pid = l.pid
+LEFT JOIN pg_class c ON c.oid = l.relation
+JOIN pg_database d ON d.oid = coalesce(a.datid, l.database) AND d.datname = current_database()
+WHERE (l.pid IS NULL OR l.pid <> pg_backend_pid() AND a.usesysid IS NOT NULL)
+AND l.mode <> 'SIReadLock' AND (:all OR l.mode NOT IN ('AccessShareLock', 'RowShareLock')
+  AND (l.relation = ANY(CAST(:tables AS oid[])) OR c.relkind = 'S'))
+"""
 
 
 class PostgresReader(Reader):
@@ -28,6 +60,41 @@ class PostgresReader(Reader):
     def bound(self, value: Any) -> Any:
         # Text takes the type of the column, whereas a float would not equal a `real`.
         return repr(value) if isinstance(value, float) else value
+
+    def place(self) -> Place:
+        ask = self.dialect.ask
+        try:
+            with self.connection.begin_nested():
+                schemas = sorted({row.nspname for row in ask(_READ)})
+                [(database,)] = ask("SELECT current_database()")
+                server = ""
+                if ask("SELECT has_function_privilege('pg_control_system()', 'execute')")[0][0]:
+                    [(server,)] = ask("SELECT system_identifier FROM pg_control_system()")
+        except sa.exc.DBAPIError:  # another database, which only speaks PostgreSQL's protocol
+            return super().place()
+        names = [f"{database}.{schema}" for schema in schemas] or [database]
+        return Place(names, f"{server} {' '.join(schemas)}")
+
+    def open_transactions(self, greatest: Any) -> Callable[[], set[str]] | None:
+        ask = self.dialect.ask
+        read = ask(_READ)
+        tables, is_integer = [row.oid for row in read], isinstance(greatest, int)
+        if (
+            ask("SELECT pg_is_in_recovery()")[0][0]
+            or any(row.is_foreign for row in read)
+            or (is_integer and ask(_CACHES_IDS, tables=tables))
+        ):
+            return None
+        # now() is the time at which a transaction began, however much later it first writes.
+        is_clock = not is_integer or greatest >= _LEAST_CLOCK
+
+        def find() -> set[str]:
+            self.connection.commit()  # so that this, and the next query, see what has happened
+            found = ask(_OPEN, tables=tables, all=is_clock, prepared=PREPARED)
+            self.connection.commit()
+            return {name for (name,) in found}
+
+        return find
 
     @contextmanager
     def read(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
@@ -45,7 +112,7 @@ class PostgresReader(Reader):
             described = cursor.execute(sql, values).pgresult
             fields = [self._field(described, index) for index in range(described.nfields)]
             if has_timeout:
-                chunks = fetched_chunks(self.dialect.driver, _CURSOR)
+                chunks = fetched_chunks(self.dialect.driver, _CURSOR, len(fields))
             else:
                 whole = with_literals(
                     self.dialect.driver, self.dialect.syntax.enclosable(sql), values
@@ -64,6 +131,7 @@ class PostgresReader(Reader):
             described.fmod(index),
             bool(known) and known.array_oid == oid,
             "UTC" if zone == "Etc/UTC" else zone,
+            is_stored=bool(described.ftable(index)),
         )
 
 
@@ -107,14 +175,11 @@ def _blocks(driver: Any) -> Iterator[bytearray]:
             if size > 0:
                 block += row
                 rows += 1
-                if rows == BATCH_ROWS:
+                if rows == BATCH_ROWS or len(block) > BATCH_BYTES:
                     yield block
                     block, rows, is_first = bytearray(_FIRST_LINE), 0, False
             elif size < 0:
                 break
-            elif rows and len(block) > _MOST_BYTES:
-                yield block
-                block, rows, is_first = bytearray(_FIRST_LINE), 0, False
             else:
                 selector.select(0.1)  # briefly, as TLS may hold data that the socket does not show
                 libpq.consume_input()
@@ -143,15 +208,13 @@ def _parsed(block: bytearray, width: int) -> Chunk:
     return [column.combine_chunks() for column in table.columns]
 
 
-def fetched_chunks(driver: Any, cursor_name: str) -> Iterator[Chunk]:
+def fetched_chunks(driver: Any, cursor_name: str, width: int) -> Iterator[Chunk]:
     """The same from an open cursor. It is slower, but no statement lasts as long as the run."""
-    is_first = True
     with driver.cursor() as cursor:
-        while True:
-            found = cursor.execute(f"FETCH {BATCH_ROWS} FROM {cursor_name}", prepare=False).pgresult
-            if found.ntuples or is_first:
-                rows, columns = range(found.ntuples), range(found.nfields)
-                yield [pa.array([found.get_value(r, c) for r in rows], TEXT) for c in columns]
-            if found.ntuples < BATCH_ROWS:
-                return
-            is_first = False
+
+        def fetch(rows: int) -> list[list[bytes | None]]:
+            found = cursor.execute(f"FETCH {rows} FROM {cursor_name}", prepare=False).pgresult
+            return [[found.get_value(r, c) for c in range(width)] for r in range(found.ntuples)]
+
+        for chunk in chunks_of(fetch, width):
+            yield [pa.array(cells, TEXT) for cells in chunk]

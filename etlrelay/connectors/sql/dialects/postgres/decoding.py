@@ -1,5 +1,6 @@
 """PostgreSQL's text as Arrow values."""
 
+import json
 import re
 from datetime import UTC, datetime
 from functools import partial
@@ -11,14 +12,16 @@ from pyarrow import types as is_
 
 from etlrelay.connectors.sql.results import Decode, Field, from_text
 from etlrelay.connectors.sql.values import MICROSECONDS_A_DAY
-from etlrelay.core.errors import warn
-from etlrelay.formats.text.declared import ExactDecoder
-from etlrelay.formats.text.render import TEXT, characters
+from etlrelay.formats.text.declared import FAILURES, ExactDecoder
+from etlrelay.formats.text.render import TEXT, as_json, characters
 from etlrelay.tables.values.cast import cast, relist, whole
 from etlrelay.tables.values.convert import to_array
 from etlrelay.tables.values.types import decimal_type, is_list, widen
 
 _TEXT_TYPES = ("text", "varchar", "bpchar", "name", '"char"')
+_JSON_TYPES = ("json", "jsonb")
+# To PostgreSQL, a day is not 24 hours. A duration is written as days, and then less than a day.
+_NOT_A_DURATION = r'(^|[ {,"+-])(2[4-9]|[3-9]\d|\d{3,}):|-\d+ days? \+|(^|[ {,"+])\d+ days? -'
 _array_tokens = re.compile(r'"((?:[^"\\]|\\.)*)"|([^{},]+)|([{}])', re.S).finditer
 _unescape = partial(re.compile(r"\\(.)", re.S).sub, r"\1")
 _interval = re.compile(
@@ -26,23 +29,31 @@ _interval = re.compile(
 ).fullmatch
 
 
-def field(name: str, type_name: str, modifier: int, is_array: bool, zone: str) -> Field:
-    """A result's column, whose type, or whose elements' type, is `type_name`."""
-    decode = _decoder(name, type_name, modifier, zone)
+def field(
+    name: str, type_name: str, modifier: int, is_array: bool, zone: str, *, is_stored: bool
+) -> Field:
+    """A result's column, whose type, or whose elements' type, is `type_name`.
+
+    `is_stored` tells a table's column from one that the query computes.
+    """
+    decode = _decoder(type_name, modifier, zone)
     if decode is None:
         return Field(name, from_text(pa.string()))
+    keeps = _are_durations if type_name == "interval" and is_stored else None
     if is_array:
-        return Field(name, partial(_arrays, decode))
-    return Field(name, decode, zoned=type_name == "timestamptz")
+        return Field(name, partial(_arrays, decode), keeps=keeps)
+    if type_name in _JSON_TYPES:
+        documents = _Json()
+        return Field(name, documents, keeps=documents.keeps, verbatim=pa.json_())
+    return Field(name, decode, zoned=type_name == "timestamptz", keeps=keeps)
 
 
-def _decoder(name: str, type_name: str, modifier: int, zone: str) -> Decode | None:
-    if type_name in ("json", "jsonb"):
-        return _Json(name)
+def _decoder(type_name: str, modifier: int, zone: str) -> Decode | None:
     decoders: dict[str, Decode] = {
         **dict.fromkeys(("int2", "int4", "int8", "oid"), from_text(pa.int64())),
         **dict.fromkeys(("float4", "float8"), from_text(pa.float64())),
         **dict.fromkeys(_TEXT_TYPES, from_text(pa.string())),
+        **dict.fromkeys(_JSON_TYPES, lambda text: cast(text, pa.json_())),
         "bool": lambda text: pc.equal(text, "t"),
         "numeric": partial(_decimals, modifier),
         "date": from_text(pa.date32()),
@@ -84,6 +95,10 @@ def _instants(kind: pa.DataType, text: pa.Array) -> pa.Array:
     except pa.ArrowInvalid:  # before standard time, offsets had seconds
         moments = [t and datetime.fromisoformat(t).astimezone(UTC) for t in text.to_pylist()]
         return pa.array(moments, kind)
+
+
+def _are_durations(text: pa.Array) -> bool:
+    return not pc.match_substring_regex(text, _NOT_A_DURATION).true_count
 
 
 def _durations(text: pa.Array) -> pa.Array:
@@ -143,50 +158,47 @@ def _parse_array(text: str) -> Any:
 
 
 class _Json:
-    """Decodes documents into one type, and warns once if that changes any of them."""
+    """Decodes documents into one type, and tells whether that type keeps them all."""
 
     is_json = True
 
-    def __init__(self, name: str) -> None:
-        self._name, self._known, self._warned = name, pa.null(), False
+    def __init__(self) -> None:
+        self._known = pa.null()
 
     def __call__(self, text: pa.Array) -> pa.Array:
         if not len(text):
             return pa.nulls(0, pa.json_())
         decode = ExactDecoder().decode
-        documents = [t and decode(t) for t in text.to_pylist()]
-        array = whole(to_array(documents))
-        if not self._warned and (
-            array.null_count > text.null_count
-            or is_.is_string(array.type)
-            or _differ_in_keys(self._known, array.type)
-            or not _is_same(documents, array.to_pylist())
-        ):
-            self._warned = True
-            warn(
-                f"column {self._name!r} holds JSON that one Arrow type cannot keep as it is: "
-                "absent keys and JSON's null become null, and a JSON string becomes plain text. "
-                f"types={{{self._name!r}: str}} keeps each document exactly."
-            )
-        self._known = widen(self._known, array.type) or array.type
-        return array
+        return whole(to_array([t and decode(t) for t in text.to_pylist()]))
+
+    def keeps(self, text: pa.Array) -> bool:
+        try:
+            array = self(text)
+            # A sink would take plain text for a document, and null for no document.
+            if is_.is_string(array.type) or array.null_count > text.null_count:
+                return False
+            if _spelled(text) != _spelled(as_json(array)):
+                return False
+        except (*FAILURES, RecursionError):
+            return False
+        known, self._known = self._known, widen(self._known, array.type)
+        return self._known is not None and _are_alike(known, array.type)
 
 
-def _is_same(documents: Any, values: Any) -> bool:
-    """Like ==, but a float equals the decimal that it prints as."""
-    if documents == values:
-        return True
-    if isinstance(documents, dict):
-        same_keys = documents.keys() == values.keys()
-        return same_keys and all(_is_same(documents[key], values[key]) for key in values)
-    return not isinstance(documents, list) or all(map(_is_same, documents, values))
+def _spelled(documents: pa.Array) -> Any:
+    """Equal for documents that differ only in spaces and escapes."""
+    text = ",".join(documents.fill_null("null").to_pylist())
+    digits = str.encode
+    return json.loads(f"[{text}]", parse_int=digits, parse_float=digits, object_pairs_hook=tuple)
 
 
-def _differ_in_keys(old: pa.DataType, new: pa.DataType) -> bool:
+def _are_alike(old: pa.DataType, new: pa.DataType) -> bool:
+    """True if a type that holds both changes no value of either."""
     if is_list(old) and is_list(new):
-        return _differ_in_keys(old.value_type, new.value_type)
-    if not (is_.is_struct(old) and is_.is_struct(new)):
-        return False
-    return set(old.names) != set(new.names) or any(
-        _differ_in_keys(each.type, new.field(each.name).type) for each in old
-    )
+        return _are_alike(old.value_type, new.value_type)
+    if is_.is_struct(old) and is_.is_struct(new):
+        pairs = zip(old, new, strict=False)
+        return old.names == new.names and all(_are_alike(a.type, b.type) for a, b in pairs)
+    if is_.is_decimal(old) and is_.is_decimal(new):
+        return bool(old.scale == new.scale)
+    return pa.null() in (old, new) or old == new
