@@ -18,6 +18,7 @@ from etlrelay import (
     col,
     rows,
     source,
+    stage,
 )
 from etlrelay.core.describe import describe, masked
 
@@ -91,6 +92,22 @@ def test_a_failure_shows_no_unused_column_and_no_secret_one(step):
 def test_text_is_masked_wherever_it_stands(text):
     for shown in (masked(text), describe(text), describe({"a": [text]}), describe(OSError(text))):
         assert SECRET not in shown
+
+
+def test_a_diagram_shows_no_argument_and_no_item():
+    pipeline = (
+        source([SECRET]) | stage(get, SECRET, key=SECRET) | partial(get, k=SECRET) | Collect()
+    )
+    assert "get" in pipeline.to_mermaid()
+    assert SECRET not in pipeline.to_mermaid()
+
+
+def test_a_reject_does_not_keep_the_key_in_its_errors_url():
+    def fetch(item):
+        raise OSError(f"401 for https://host/a?key={SECRET}")
+
+    list(source([1]) | Pipe(fetch, rejects=Rejects(bad := Collect())))
+    assert bad.items[0]["error"] == "OSError: 401 for https://host/a?key=..."
 
 
 def test_ordinary_names_and_values_are_shown():
