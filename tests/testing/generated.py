@@ -1,11 +1,12 @@
 """Pipelines of the built-in parts, drawn from a seed.
 
-To add a part, write a function of a `Draft` and put it in SOURCES, STEPS or STORES. A row has the
-columns of `ROWS`, and perhaps `answer`, which is different each time that it is computed.
+To add a part, write a function of a `Draft` and put it in SOURCES, STEPS, SUMMARIES or STORES.
+A row has the columns of `ROWS`, and perhaps `answer`, which differs each time that it is computed.
+Rows may come in any order, so a step that depends on that belongs in FIRST_STEPS.
 """
 
 from functools import partial, reduce
-from operator import or_
+from operator import itemgetter, or_
 from random import Random, SystemRandom
 
 import sqlalchemy as sa
@@ -60,12 +61,17 @@ class Draft:
         self.stores = [STORES[self.seed % len(STORES)], self.random.choice(STORES)]
         self.sinks = 0
         self.has_batches = True  # or else rows, where the next part will stand
+        self.is_in_order = True  # the source gives its rows in one order, with a checkpoint or none
 
     def pipeline(self):
         parts = [SOURCES[self.seed % len(SOURCES)](self)]
+        if self.is_in_order and self.random.random() < 0.3:
+            parts.append(self.random.choice(FIRST_STEPS)(self))
         if self.random.random() < 0.5:
             parts.append(self.to_rows() | er.Pipe(with_answer, concurrency=3))
         parts += [step(self) for step in self.random.sample(STEPS, 2)]
+        if self.seed % 2:
+            parts.append(self.summary(SUMMARIES[self.seed // 2 % len(SUMMARIES)]))
         return reduce(or_, [*parts, self.sink()])
 
     def sink(self):
@@ -75,6 +81,12 @@ class Draft:
         sink = self.random.choice([route_by_function, route_by_column, tee_then_sink])(self)
         self.has_batches = had_batches
         return sink
+
+    def summary(self, steps):
+        had_batches = self.has_batches
+        side = steps(self) | self.store("summary")
+        self.has_batches = had_batches
+        return Tee(side)
 
     def to_rows(self):
         had_batches, self.has_batches = self.has_batches, False
@@ -150,6 +162,7 @@ def sql_cursor(kind, draft):
     if draft.makes_input:
         er.SqlSink(url, "input").write(ROWS)
     cursor = draft.random.choice(["id", "part"])  # of which the second has ties
+    draft.is_in_order = cursor == "id"
     return er.SqlSource(
         url, "SELECT * FROM input", cursor=cursor, lag=1 if kind == "mysql" else None
     )
@@ -193,6 +206,39 @@ def prefetching(draft):
 
 
 STEPS = [tee, tee, rejecting_step, rejecting_pipe, checking, filtering, prefetching]
+
+
+FIRST_STEPS = [
+    lambda draft: draft.to_rows() | er.Skip(4),
+    lambda draft: draft.to_batches(2) | er.SkipRows(5),
+    lambda draft: draft.to_rows() | er.Distinct(itemgetter("part", "slot")),
+    lambda draft: draft.to_batches(2) | er.Dedupe("part", "slot"),
+]
+
+
+# Steps with state, that make rows of another shape, and the same ones from any order of input
+
+
+def counting(count, row):
+    return count + 1, {"part": row["part"], "number": count + 1}
+
+
+def counts_by_part(draft):
+    return draft.to_rows() | er.Scan(counting, 0, key=itemgetter("part"))
+
+
+def numbers(draft):
+    return draft.to_rows() | er.Scan(lambda count, _: (count + 1, {"number": count}), 0)
+
+
+SUMMARIES = [
+    counts_by_part,
+    lambda draft: draft.to_batches(2) | er.Select("part") | er.Dedupe("part"),
+    lambda draft: numbers(draft) | er.Skip(1) | er.Take(4),
+    lambda draft: draft.to_rows() | (lambda row: {"slot": row["slot"]}) | er.Distinct(),
+    lambda draft: numbers(draft) | er.ToBatches(2) | er.TakeRows(5),
+    lambda draft: numbers(draft) | er.TakeWhile(lambda row: row["number"] != 4),
+]
 
 
 # Sinks that feed others

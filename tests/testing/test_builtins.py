@@ -176,7 +176,7 @@ JSON_LINES = e.JsonlWriter(allow_nan=True), e.JsonlReader(types=EVERY_TYPE)
 def test_files(tmp_path, name, writer, reader):
     src = e.FileSource(tmp_path / name, reader)
     check_sink(e.FileSink(tmp_path / name, writer), EVERY_TYPE, read_back=src, max_examples=5)
-    e.FileSink(tmp_path / name).write([dict.fromkeys(EVERY_TYPE.names)] * 2)
+    e.FileSink(tmp_path / name).write([{**dict.fromkeys(EVERY_TYPE.names), "int": 1}] * 2)
     check_source(src)
 
 
