@@ -26,7 +26,6 @@ from random import Random
 from typing import Any, NamedTuple, NoReturn, TextIO
 
 from etlrelay.checkpoints.checkpoint import Checkpoint
-from etlrelay.checkpoints.refusals import require_segmentable, resumable
 from etlrelay.core.commit import SegmentId, watcher
 from etlrelay.core.describe import describe
 from etlrelay.core.extension import RecoverableSink
@@ -155,6 +154,27 @@ def _record(log: TextIO, kind: str, details: object) -> None:
     log.write(json.dumps([kind, details]) + "\n")
 
 
+class _Accepted(BaseException):
+    pass
+
+
+def _refusal_of(pipeline: Pipeline, path: Path) -> str | None:
+    """Why a checkpoint would not take it. If one would, that run is left at its first step."""
+
+    def leave(*_: object) -> NoReturn:
+        raise _Accepted
+
+    token = watcher.set(leave)
+    try:
+        with suppress(_Accepted):
+            pipeline.run(checkpoint=Checkpoint(path))
+    except ValueError as refusal:
+        return str(refusal)
+    finally:
+        watcher.reset(token)
+    return None
+
+
 def _run(job: Job, log: TextIO) -> None:
     sys.meta_path.insert(0, _ByFile(job.module_files))
     pipeline = pickle.loads(job.build)(job.folder)
@@ -163,12 +183,8 @@ def _run(job: Job, log: TextIO) -> None:
     if job.checkpoint is not None:
         _Watch(job, log).start()
         pipeline.run(checkpoint=Checkpoint(job.checkpoint, rows=job.rows))
-        return
-    try:  # now, since a source that cannot resume may well have no end
-        require_segmentable(pipeline._plan, is_saved=True)
-        resumable(pipeline._plan[0])
-    except ValueError as refusal:
-        _record(log, "refused", str(refusal))
+    elif refusal := _refusal_of(pipeline, job.folder.with_suffix(".unused")):
+        _record(log, "refused", refusal)  # now, since a source that cannot resume may have no end
     else:
         storing = (node for node in sinks_of(pipeline._plan) if not sides_of((node,)))
         labels = [node.label for node in storing if not isinstance(node.part, RecoverableSink)]
