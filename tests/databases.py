@@ -36,6 +36,13 @@ def table(url, name="t", **options):
     return rows_of(SqlSource(url, f"SELECT * FROM {name} ORDER BY 1", **options))
 
 
+def stored(url, columns, name="t"):
+    """As the driver alone gives them, in the order of `id`."""
+    engine = url if isinstance(url, sa.Engine) else engine_of(url)
+    with engine.connect() as connection:
+        return connection.exec_driver_sql(f"SELECT {columns} FROM {name} ORDER BY id").all()
+
+
 def tables(url):
     return sa.inspect(sa.create_engine(url, poolclass=sa.NullPool)).get_table_names()
 

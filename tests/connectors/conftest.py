@@ -20,16 +20,14 @@ def server(variable, name):
     return sa.make_url(address)
 
 
-@pytest.fixture
-def postgres():
+def _schema():
     address, schema = server("ETLRELAY_TEST_POSTGRES", "PostgreSQL"), f"test_{uuid4().hex}"
     execute(address, f"CREATE SCHEMA {schema}")
     yield address.update_query_dict({"options": f"-csearch_path={schema}"})
     execute(address, f"DROP SCHEMA {schema} CASCADE")
 
 
-@pytest.fixture
-def mysql():
+def _database():
     address, database = server("ETLRELAY_TEST_MYSQL", "MariaDB or MySQL"), f"test_{uuid4().hex}"
     execute(address, f"CREATE DATABASE {database}")
     yield address.set(database=database)
@@ -64,6 +62,23 @@ def in_berlin(berlin_server):
     """An empty MariaDB database, where 02:30 came twice on 27 October 2024."""
     execute(berlin_server, f"CREATE DATABASE {(database := f'test_{uuid4().hex}')}")
     return berlin_server.set(database=database)
+
+
+postgres = pytest.fixture(_schema, name="postgres")
+other_postgres = pytest.fixture(_schema, name="other_postgres")
+mysql = pytest.fixture(_database, name="mysql")
+other_mysql = pytest.fixture(_database, name="other_mysql")
+
+
+@pytest.fixture
+def other_url(url, request, tmp_path):
+    """A second empty database, of the same kind as `url`."""
+    kind = request.node.callspec.params["url"]
+    return (
+        f"sqlite:///{tmp_path}/b.db"
+        if kind == "sqlite"
+        else request.getfixturevalue(f"other_{kind}")
+    )
 
 
 @pytest.fixture

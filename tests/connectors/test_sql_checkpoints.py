@@ -1,3 +1,4 @@
+import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -5,10 +6,11 @@ import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from etlrelay import Checkpoint, SqlSink, SqlSource, Tee, source, step
+from etlrelay import Checkpoint, Route, SqlSink, SqlSource, Tee, source
 from etlrelay.checkpoints.store import Store
 from etlrelay.connectors.sql.transaction import SharedTransaction
-from tests.databases import engine_of, execute, table, wait_until_blocked
+from etlrelay.testing import check_pipeline
+from tests.databases import engine_of, execute, stored, table, tables, wait_until_blocked
 from tests.helpers import Boom
 
 ROWS = [{"id": n} for n in range(5)]
@@ -128,8 +130,59 @@ def test_no_secret_is_saved(postgres, state):
     assert not any(secret.encode() in p.read_bytes() for p in state.rglob("*") if p.is_file())
 
 
-def test_a_handle_pairs_each_table_with_its_own_rows(sqlite, state):
-    job = source(ROWS) | Tee(step(lambda row: {"other": row["id"]}) | SqlSink(sqlite, "u"))
-    handles = crash_after_decision(job | SqlSink(sqlite, "t"), state)
-    SqlSink(sqlite, "t").recover(handles[0])
-    assert (table(sqlite), table(sqlite, "u")) == (ROWS[:2], [{"other": 0}, {"other": 1}])
+def test_each_table_recovers_its_own_rows(url, state):
+    routed = source(ROWS) | Route(
+        lambda row: row["id"] % 2, {n: SqlSink(url, f"t{n}") for n in (0, 1)}
+    )
+    crash_after_decision(routed, state)
+    routed.run(checkpoint=Checkpoint(state))
+    assert (table(url, "t0"), table(url, "t1")) == (ROWS[::2], ROWS[1::2])
+
+
+@pytest.mark.skipif(not os.environ.get("ETLRELAY_TEST_LONG"), reason="it kills many processes")
+def test_routed_rows_reach_their_own_tables_wherever_the_run_is_killed():
+    names = ["a", "b", "c"]
+
+    def build(folder):
+        url = f"sqlite:///{folder}/a.db"
+        sinks = {name: SqlSink(url, name, "upsert", key="id", add_columns=True) for name in names}
+        rows = [{"id": n % 6, "to": names[n % 3], "xy"[n // 3 % 2 ^ n // 6]: n} for n in range(12)]
+        return source(rows) | Route(lambda row: row["to"], sinks)
+
+    def read_back(folder):
+        return {name: table(f"sqlite:///{folder}/a.db", name) for name in names}
+
+    check_pipeline(build, read_back, rows=5)
+
+
+def test_recovery_knows_which_keys_each_row_had(url, state):
+    sink = SqlSink(url, "t", "upsert", key="id")
+    sink.write([{"id": n, "a": "old", "b": "old"} for n in (1, 2)])
+    job = source([{"id": 1, "a": "new"}, {"id": 2, "b": "new"}]) | sink
+    crash_after_decision(job, state)
+    job.run(checkpoint=Checkpoint(state))
+    assert stored(url, "a, b") == [("new", "old"), ("old", "new")]
+
+
+def test_pending_rows_go_to_no_other_database(url, other_url, state):
+    crash_after_decision(source(ROWS) | SqlSink(url, "t"), state)
+    with pytest.raises(ValueError, match="somewhere else"):
+        (source(ROWS) | SqlSink(other_url, "t")).run(checkpoint=Checkpoint(state))
+    assert tables(other_url) == []
+    respelled = sa.make_url(url).update_query_dict(
+        {"timeout" if isinstance(url, str) else "connect_timeout": "9"}
+    )
+    (source(ROWS) | SqlSink(respelled, "t")).run(checkpoint=Checkpoint(state))
+    assert table(url) == ROWS
+    assert len(table(url, "_etlrelay_commits")) == 1
+
+
+def test_pending_rows_go_to_no_older_copy_of_the_database(sqlite, state, tmp_path):
+    (source(ROWS[:1]) | SqlSink(sqlite, "t")).run(checkpoint=Checkpoint(state))
+    shutil.copy(tmp_path / "a.db", tmp_path / "copy.db")
+    (source(ROWS[:2]) | SqlSink(sqlite, "t")).run(checkpoint=Checkpoint(state))
+    crash_after_decision(source(ROWS) | SqlSink(sqlite, "t"), state)
+    with pytest.raises(ValueError, match="somewhere else"):
+        (source(ROWS) | SqlSink(f"sqlite:///{tmp_path}/copy.db", "t")).run(
+            checkpoint=Checkpoint(state)
+        )

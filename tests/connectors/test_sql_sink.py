@@ -1,13 +1,13 @@
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from etlrelay import SqlSink, SqlSource, Tee, source
-from etlrelay.formats import spool
-from tests.databases import backend, engine_of, execute, overlapping, table, tables
+from etlrelay import Checkpoint, FileSource, Query, SqlSink, SqlSource, Tee, source
+from tests.databases import backend, engine_of, execute, overlapping, stored, table, tables
 from tests.helpers import rows_of
 
 ROWS = [{"id": 1, "v": "a"}, {"id": 2, "v": "b"}]
@@ -47,7 +47,7 @@ def test_postgres_rounds_nothing(postgres, kind, value, shown):
 @pytest.mark.parametrize("mode", ["append", "upsert"])
 @pytest.mark.parametrize("kind", ["text", "name"])  # the server is asked whether a name fits
 def test_postgres_loads_in_many_copies(postgres, monkeypatch, kind, mode):
-    monkeypatch.setattr(spool, "_GROUP_ROWS", 1)
+    monkeypatch.setattr("etlrelay.formats.writing._GROUP_ROWS", 1)
     execute(postgres, f"CREATE TABLE t (id serial PRIMARY KEY, a {kind}, host inet)")
     load = SqlSink(postgres, "t", mode, key="id" if mode == "upsert" else None)
     rows = [{"id": n, "a": f"a{n}", "host": "::1"} for n in (1, 2, 3)]
@@ -122,17 +122,40 @@ def test_mysql_rounds_nothing_even_in_a_lax_session(mysql, kind, value):
         SqlSink(lax, "t").write([{"a": value}])
 
 
-def test_a_mysql_timestamp_takes_a_zone_only_in_utc(mysql):
-    execute(mysql, "CREATE TABLE t (a TIMESTAMP NULL)")
-    rows = [{"a": datetime(2024, 1, 1, tzinfo=UTC)}]
-    east, utc = (
-        mysql.update_query_string(f"init_command=SET time_zone='%2B0{hours}:00'")
-        for hours in (2, 0)
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_mysql_timestamp_keeps_its_instant_and_defaults_keep_their_zone(mysql, mode):
+    columns = "a TIMESTAMP NULL, b TIMESTAMP NULL, hour INT DEFAULT HOUR(FROM_UNIXTIME(0))"
+    execute(mysql, f"CREATE TABLE t (id INT PRIMARY KEY, {columns})")
+    east = mysql.update_query_string("init_command=SET time_zone='%2B02:00'")
+    sink, moment = SqlSink(east, "t", mode, key="id"), datetime.fromtimestamp(10**9, UTC)
+    sink.write([{"id": 1, "a": moment}])
+    sink.write([{"id": 2, "a": "2001-09-09T06:46:40+05:00"}])
+    sink.write([{"id": 3, "a": datetime(2001, 9, 9, 3, 46, 40)}])
+    with pytest.raises(ValueError, match="give both a zone"):
+        sink.write([{"id": 4, "a": moment, "b": datetime(2024, 1, 1)}])
+    assert stored(mysql, "UNIX_TIMESTAMP(a), hour") == [(10**9, 2)] * 3
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_mysql_does_not_make_the_current_time_of_a_null(mysql, mode):
+    execute(
+        mysql, "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NOT NULL DEFAULT '2020-02-02')"
     )
-    with pytest.raises(ValueError, match="init_command"):
-        SqlSink(east, "t").write(rows)
-    SqlSink(utc, "t").write(rows)
-    assert table(east) == [{"a": datetime(2024, 1, 1, 2)}]
+    sink, known = SqlSink(mysql, "t", mode, key="id"), {"id": 1, "at": datetime(2024, 1, 1)}
+    for rows in ([known, {"id": 2, "at": None}], [{"id": 2, "at": None}]):
+        with pytest.raises(ValueError, match="'at' has a null"):
+            sink.write(rows)
+    sink.write([known, {"id": 2}])
+    assert stored(mysql, "YEAR(at)") == [(2024,), (2020,)]
+
+
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_an_emoji_gets_through_mysqls_utf8(mysql, mode):
+    engine = sa.create_engine(mysql.update_query_dict({"charset": "utf8"}), poolclass=sa.StaticPool)
+    SqlSink(engine, "t", mode, key="id").write([{"id": 1, "v": "é😀"}])
+    assert stored(mysql, "v") == [("é😀",)]
+    assert stored(engine, "@@character_set_client")[0][0] in ("utf8", "utf8mb3")
+    engine.dispose()
 
 
 def test_mysql_refuses_a_table_that_cannot_roll_back(mysql):
@@ -371,12 +394,130 @@ def test_views_and_rules_are_written_as_an_insert_would(postgres):
     assert table(postgres) == ROWS
 
 
-def test_a_dotted_name_gets_a_warning(url):
+def test_a_dotted_name_is_refused_if_it_starts_with_a_schema(url):
     schema = sa.inspect(engine_of(url)).default_schema_name
-    with pytest.warns(UserWarning, match=rf"\('{schema}', 't'\)"):
-        SqlSink(url, f"{schema}.t").write(ROWS)
-    SqlSink(url, (schema, "t"), "upsert", key="id").write(ROWS)
+    dotted, advice = SqlSink(url, f"{schema}.t"), rf"\('{schema}', 't'\).*'{schema}.t'\)"
+    with pytest.raises(ValueError, match=advice):
+        dotted.write(ROWS)
+    SqlSink(url, (schema, f"{schema}.t")).write(ROWS)
+    dotted.write(ROWS)  # it has only one reading now
+    SqlSink(url, (schema, "t")).write(ROWS)
+    with pytest.raises(ValueError, match=advice):
+        dotted.write(ROWS)
+    SqlSink(url, "v1.2").write(ROWS)
+    assert (set(tables(url)), table(url)) == ({"t", f"{schema}.t", "v1.2"}, ROWS)
+
+
+@pytest.mark.parametrize("mode", ["replace", "upsert"])
+def test_a_table_that_inherits_is_left_alone(postgres, mode):
+    execute(
+        postgres, "CREATE TABLE t (id int PRIMARY KEY, v text); CREATE TABLE heir () INHERITS (t)"
+    )
+    SqlSink(postgres, "heir").write([{"id": n, "v": "own"} for n in (1, 3)])
+    for rows in (ROWS, [*ROWS, {"id": 3}]):
+        SqlSink(postgres, "t", mode, key="id").write(rows)
+    assert stored(postgres, "v", "heir") == [("own",)] * 2
+    assert stored(postgres, "v", "ONLY t") == [("a",), ("b",), (None,)]
+
+
+def test_replace_empties_partitions_and_refuses_heirs_that_a_rule_fills(postgres):
+    execute(
+        postgres,
+        "CREATE TABLE t (id int, v text) PARTITION BY LIST (id)",
+        "CREATE TABLE part PARTITION OF t DEFAULT",
+        "CREATE TABLE old (LIKE t); CREATE TABLE heir () INHERITS (old)",
+        "CREATE RULE x AS ON INSERT TO old DO INSTEAD INSERT INTO heir VALUES (NEW.*)",
+    )
+    for _ in range(2):
+        SqlSink(postgres, "t", "replace").write(ROWS)
+    assert table(postgres) == ROWS
+    with pytest.raises(ValueError, match="inherit"):
+        SqlSink(postgres, "old", "replace").write(ROWS)
+
+
+CONTACTS = "CREATE TABLE t (id INT PRIMARY KEY, name TEXT, mail VARCHAR(9) DEFAULT 'none', v INT)"
+
+
+@pytest.mark.parametrize("as_item", [dict, lambda row: pa.Table.from_pylist([row])])
+def test_an_absent_key_keeps_the_stored_value_or_gets_the_default(url, as_item):
+    execute(url, CONTACTS)
+    first = [{"id": 1, "name": "a", "mail": "a@"}, {"id": 2, "name": "b"}, {"id": 3, "mail": None}]
+    SqlSink(url, "t").write(map(as_item, first))
+    assert stored(url, "name, mail") == [("a", "a@"), ("b", "none"), (None, None)]
+    changes = [{"id": 1, "name": "A"}, {"id": 2, "mail": "B@"}, {"id": 4, "name": "d"}, {"id": 1}]
+    changes += [{"id": 3, "name": "c"}, {"id": 3, "mail": "c@"}, {"id": 3, "name": None}]
+    SqlSink(url, "t", "upsert", key="id").write(map(as_item, changes))
+    assert stored(url, "name, mail") == [("A", "a@"), ("b", "B@"), (None, "c@"), ("d", "none")]
+
+
+@pytest.mark.parametrize("newer", [None, "v"])
+def test_rows_with_any_keys_are_upserted_as_if_one_by_one(url, monkeypatch, newer):
+    monkeypatch.setattr("etlrelay.formats.writing._GROUP_ROWS", 1)
+    monkeypatch.setattr("etlrelay.tables.values.widening._ROWS_PER_TABLE", 17)
+    execute(url, CONTACTS)
+    random, rows, expected = Random(7), [], {}
+    for length in [1, 2, 30, 1, 1, 45, 3, 1, 25, 1, 1, 2]:
+        names = random.sample(["name", "mail", "v"], random.randint(1, 3))
+        for _ in range(length):
+            values = {
+                "name": random.choice([None, "x"]),
+                "mail": str(len(rows)),
+                "v": random.randrange(9),
+            }
+            rows.append({"id": random.randrange(40), **{name: values[name] for name in names}})
+    for row in rows:
+        old = expected.setdefault(row["id"], {"id": 0, "name": None, "mail": "none", "v": None})
+        if not newer or old["v"] is None or row.get("v", -1) >= old["v"]:
+            old.update(row)
+    SqlSink(url, "t", "upsert", key="id", newer=newer).write(rows)
+    assert table(url) == [expected[key] for key in sorted(expected)]
+
+
+def test_rows_with_absent_keys_still_need_a_unique_key(url):
+    execute(url, "CREATE TABLE t (id INT, a INT, b INT)")
+    with pytest.raises((ValueError, sa.exc.DBAPIError), match="(?i)unique"):
+        SqlSink(url, "t", "upsert", key="id").write([{"id": 1, "a": 1}, {"id": 2, "b": 1}])
+
+
+@pytest.mark.parametrize("is_added", [False, True])
+def test_a_column_of_nulls_takes_the_type_of_its_first_values(url, is_added):
+    if is_added:
+        execute(url, "CREATE TABLE t (id INT)")
+    rows = [{"id": n, "n%": v, "s": v and "x"} for n, v in enumerate([None, None, 10, 9])]
+    job = source(rows) | SqlSink(url, "t", add_columns=is_added)
+    job.run(checkpoint=Checkpoint(None, rows=2))
+    assert table(url) == rows
+
+
+@pytest.mark.parametrize("database", ["postgres", "mysql"])
+def test_a_column_gets_no_type_from_a_failed_run_or_once_it_has_text(request, database):
+    sink = SqlSink(url := request.getfixturevalue(database), "t", key="id")
+    sink.write([{"id": 1, "v": None}])
+    with pytest.raises(sa.exc.IntegrityError):
+        sink.write([{"id": 1, "v": 5}])
+    sink.write([{"id": 2, "v": "007"}])
+    sink.write([{"id": 3, "v": 5}])
+    assert stored(url, "v") == [(None,), ("007",), ("5",)]
+
+
+@pytest.mark.parametrize(("term", "total"), [(5, 10), (2**62, str(2**63))])
+def test_a_sum_of_integers_is_an_integer_in_sqlite_where_it_fits(sqlite, term, total):
+    sums = Query("SELECT 1 AS id, sum(v) AS total FROM input")
+    (source([pa.table({"v": [term, term]})]) | sums | SqlSink(sqlite, "t")).run()
+    assert stored(sqlite, "total") == [(total,)]
+
+
+def test_a_blank_file_does_not_empty_a_table(url, tmp_path):
+    (path := tmp_path / "export.csv").touch()
+    job = FileSource(path) | SqlSink(url, "t", "replace")
+    job.run()
+    SqlSink(url, "t").write(ROWS)
+    with pytest.raises(ValueError, match="header line"):
+        job.run()
     assert table(url) == ROWS
+    path.write_text("id,v\n")
+    job.run()
+    assert table(url) == []
 
 
 def test_the_general_path(monkeypatch, postgres):
@@ -388,3 +529,5 @@ def test_the_general_path(monkeypatch, postgres):
     assert table(postgres) == [{**rows[0], "v": None}, {"price": None, "at": None, **ROWS[1]}]
     with pytest.raises(ValueError, match="column 'id'"):
         SqlSink(postgres, "t").write([{"id": 1.5}])
+    with pytest.raises(ValueError, match="only nulls so far"):
+        (source([{"v": None}]) | SqlSink(postgres, "u")).run(checkpoint=Checkpoint(None, rows=1))

@@ -3,6 +3,7 @@
 import errno
 import os
 from collections.abc import Hashable
+from contextlib import closing
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -12,7 +13,8 @@ from etlrelay.connectors.sql.dialects.general import Dialect
 from etlrelay.connectors.sql.dialects.mysql.dialect import Mysql
 from etlrelay.connectors.sql.dialects.postgres.dialect import Postgres
 from etlrelay.connectors.sql.dialects.sqlite import Sqlite
-from etlrelay.core.run import Run
+from etlrelay.connectors.sql.tables import Session, digest
+from etlrelay.ext import Run
 
 UrlOrEngine = str | sa.URL | sa.Engine
 
@@ -56,16 +58,36 @@ class Database:
     def has_pool(self, kind: type[sa.Pool]) -> bool:
         return self._engine is not None and isinstance(self._engine.pool, kind)
 
+    @property
+    def is_missing(self) -> bool:
+        return self._file is not None and not os.path.exists(self._file)
+
     def require_file(self) -> None:
         """Before reading, because SQLite would make an empty database at a mistyped path."""
-        if self._file and not os.path.exists(self._file):
+        if self.is_missing:
             raise FileNotFoundError(errno.ENOENT, "No such SQLite database", self._file)
 
-    def identity(self) -> Hashable:
+    @property
+    def key(self) -> Hashable:
+        """Equal only if the connections are made alike. Two engines' URLs cannot tell that."""
+        return self._engine or self.url
+
+    def session_in(self, run: Run) -> Session:
+        def ask() -> Session:
+            with closing(self.connect(self.engine_for(run))) as dialect:
+                return dialect.session()
+
+        return run.resource((Session, self.key), ask)
+
+    def digest_of_url(self) -> str:
+        """The name under which etlrelay 0.2 recorded its commits."""
         url = self.url
-        if not self.is_sqlite:
-            return url.set(drivername=url.get_backend_name())
-        return os.path.realpath(self._file) if self._file else id(self._engine)
+        if self.is_sqlite:
+            return digest(self._file and os.path.realpath(self._file))
+        options = {key: value for key, value in url.query.items() if "passw" not in key.lower()}
+        return digest(
+            (url.get_backend_name(), url.username, url.host, url.port, url.database, options)
+        )
 
     def connect(self, engine: sa.Engine | None = None) -> Dialect:
         """A connection that has transactions, even from an engine that is set to autocommit."""
@@ -82,9 +104,14 @@ class Database:
         def create() -> sa.Engine:
             engine = self._engine
             if engine is None:
-                engine = sa.create_engine(self.url, pool_pre_ping=True, pool_recycle=60)
+                # Or the pool's pings would be prepared, which a pooler such as PgBouncer breaks.
+                is_psycopg = self.url.get_driver_name() == "psycopg"
+                options = {"prepare_threshold": None} if is_psycopg else {}
+                engine = sa.create_engine(
+                    self.url, pool_pre_ping=True, pool_recycle=60, connect_args=options
+                )
                 run.cleanup(engine.dispose)
             engine.connect().close()  # a wrong address should fail before the work
             return engine
 
-        return None if self.is_sqlite else run.resource((Database, self.identity()), create)
+        return None if self.is_sqlite else run.resource((Database, self.key), create)

@@ -8,13 +8,11 @@ import pyarrow as pa
 import sqlalchemy as sa
 
 from etlrelay.connectors.sql.database import Database, UrlOrEngine
+from etlrelay.connectors.sql.recovery import can_recover, recover
 from etlrelay.connectors.sql.tables import Destination
-from etlrelay.connectors.sql.transaction import SharedTransaction, recover
-from etlrelay.core.contracts import Traits, Transaction
-from etlrelay.core.extension import RecoverableSink
-from etlrelay.core.run import Run
+from etlrelay.connectors.sql.transaction import Member, Transactions
+from etlrelay.ext import RecoverableSink, Run, TableItem, Traits, Transaction, as_tables
 from etlrelay.tables.values.types import require_columns, require_names
-from etlrelay.tables.values.widening import TableItem, widening
 
 _MODES = ("append", "replace", "upsert")
 
@@ -73,7 +71,7 @@ class SqlSink(RecoverableSink[TableItem]):
     def __target(self) -> Hashable:
         database, table = self.__database, self.__table
         name = table.name.lower() if database.is_sqlite else table.name
-        return database.identity(), table.schema, name
+        return database.key, table.schema, name
 
     def traits(self) -> Traits:
         replaces = self.__target() if self.__table.mode == "replace" else None
@@ -89,11 +87,11 @@ class SqlSink(RecoverableSink[TableItem]):
     def begin(self, run: Run, /) -> Transaction[TableItem]:
         database, table = self.__database, self.__table
         run.claim(self.__target(), f"the table {table.name!r}", alone=table.mode == "replace")
-        key, create = (
-            (SharedTransaction, database.identity()),
-            partial(SharedTransaction, database, run),
-        )
-        return _Share(run.resource(key, create, per_commit=True), table, repr(self))
+        shared = run.resource(Transactions, partial(Transactions, run), per_commit=True)
+        return _Share(shared, shared.enlist(run, database, table, repr(self)))
+
+    def can_recover(self, handle: Any, /) -> bool:
+        return handle is None or can_recover(self.__database, handle)
 
     def recover(self, handle: Any, /) -> None:
         recover(self.__database, handle, repr(self))
@@ -102,13 +100,14 @@ class SqlSink(RecoverableSink[TableItem]):
 class _Share(Transaction[TableItem]):
     """One sink's share of its database's transaction."""
 
-    def __init__(self, shared: SharedTransaction, table: Destination, label: str) -> None:
-        self._shared, self._table, self._rows = shared, table, shared.enlist(table, label)
+    def __init__(self, shared: Transactions, member: Member) -> None:
+        self._shared, self._member, self._table = shared, member, member.load.table
 
     def write(self, items: Iterable[TableItem], /) -> None:
-        self._rows.write(map(self._with_keys, widening(items, guesses=False)))
-        if self._table.newer is not None and self._rows.count:
-            require_columns([self._table.newer], self._rows.schema.names, "It is named in newer=. ")
+        rows, watched = self._member.load.rows, self._member.load.presence.watching(items)
+        rows.extend(map(self._with_keys, as_tables(watched)))
+        if self._table.newer is not None and rows.rows:
+            require_columns([self._table.newer], rows.schema.names, "It is named in newer=. ")
 
     def _with_keys(self, rows: pa.Table) -> pa.Table:
         if len(rows):
@@ -119,10 +118,10 @@ class _Share(Transaction[TableItem]):
         return rows
 
     def prepare(self) -> Any:
-        return self._shared.prepare()
+        return self._shared.prepared(self._member).handle
 
     def commit(self) -> None:
-        self._shared.commit()
+        self._shared.prepared(self._member).commit()
 
     def abort(self) -> None:
         self._shared.close()

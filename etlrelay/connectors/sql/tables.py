@@ -2,9 +2,12 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from hashlib import sha256
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+
+UNTYPED = "etlrelay: no type yet"
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,26 @@ class Column(NamedTuple):
     name: str
     type: Any
     is_text: bool
+    has_default: bool = False  # a new row that lacks it may get something other than null
+    is_untyped: bool = False  # it was made for nulls alone, and has `UNTYPED` as its comment
+
+
+class Session(NamedTuple):
+    """Where a connection really leads, as its database tells it, whatever the URL says."""
+
+    database: str
+    path: tuple[str, ...]  # the schemas in which a plain name is looked up
+    settings: frozenset[str]  # all else that may change what a statement does
+
+    def digest(self, *, with_settings: bool) -> str:
+        return digest((self.database, self.path, with_settings and self.digest_of_settings()))
+
+    def digest_of_settings(self) -> str:
+        return digest(sorted(self.settings))
+
+
+def digest(facts: object) -> str:
+    return sha256(repr(facts).encode()).hexdigest()[:16]
 
 
 class Group(NamedTuple):

@@ -1,7 +1,7 @@
 """The table in which a database remembers the last segment that each checkpoint committed."""
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import sqlalchemy as sa
@@ -13,15 +13,42 @@ _NO_SEGMENT = -1
 
 @dataclass(frozen=True)
 class Token:
-    """One segment's transaction. `connection` tells apart two URLs that reach one database."""
+    """One segment's transaction. `connection` tells apart the transactions of one segment."""
 
     schema: str | None
     checkpoint: str
     connection: str
     segment: int
 
+    def last(self, connection: sa.Connection) -> int | None:
+        """The segment in this token's row, or None if the database has no such row."""
+        table, found = _table(self.schema), None
+        if self._exists(connection):
+            found = connection.execute(table.select().where(*self._ours(table))).first()
+        connection.rollback()
+        if found is not None and found.version > VERSION:
+            raise ValueError(
+                f"{table.name} has a row of format {found.version}, and this etlrelay knows "
+                f"format {VERSION}. Upgrade etlrelay."
+            )
+        return None if found is None else int(found.segment)
+
     def is_committed(self, connection: sa.Connection) -> bool:
-        """Also makes the row that `claim` locks, in a transaction of its own."""
+        return (last := self.last(connection)) is not None and last >= self.segment
+
+    def register(self, connection: sa.Connection, also: str | None = None) -> int | None:
+        """Make the row that `claim` locks, in a transaction of its own, and give its segment.
+
+        None if this segment is committed, under this token's `connection` or under `also`.
+        """
+        if (last := self.last(connection)) is None:
+            if also is not None and replace(self, connection=also).is_committed(connection):
+                return None
+            self._add_row(connection)
+            return _NO_SEGMENT
+        return last if last < self.segment else None
+
+    def _add_row(self, connection: sa.Connection) -> None:
         table = _table(self.schema)
         if not self._exists(connection):
             try:
@@ -31,21 +58,11 @@ class Token:
                 connection.rollback()
                 if not self._exists(connection):  # or another run was first
                     raise
-        found = connection.execute(table.select().where(*self._ours(table))).first()
-        if found is None:
-            row = {"checkpoint": self.checkpoint, "connection": self.connection}
-            with suppress(sa.exc.IntegrityError):  # a dead process got that far
-                connection.execute(
-                    table.insert().values(**row, segment=_NO_SEGMENT, version=VERSION)
-                )
-                connection.commit()
+        row = {"checkpoint": self.checkpoint, "connection": self.connection}
+        with suppress(sa.exc.IntegrityError):  # a dead process got that far
+            connection.execute(table.insert().values(**row, segment=_NO_SEGMENT, version=VERSION))
+            connection.commit()
         connection.rollback()
-        if found is not None and found.version > VERSION:
-            raise ValueError(
-                f"{table.name} has a row of format {found.version}, and this etlrelay knows "
-                f"format {VERSION}. Upgrade etlrelay."
-            )
-        return found is not None and found.segment >= self.segment
 
     def claim(self, connection: sa.Connection) -> bool:
         """Record the token in the open transaction. False if another has committed it.

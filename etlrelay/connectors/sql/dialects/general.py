@@ -9,7 +9,7 @@ import sqlalchemy as sa
 from pyarrow import types as is_
 
 from etlrelay.connectors.sql.query import QUOTED_NAME, STRING, Syntax
-from etlrelay.connectors.sql.tables import Child, Column, Destination, Group
+from etlrelay.connectors.sql.tables import Child, Column, Destination, Group, Session
 from etlrelay.connectors.sql.values import to_clock, to_decimal, to_json, to_stored, to_text
 from etlrelay.tables.values.convert import to_python
 from etlrelay.tables.values.dicts import to_dicts
@@ -18,6 +18,7 @@ from etlrelay.tables.values.types import decimal_type, is_bytes
 SqlType = sa.types.TypeEngine[Any]
 
 CHANGES_CHILDREN = ("CASCADE", "SET NULL", "SET DEFAULT")
+LONGEST_WAIT = 30  # seconds, for a lock that the run itself may hold
 _ROWS_PER_STATEMENT = 10_000
 _DECLARED: dict[type, pa.DataType] = {
     sa.Boolean: pa.bool_(),
@@ -37,6 +38,10 @@ class Dialect:
     can_upsert: ClassVar[bool] = False
     compares_values_in_text: ClassVar[bool] = False  # for `newer`, numbers and times by value
     ignores_case: ClassVar[bool] = False
+    knows_session: ClassVar[bool] = False  # connections with equal sessions do the same
+    can_leave_untyped: ClassVar[bool] = False  # a column made for nulls takes any type later
+
+    is_wary = False  # the run has another transaction open on this database
 
     def __init__(self, connection: sa.Connection) -> None:
         self.connection = connection
@@ -74,7 +79,18 @@ class Dialect:
     def syntax(self) -> Syntax:
         return Syntax(STRING, QUOTED_NAME)
 
+    def session(self) -> Session:
+        address = self.connection.engine.url.render_as_string(hide_password=True)
+        return Session(address, (self.connection.dialect.default_schema_name or "",), frozenset())
+
+    def limit_waits(self) -> None:
+        """From now on, fail after waiting `LONGEST_WAIT` for a lock."""
+
     # Tables
+
+    def resolved(self, table: Destination) -> Destination:
+        """Equal for two names of the same table."""
+        return Destination(table.schema or self.connection.dialect.default_schema_name, table.name)
 
     def folded(self, name: str) -> str:
         """Equal for two names of the same column."""
@@ -86,7 +102,19 @@ class Dialect:
         if not inspector.has_table(table.name, table.schema):
             return None
         found = inspector.get_columns(table.name, table.schema)
-        return [Column(c["name"], c["type"], isinstance(c["type"], sa.String)) for c in found]
+        return [
+            Column(
+                c["name"],
+                c["type"],
+                isinstance(c["type"], sa.String),
+                bool(c.get("default") or c.get("identity")),
+            )
+            for c in found
+        ]
+
+    def kind_to_store(self, kind: pa.DataType, values: Iterable[Any]) -> pa.DataType:
+        """The type for which to make a new column, whose first `values` have the type `kind`."""
+        return kind
 
     def new_column(self, name: str, kind: pa.DataType, table: Destination) -> sa.Column[Any]:
         return sa.Column(name, self.column_type(kind), autoincrement=False)
@@ -114,9 +142,15 @@ class Dialect:
         made.create(self.connection)
 
     def add_column(self, table: Destination, column: sa.Column[Any]) -> None:
+        self.execute(f"ALTER TABLE {self.qualified(table)} ADD {self.definition(table, column)}")
+
+    def definition(self, table: Destination, column: sa.Column[Any]) -> str:
         sa.Table(table.name, sa.MetaData(), column)  # dialects look at a column's table
-        definition = sa.schema.CreateColumn(column).compile(dialect=self.connection.dialect)
-        self.execute(f"ALTER TABLE {self.qualified(table)} ADD {definition}")
+        return str(sa.schema.CreateColumn(column).compile(dialect=self.connection.dialect))
+
+    def give_type(self, table: Destination, column: sa.Column[Any]) -> None:
+        """Change an untyped column, which has only nulls, into `column`."""
+        raise NotImplementedError
 
     def is_bare(self, table: Destination) -> bool:
         """True if the table has nothing that making it again would lose."""
@@ -138,6 +172,12 @@ class Dialect:
         self.create(table, columns)
         return table
 
+    def parents(self, table: Destination) -> list[Destination]:
+        """The resolved tables that the foreign keys of a resolved `table` refer to."""
+        inspector, where = sa.inspect(self.connection), (table.name, table.schema)
+        keys = inspector.get_foreign_keys(*where) if inspector.has_table(*where) else []
+        return [self.resolved(Destination(k["referred_schema"], k["referred_table"])) for k in keys]
+
     def children(self, table: Destination) -> list[Child]:
         """The foreign keys of other tables that would pass on a delete from `table`."""
         found = sa.inspect(self.connection).get_multi_foreign_keys(table.schema)
@@ -148,6 +188,11 @@ class Dialect:
             if key["referred_table"] == table.name != where[1]
             and key.get("options", {}).get("ondelete", "").upper() in CHANGES_CHILDREN
         ]
+
+    def has_rows(self, table: Destination) -> bool:
+        columns = self.columns(table)
+        query = sa.select(1).select_from(sa.table(table.name, schema=table.schema)).limit(1)
+        return columns is not None and self.connection.execute(query).first() is not None
 
     def has_values(self, table: Destination, column: str) -> bool:
         name: Any = sa.column(column)
@@ -177,6 +222,10 @@ class Dialect:
             return to_stored(array, name, arrow_type(target))
         return array
 
+    def own_rows(self, table: Destination) -> str:
+        """`table`, as a statement names it to change no other table's rows."""
+        return self.qualified(table)
+
     def insert(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
         marks = [f"etlrelay_{index}" for index in range(len(names))]
         # Untyped columns, so that SQLAlchemy passes the values on as they are.
@@ -191,6 +240,25 @@ class Dialect:
     def upsert(self, table: Destination, schema: pa.Schema, groups: Iterable[Group]) -> None:
         """`schema` has the types that the rows had before `fit`."""
         raise NotImplementedError
+
+    def upsert_few(self, table: Destination, schema: pa.Schema, groups: Iterable[Group]) -> None:
+        """`upsert`, a row at a time, for a driver whose mark is `%s`. The key is unique."""
+        target, names = self.own_rows(table), schema.names
+        settable = [name for name in names if name not in table.keys]
+        same = " AND ".join(f"{self.quote(key)} = %s" for key in table.keys)
+        changes = ", ".join(f"{self.quote(name)} = %s" for name in settable)
+        update, marks = f"UPDATE {target} SET {changes} WHERE {same}", [*settable, *table.keys]
+        if table.newer is not None:
+            update += f" AND ({self.quote(table.newer)} IS NULL OR {self.quote(table.newer)} <= %s)"
+            marks.append(table.newer)
+        for group in groups:
+            for one, row in zip(group.slices(1), tuples(group.rows), strict=True):
+                value = dict(zip(names, row, strict=True)).get
+                if settable and self.execute(update, *map(value, marks)).rowcount:
+                    continue
+                exists = f"SELECT 1 FROM {target} WHERE {same}"
+                if not self.execute(exists, *map(value, table.keys)).all():
+                    self.insert(table, names, [one])
 
     def check_deferred(self) -> None:
         """Raise now for any constraint that would fail the commit."""

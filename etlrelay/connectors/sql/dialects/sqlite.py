@@ -1,5 +1,6 @@
 """SQLite, whose columns take any value, and convert those that look like numbers."""
 
+import os
 import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator
@@ -21,7 +22,7 @@ from etlrelay.connectors.sql.dialects.general import (
     tuples,
 )
 from etlrelay.connectors.sql.query import QUOTED_NAME, STRING, Syntax
-from etlrelay.connectors.sql.tables import Child, Destination, Group
+from etlrelay.connectors.sql.tables import Child, Destination, Group, Session
 from etlrelay.connectors.sql.values import (
     moments_as_text,
     refuse,
@@ -31,7 +32,7 @@ from etlrelay.connectors.sql.values import (
     to_text,
 )
 from etlrelay.formats.text.render import TEXT, as_text
-from etlrelay.tables.values.cast import try_cast
+from etlrelay.tables.values.cast import try_cast, whole
 from etlrelay.tables.values.types import is_number, is_text
 
 _SYNTAX = Syntax(STRING, QUOTED_NAME, "`[^`]*`", r"\[[^\]]*\]")
@@ -44,6 +45,8 @@ _declares_more = re.compile(
     re.I,
 ).search
 _ROWS_AT_ONCE = 10_000
+_WIDE_INTEGERS = (pa.decimal128(38, 0), pa.uint64())  # the types of sums
+_SWITCHES = ("foreign_keys", "recursive_triggers", "query_only")
 
 
 class _Untyped(sa.types.UserDefinedType[Any]):
@@ -56,11 +59,30 @@ class _Untyped(sa.types.UserDefinedType[Any]):
 
 
 class Sqlite(Dialect):
-    can_upsert = ignores_case = compares_values_in_text = True
+    can_upsert = ignores_case = compares_values_in_text = can_leave_untyped = True
 
     @property
     def syntax(self) -> Syntax:
         return _SYNTAX
+
+    def session(self) -> Session:
+        found: Any = self.execute("PRAGMA database_list").all()
+        files = {name: path and os.path.realpath(path) for _, name, path in found if name != "temp"}
+        main = files.pop("main") or f"in memory {id(self.connection.engine.pool)}"
+        settings = [*map(repr, files.items()), *filter(self._is_on, _SWITCHES)]
+        return Session(main, (), frozenset(settings))
+
+    def resolved(self, table: Destination) -> Destination:
+        return Destination((table.schema or "main").lower(), table.name.lower())
+
+    def parents(self, table: Destination) -> list[Destination]:
+        sql = 'SELECT "table" FROM pragma_foreign_key_list(?, ?)'
+        names = self.execute(sql, table.name, table.schema).scalars()
+        return [self.resolved(Destination(table.schema, name)) for name in names]
+
+    def kind_to_store(self, kind: pa.DataType, values: Iterable[Any]) -> pa.DataType:
+        fit = (try_cast(whole(each.cast(kind)), pa.int64()) is not None for each in values)
+        return pa.int64() if kind in _WIDE_INTEGERS and all(fit) else kind
 
     def column_type(self, kind: pa.DataType) -> SqlType:
         if is_.is_null(kind):
@@ -184,7 +206,8 @@ class Sqlite(Dialect):
         allowed = "1" if table.newer is None else self._is_not_older(table.newer, marks, schema)
         insert = f"{self._insert_into(table, schema.names)} SELECT {', '.join(marks.values())}"
         on_conflict = f"ON CONFLICT ({self.listed(table.keys)}) DO UPDATE {changes} WHERE {allowed}"
-        if len(schema) == len(self.columns(table) or ()):
+        width = "SELECT count(*) FROM pragma_table_info(?, ?)"
+        if len(schema) == self.execute(width, table.name, table.schema).scalar():
             sql = f"{insert} WHERE 1 {on_conflict}"
             return self._send(sql, groups, lambda rows: self.driver.executemany(sql, rows))
 
@@ -202,6 +225,8 @@ class Sqlite(Dialect):
                     execute(add, row)
 
         return self._send(add, groups, send)
+
+    upsert_few = upsert
 
     def _is_not_older(self, name: str, marks: dict[str, str], schema: pa.Schema) -> str:
         new, old, kind = marks[name], f"stored.{self.quote(name)}", schema.field(name).type

@@ -10,13 +10,26 @@ _OURS = "table_schema = :schema AND table_name = :name"
 
 COLUMNS = f"""
 SELECT column_name, data_type, column_type, character_maximum_length, character_octet_length,
-       numeric_precision, numeric_scale, datetime_precision, column_comment
+       numeric_precision, numeric_scale, datetime_precision, column_comment, is_nullable = 'YES',
+       coalesce(column_default, 'NULL') <> 'NULL' OR extra <> ''
 FROM information_schema.columns WHERE {_OURS} ORDER BY ordinal_position
 """
 
 IS_IN_UTC = (
     "SELECT IF(@@time_zone = 'SYSTEM', @@system_time_zone, @@time_zone) IN ('UTC', '+00:00')"
 )
+
+SESSION = """
+SELECT CONCAT_WS(' ', @@hostname, @@port, @@datadir), DATABASE(), CURRENT_USER(),
+       @@time_zone, @@sql_mode, @@foreign_key_checks, @@unique_checks, @@sql_log_bin
+"""
+VARIABLES = "SELECT variable_name, variable_value FROM information_schema.user_variables"
+
+PARENTS = """
+SELECT unique_constraint_schema, referenced_table_name
+FROM information_schema.referential_constraints
+WHERE constraint_schema = :schema AND table_name = :name
+"""
 
 ENGINE = f"""
 SELECT t.engine, e.transactions FROM information_schema.tables t

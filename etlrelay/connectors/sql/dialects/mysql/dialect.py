@@ -14,13 +14,14 @@ from sqlalchemy.dialects import mysql
 
 from etlrelay.connectors.sql.dialects.general import (
     CHANGES_CHILDREN,
+    LONGEST_WAIT,
     Dialect,
     locate,
     tuples,
 )
 from etlrelay.connectors.sql.dialects.mysql import catalog, values
 from etlrelay.connectors.sql.query import Syntax
-from etlrelay.connectors.sql.tables import Child, Column, Destination, Group
+from etlrelay.connectors.sql.tables import UNTYPED, Child, Column, Destination, Group, Session
 from etlrelay.tables.values.types import is_bytes
 
 _KEY_BYTES = 3072  # InnoDB's limit for all the columns of an index
@@ -33,13 +34,15 @@ _UNWANTED_MODES = ("", "EMPTY_STRING_IS_NULL", "ORACLE", "SIMULTANEOUS_ASSIGNMEN
 
 
 class Mysql(Dialect):
-    can_upsert = ignores_case = True
+    can_upsert = ignores_case = knows_session = can_leave_untyped = True
 
     def __init__(self, connection: sa.Connection) -> None:
         super().__init__(connection)
         self._made: list[tuple[Destination, str | None]] = []  # tables, and added columns
         self._stand_ins: dict[Destination, Destination] = {}
-        self._sql_mode: str | None = None
+        self._typed: list[tuple[Destination, str]] = []
+        self._before: dict[str, Any] = {}  # the session's variables that were changed
+        self._shapes: dict[Destination, dict[str, values.Type]] = {}
 
     @property
     def syntax(self) -> Syntax:
@@ -50,16 +53,36 @@ class Mysql(Dialect):
         schema = table.schema or self.connection.dialect.default_schema_name
         return self.ask(query, schema=schema, name=table.name)
 
+    def _set(self, **variables: Any) -> None:
+        """Until `close`."""
+        for name in variables.keys() - self._before.keys():
+            self._before[name] = self.execute(f"SELECT @@{name}").scalar()
+        changes = ", ".join(f"{name} = %s" for name in variables)
+        self.execute(f"SET SESSION {changes}", *variables.values())
+
+    def session(self) -> Session:
+        [(server, database, *settings)] = self.ask(catalog.SESSION)
+        settings.append(self.connection.get_isolation_level())
+        with suppress(sa.exc.DBAPIError):  # only MariaDB lists them for every user
+            settings += sorted(map(str, self.ask(catalog.VARIABLES)))
+        return Session(server, (database or "",), frozenset(map(str, enumerate(settings))))
+
+    def limit_waits(self) -> None:
+        self._set(lock_wait_timeout=LONGEST_WAIT)
+
+    def parents(self, table: Destination) -> list[Destination]:
+        return [Destination(*found) for found in self._about(table, catalog.PARENTS)]
+
     def columns(self, table: Destination) -> list[Column] | None:
         found = {name: values.Type(*facts) for name, *facts in self._about(table, catalog.COLUMNS)}
-        if any(kind.name == "timestamp" for kind in found.values()):
-            session_is_utc = bool(self.ask(catalog.IS_IN_UTC)[0][0])
-            found = {
-                name: kind._replace(session_is_utc=session_is_utc) for name, kind in found.items()
-            }
+        self._shapes[table] = {self.folded(name): kind for name, kind in found.items()}
         return [
-            Column(name, kind, kind.name in values.TEXTS) for name, kind in found.items()
+            Column(name, kind, kind.name in values.TEXTS, kind.has_default, kind.comment == UNTYPED)
+            for name, kind in found.items()
         ] or None
+
+    def _type_of(self, table: Destination, name: str) -> values.Type:
+        return self._shapes[table][self.folded(name)]
 
     def new_column(self, name: str, kind: pa.DataType, table: Destination) -> sa.Column[Any]:
         chosen, comment = values.new_type(kind)
@@ -82,6 +105,13 @@ class Mysql(Dialect):
     def add_column(self, table: Destination, column: sa.Column[Any]) -> None:
         super().add_column(table, column)
         self._made.append((table, column.name))
+
+    def give_type(self, table: Destination, column: sa.Column[Any]) -> None:
+        self._modify(table, column)
+        self._typed.append((table, column.name))
+
+    def _modify(self, table: Destination, column: sa.Column[Any]) -> None:
+        self.execute(f"ALTER TABLE {self.qualified(table)} MODIFY {self.definition(table, column)}")
 
     def is_bare(self, table: Destination) -> bool:
         if self._about(table, catalog.EXTRAS):
@@ -106,9 +136,13 @@ class Mysql(Dialect):
         ]
 
     def begin(self, tables: list[Destination]) -> None:
-        self._sql_mode = str(self.execute("SELECT @@sql_mode").scalar())
-        modes = [mode for mode in self._sql_mode.split(",") if mode not in _UNWANTED_MODES]
-        self.execute("SET SESSION sql_mode = %s", ",".join([*modes, *_STRICT]))
+        modes = str(self.execute("SELECT @@sql_mode").scalar()).split(",")
+        self._set(sql_mode=",".join([*(m for m in modes if m not in _UNWANTED_MODES), *_STRICT]))
+        if self.execute("SELECT @@character_set_client").scalar() in ("utf8", "utf8mb3"):
+            # The driver sends the same bytes either way, and "utf8" would have no emoji.
+            self._set(character_set_client="utf8mb4", collation_connection="utf8mb4_general_ci")
+        if self.is_wary:
+            self.limit_waits()
         for table in sorted(tables, key=lambda table: table.name):
             engines = self._about(table, catalog.ENGINE)
             if engines and engines[0][1] == "NO":
@@ -126,7 +160,64 @@ class Mysql(Dialect):
         return values.fit(array, name, target)
 
     def insert(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
-        self._send(table, self._insert_into(table, names), groups)
+        for group in groups:
+            self._require_times(table, group)
+            if not self._needs_utc(table, group):
+                self._send(table, self._insert_into(table, names), [group])
+                continue
+            # Defaults and triggers must still see the session's own zone.
+            with self._staging(table, names) as stage, self._naming_keys(table):
+                self._stage(table, self._insert_into(stage, names), [group])
+                self.execute(
+                    f"INSERT INTO {self.qualified(table)} ({self.listed(names)}) "
+                    f"SELECT {self.listed(names)} FROM {self.qualified(stage)} ORDER BY {_NUMBER}"
+                )
+
+    def _require_times(self, table: Destination, group: Group) -> None:
+        for name in group.rows.column_names:
+            kind = self._type_of(table, name)
+            if kind.name == "timestamp" and not kind.is_nullable and group.rows[name].null_count:
+                raise ValueError(
+                    f"column {name!r} has a null, which a TIMESTAMP NOT NULL would store as the "
+                    "current time. Fill it first, or Drop the column to get its default."
+                )
+
+    def _needs_utc(self, table: Destination, group: Group) -> bool:
+        """A TIMESTAMP reads a time in the session's zone, where one hour a year comes twice."""
+        zoned = [field.name for field in group.rows.schema if getattr(field.type, "tz", None)]
+        if not zoned or self.ask(catalog.IS_IN_UTC)[0][0]:
+            return False
+        for name in set(group.rows.column_names).difference(zoned):
+            has_values = group.rows[name].null_count < len(group.rows)
+            if has_values and self._type_of(table, name).name == "timestamp":
+                raise ValueError(
+                    f"column {name!r} has times with no zone, and {zoned[0]!r} has times with one. "
+                    "Both are TIMESTAMP columns, so give both a zone."
+                )
+        return True
+
+    @contextmanager
+    def _staging(
+        self, table: Destination, names: list[str], key: str = ""
+    ) -> Iterator[Destination]:
+        """A temporary table with these columns of `table`, and the rows' numbers."""
+        staged = self.qualified(stage := replace(table, name="_etlrelay_stage"))
+        self.execute(f"DROP TEMPORARY TABLE IF EXISTS {staged}")
+        self.execute(
+            f"CREATE TEMPORARY TABLE {staged} ({_NUMBER} BIGINT AUTO_INCREMENT PRIMARY KEY{key}) "
+            f"ENGINE=InnoDB SELECT {self.listed(names)} FROM {self.qualified(table)} LIMIT 0"
+        )
+        yield stage
+        self.execute(f"DROP TEMPORARY TABLE {staged}")
+
+    def _stage(self, table: Destination, sql: str, groups: Iterable[Group]) -> None:
+        for group in groups:
+            self._require_times(table, group)
+            if needs_utc := self._needs_utc(table, group):
+                self._set(time_zone="+00:00")
+            self._send(table, sql, [group])
+            if needs_utc:
+                self._set(time_zone=self._before["time_zone"])
 
     def _insert_into(self, table: Destination, names: list[str]) -> str:
         marks = ", ".join(["%s"] * len(names))
@@ -169,21 +260,29 @@ class Mysql(Dialect):
                 f"mode='upsert' needs a primary key or a unique index on key={list(table.keys)}, "
                 f"and the table {table} has none. Create one."
             )
-        stage = replace(table, name="_etlrelay_stage")
+        with self._staging(table, names, f", UNIQUE ({self.listed(table.keys)})") as stage:
+            self._merge(table, stage, names, groups)
+
+    def upsert_few(self, table: Destination, schema: pa.Schema, groups: Iterable[Group]) -> None:
+        """Not for what MySQL would compare as a float, or read in the session's zone."""
+        compared = {self._type_of(table, name).name for name in (*table.keys, table.newer) if name}
+        written = {self._type_of(table, name).name for name in schema.names}
+        if compared & {"decimal", "float"} or "timestamp" in written:
+            return self.upsert(table, schema, groups)
+        with self._naming_keys(table):
+            return super().upsert_few(table, schema, groups)
+
+    def _merge(
+        self, table: Destination, stage: Destination, names: list[str], groups: Iterable[Group]
+    ) -> None:
         staged, target = self.qualified(stage), self.qualified(table)
-        self.execute(f"DROP TEMPORARY TABLE IF EXISTS {staged}")
-        self.execute(
-            f"CREATE TEMPORARY TABLE {staged} ({_NUMBER} BIGINT AUTO_INCREMENT PRIMARY KEY, "
-            f"UNIQUE ({self.listed(table.keys)})) ENGINE=InnoDB "
-            f"SELECT {self.listed(names)} FROM {target} LIMIT 0"
-        )
         newer = table.newer and self.quote(table.newer)
         # Each assignment sees those before it, so the column that decides comes last.
         quoted = sorted(map(self.quote, names), key=lambda name: name == newer)
         wins = f"{newer} IS NULL OR VALUES({newer}) >= {newer}" if newer else "true"
         merged = ", ".join(f"{name} = IF({wins}, VALUES({name}), {name})" for name in quoted)
-        self._send(
-            stage, f"{self._insert_into(stage, names)} ON DUPLICATE KEY UPDATE {merged}", groups
+        self._stage(
+            table, f"{self._insert_into(stage, names)} ON DUPLICATE KEY UPDATE {merged}", groups
         )
 
         same = " AND ".join(f"old.{key} = fresh.{key}" for key in map(self.quote, table.keys))
@@ -202,11 +301,11 @@ class Mysql(Dialect):
                     f"INSERT INTO {target} ({self.listed(names)}) "
                     f"SELECT {self.listed(names, 'fresh.')} {new} ORDER BY fresh.{_NUMBER}"
                 )
-        self.execute(f"DROP TEMPORARY TABLE {staged}")
 
     def commit(self) -> None:
         super().commit()
         self._made.clear()
+        self._typed.clear()
         for table, stand_in in self._stand_ins.items():
             old = self.qualified(replace(stand_in, name=f"{stand_in.name}_old"))
             name = self.qualified(table)
@@ -215,15 +314,18 @@ class Mysql(Dialect):
 
     def close(self) -> None:
         with suppress(sa.exc.DBAPIError):  # a lost connection has nothing left to restore
-            if self._sql_mode is not None and not self.connection.invalidated:
+            if self._before and not self.connection.invalidated:
                 self.connection.rollback()
                 self._unmake()
-                self.execute("SET SESSION sql_mode = %s", self._sql_mode)
+                self._set(**self._before)
                 self.execute("DO RELEASE_ALL_LOCKS()")
         super().close()
 
     def _unmake(self) -> None:
         """Drop what a failed run has made, unless someone has since put values there."""
+        for table, typed in self._typed:
+            if not self.has_values(table, typed):
+                self._modify(table, self.new_column(typed, pa.null(), table))
         for table, column in reversed(self._made):
             name = self.qualified(table)
             if column is not None and not self.has_values(table, column):

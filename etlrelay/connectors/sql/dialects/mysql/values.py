@@ -15,6 +15,7 @@ import sqlalchemy as sa
 from pyarrow import types as is_
 from sqlalchemy.dialects import mysql
 
+from etlrelay.connectors.sql.tables import UNTYPED
 from etlrelay.connectors.sql.values import (
     keeping,
     moments_as_text,
@@ -54,7 +55,8 @@ class Type(NamedTuple):
     scale: int | None
     places: int | None
     comment: str
-    session_is_utc: bool = False
+    is_nullable: bool = True
+    has_default: bool = False
 
 
 def new_type(kind: pa.DataType) -> tuple[Any, str | None]:
@@ -72,7 +74,7 @@ def new_type(kind: pa.DataType) -> tuple[Any, str | None]:
         return sa.CHAR(36), UUIDS
     if kind == pa.uint64():
         return mysql.BIGINT(unsigned=True), None
-    return (mysql.LONGBLOB() if is_bytes(kind) else None), None
+    return (mysql.LONGBLOB() if is_bytes(kind) else None), UNTYPED if is_.is_null(kind) else None
 
 
 def fit(array: pa.Array, name: str, target: Type) -> pa.Array:
@@ -89,6 +91,8 @@ def fit(array: pa.Array, name: str, target: Type) -> pa.Array:
         return to_decimal(array, name, target.precision or 10, target.scale or 0).cast(TEXT)
     if kind in ("float", "double"):
         return _floats(array, name, target)
+    if kind == "timestamp" and _has_zone(array):  # its type tells the dialect to send it in UTC
+        return to_clock(array, name, pa.timestamp("us", "UTC"), target.places)
     if kind in ("date", "datetime", "timestamp"):
         return keeping(array, _ZERO_IN_DATE, partial(_moments, name=name, target=target))
     if kind == "time":
@@ -187,25 +191,18 @@ def _moments(array: pa.Array, name: str, target: Type) -> pa.Array:
     if target.name == "date":
         text = in_range(to_stored(array, name, pa.date32()).cast(TEXT))
     else:
-        stored = pa.timestamp("us", "UTC" if _takes_zone(array, name, target) else None)
+        # The server's own text has no zone, and must go back in.
+        takes_zone = target.comment == IN_UTC and (_has_zone(array) or not is_text(array.type))
+        stored = pa.timestamp("us", "UTC" if takes_zone else None)
         text = moments_as_text(to_clock(array, name, stored, target.places))
     refuse(text, pc.invert(pc.match_substring_regex(text, r"^\d{4}-")), name, "is out of range")
     return text
 
 
-def _takes_zone(array: pa.Array, name: str, target: Type) -> bool:
+def _has_zone(array: pa.Array) -> bool:
     if is_text(array.type):
-        has_zone = bool(pc.match_substring_regex(array, r"(Z|:.*[+-].*)$").true_count)
-    else:
-        has_zone = bool(getattr(array.type, "tz", None))
-    if target.name != "timestamp":  # the server's own text has no zone, and must go back in
-        return target.comment == IN_UTC and (has_zone or not is_text(array.type))
-    if has_zone and not target.session_is_utc:
-        raise ValueError(
-            f"column {name!r} is a TIMESTAMP, which reads a time in the session's zone. To give it "
-            "times that have a zone, add ?init_command=SET time_zone='%2B00:00' to the URL."
-        )
-    return has_zone
+        return bool(pc.match_substring_regex(array, r"(Z|:.*[+-].*)$").true_count)
+    return bool(getattr(array.type, "tz", None))
 
 
 def in_utc(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """Queries of PostgreSQL's catalog. In each, `:table` is a quoted name."""
 
 from etlrelay.connectors.sql.query import ESCAPED_STRING, QUOTED_NAME, STRING, Syntax
+from etlrelay.connectors.sql.tables import UNTYPED
 
 _QUOTES = (
     rf"(?<![\w$])[eE](?:{ESCAPED_STRING})+",
@@ -21,6 +22,60 @@ WITH RECURSIVE chain (number, name, type, modifier, depth) AS (
 )
 SELECT name, typname, modifier, format_type(type, modifier), format_type(type, -1), typtype = 'c'
 FROM chain JOIN pg_type t ON t.oid = type WHERE typtype <> 'd' ORDER BY number, depth DESC
+"""
+
+# Whether each column may have a default, as a view's or a domain's may, and its comment.
+NOTES = """
+SELECT attname, atthasdef OR attidentity <> '' OR typdefault IS NOT NULL OR relkind = 'v',
+       col_description(attrelid, attnum)
+FROM pg_attribute JOIN pg_type t ON t.oid = atttypid JOIN pg_class c ON c.oid = attrelid
+WHERE attrelid = to_regclass(:table) AND attnum > 0 ORDER BY attnum
+"""
+
+SESSION = """
+SELECT current_database(), CAST(current_schemas(false) AS text[]),
+       has_function_privilege('pg_control_system()', 'EXECUTE')
+"""
+SERVER = "SELECT system_identifier, current_setting('port') FROM pg_control_system()"
+SERVER_BY_ADDRESS = "SELECT inet_server_addr(), current_setting('port')"
+
+# The server lists no setting of an application's own, so they are found where they are used:
+# in users' functions, in policies, and in defaults that call current_setting, by its oids.
+SETTINGS = r"""
+WITH code (text) AS (
+    SELECT prosrc FROM pg_proc WHERE oid >= 16384
+    UNION ALL SELECT concat(pg_get_expr(polqual, polrelid), pg_get_expr(polwithcheck, polrelid))
+      FROM pg_policy
+    UNION ALL SELECT pg_get_expr(adbin, adrelid) FROM pg_attrdef
+      WHERE CAST(adbin AS text) ~ 'funcid (2077|3294) '
+), names (name) AS (
+    SELECT (regexp_matches(text, $$current_setting\s*\(\s*'([\w.]+)$$, 'gi'))[1] FROM code
+    UNION SELECT name FROM pg_settings
+      WHERE source IN ('client', 'session') AND name NOT IN ('application_name', 'search_path')
+    UNION SELECT 'transaction_isolation'
+)
+SELECT name, current_setting(name, true) FROM names WHERE current_setting(name, true) <> ''
+UNION ALL SELECT 'user', current_user
+"""
+
+SCHEMA = """
+SELECT coalesce(
+    (SELECT nspname FROM pg_class JOIN pg_namespace n ON n.oid = relnamespace
+     WHERE pg_class.oid = to_regclass(:table)),
+    current_schema())
+"""
+
+PARENTS = """
+SELECT nspname, relname FROM pg_constraint
+JOIN pg_class c ON c.oid = confrelid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE contype = 'f' AND conrelid = to_regclass(:table)
+"""
+
+# A row if other tables inherit from it. True if a rule or a trigger may send new rows to them.
+ROUTES_TO_HEIRS = """
+SELECT relhasrules OR EXISTS (SELECT FROM pg_trigger WHERE tgrelid = c.oid AND tgtype & 7 = 7)
+FROM pg_class c WHERE oid = to_regclass(:table) AND relkind = 'r'
+AND EXISTS (SELECT FROM pg_inherits WHERE inhparent = c.oid)
 """
 
 KIND = "SELECT CAST(relkind AS text) FROM pg_class WHERE oid = to_regclass(:table)"
@@ -47,12 +102,12 @@ SELECT pg_advisory_xact_lock(hashtext(coalesce(:schema, current_schema(), '')), 
 
 HIDES_ROWS = "SELECT row_security_active(to_regclass(:table))"
 
-IS_BARE = """
+IS_BARE = f"""
 SELECT relkind = 'r' AND relpersistence = 'p' AND relreplident = 'd' AND reltablespace = 0
   AND NOT (relrowsecurity OR relispartition) AND reloptions IS NULL
   AND pg_get_userbyid(relowner) = current_user
   AND (relacl IS NULL OR relacl = acldefault('r', relowner))
-  AND NOT EXISTS (SELECT FROM pg_description WHERE objoid = c.oid)
+  AND NOT EXISTS (SELECT FROM pg_description WHERE objoid = c.oid AND description <> '{UNTYPED}')
   AND NOT EXISTS (SELECT FROM pg_inherits WHERE inhrelid = c.oid)
   AND NOT EXISTS (
     SELECT FROM pg_attribute JOIN pg_type t ON t.oid = atttypid

@@ -10,12 +10,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 
-from etlrelay.connectors.sql.dialects.general import Dialect, locate
+from etlrelay.connectors.sql.dialects.general import LONGEST_WAIT, Dialect, locate
 from etlrelay.connectors.sql.dialects.postgres import catalog, copying
 from etlrelay.connectors.sql.dialects.postgres.encoding import Encoder, Type
 from etlrelay.connectors.sql.dialects.postgres.upsert import NUMBER, STAGE, Upsert
 from etlrelay.connectors.sql.query import Syntax
-from etlrelay.connectors.sql.tables import Child, Column, Destination, Group
+from etlrelay.connectors.sql.tables import UNTYPED, Child, Column, Destination, Group, Session
 from etlrelay.core.errors import warn
 
 _ROWS_AT_ONCE = 8192
@@ -26,11 +26,21 @@ TEXT_FORMS = (
 
 
 class Postgres(Dialect):
-    can_upsert = True
+    can_upsert = knows_session = can_leave_untyped = True
 
     def __init__(self, connection: sa.Connection) -> None:
         super().__init__(connection)
         self._open_copy = ExitStack()
+        self._known: dict[tuple[Destination, str], Sequence[Any]] = {}
+        # Behind a pooler, a prepared statement stays on a connection that others get next.
+        self._threshold = getattr(self.driver, "prepare_threshold", None)
+        if self._threshold is not None:
+            self.driver.prepare_threshold = None
+
+    def close(self) -> None:
+        if self._threshold is not None and not self.connection.invalidated:
+            self.driver.prepare_threshold, self._threshold = self._threshold, None
+        super().close()
 
     def ask(self, sql: str, **parameters: Any) -> Sequence[Any]:
         self._open_copy.close()  # the server takes no query during a COPY
@@ -48,13 +58,66 @@ class Postgres(Dialect):
         parts = (part.replace('"', '""') for part in (table.schema, table.name) if part is not None)
         return self.ask(query, table=".".join(f'"{part}"' for part in parts), **more)
 
+    def _recall(self, table: Destination, query: str) -> Sequence[Any]:
+        """`_about`, for what stays the same once the tables have their shapes."""
+        if (table, query) not in self._known:
+            self._known[table, query] = self._about(table, query)
+        return self._known[table, query]
+
+    def session(self) -> Session:
+        [(name, path, is_allowed)] = self.ask(catalog.SESSION)
+        [server] = self.ask(catalog.SERVER if is_allowed else catalog.SERVER_BY_ADDRESS)
+        settings = frozenset(map(str, self.ask(catalog.SETTINGS)))
+        return Session(f"{server} {name}", tuple(path), settings)
+
+    def limit_waits(self) -> None:
+        self.execute(f"SET LOCAL lock_timeout = '{LONGEST_WAIT}s'")
+
+    def resolved(self, table: Destination) -> Destination:
+        return Destination(table.schema or self._about(table, catalog.SCHEMA)[0][0], table.name)
+
+    def parents(self, table: Destination) -> list[Destination]:
+        return [Destination(*found) for found in self._about(table, catalog.PARENTS)]
+
     def columns(self, table: Destination) -> list[Column] | None:
         types: dict[str, Type] = {}
         for name, *facts in self._about(table, catalog.COLUMNS):  # elements before their arrays
             types[name] = replace(Type(*facts), element=types.get(name))
         if not types and not self._about(table, catalog.KIND):
             return None
-        return [Column(name, kind, kind.is_text) for name, kind in types.items()]
+        return [
+            Column(name, types[name], types[name].is_text, has_default, comment == UNTYPED)
+            for name, has_default, comment in self._about(table, catalog.NOTES)
+            if name in types
+        ]
+
+    def new_column(self, name: str, kind: pa.DataType, table: Destination) -> sa.Column[Any]:
+        column = super().new_column(name, kind, table)
+        column.comment = UNTYPED if kind == pa.null() else None
+        return column
+
+    def add_column(self, table: Destination, column: sa.Column[Any]) -> None:
+        super().add_column(table, column)
+        self._comment(table, column)
+
+    def give_type(self, table: Destination, column: sa.Column[Any]) -> None:
+        name, kind = self.quote(column.name), column.type.compile(self.connection.dialect)
+        change = f"ALTER {name} TYPE {kind} USING CAST({name} AS {kind})"
+        self.execute(f"ALTER TABLE {self.qualified(table)} {change}")
+        self._comment(table, column)
+
+    def _comment(self, table: Destination, column: sa.Column[Any]) -> None:
+        name = f"{self.qualified(table)}.{self.quote(column.name)}"
+        self.execute(f"COMMENT ON COLUMN {name} IS '{column.comment or ''}'")
+
+    def own_rows(self, table: Destination) -> str:
+        routes = self._recall(table, catalog.ROUTES_TO_HEIRS)
+        if routes and routes[0][0] and table.mode == "replace":
+            raise ValueError(
+                f"other tables inherit from {table}, and a trigger or a rule may send its rows "
+                "there, so it is not clear which rows to replace. Replace each of those tables."
+            )
+        return ("ONLY " if routes and not routes[0][0] else "") + self.qualified(table)
 
     def is_bare(self, table: Destination) -> bool:
         return bool(self._about(table, catalog.IS_BARE, keys=list(table.keys))[0][0])
@@ -72,6 +135,8 @@ class Postgres(Dialect):
         while True:
             kinds = {table: self._about(table, catalog.KIND) for table in tables}
             self.connection.rollback()
+            if self.is_wary:
+                self.limit_waits()
             for table, kind in kinds.items():
                 if table.mode == "replace" and kind and kind[0][0] in "rp":
                     self.execute(f"LOCK TABLE {self.qualified(table)} IN SHARE ROW EXCLUSIVE MODE")
@@ -99,7 +164,7 @@ class Postgres(Dialect):
         self._fill(table, names, self._advancing_sequences(table, names, groups))
 
     def _fill(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
-        if not self._has_copy or not self._about(table, catalog.IS_PLAIN)[0][0]:
+        if not self._has_copy or not self._recall(table, catalog.IS_PLAIN)[0][0]:
             return super().insert(table, names, groups)
         sql = f"COPY {self.qualified(table)} ({self.listed(names)}) FROM STDIN" % ()
         with self._open_copy:
@@ -126,7 +191,7 @@ class Postgres(Dialect):
         self, table: Destination, names: list[str], groups: Iterable[Group]
     ) -> Iterator[Group]:
         """`groups`. Once they are sent, each sequence is moved past the ids that they held."""
-        sequences = [row for row in self._about(table, catalog.SEQUENCES) if row[0] in names]
+        sequences = [row for row in self._recall(table, catalog.SEQUENCES) if row[0] in names]
         ids: dict[str, list[int]] = {row[0]: [] for row in sequences}
         for group in groups:
             yield group

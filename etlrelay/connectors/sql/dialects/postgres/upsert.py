@@ -12,6 +12,7 @@ class Upsert:
 
     def __init__(self, sql: Dialect, table: Destination, names: list[str], fixed: set[str]) -> None:
         self._table, self._stage = sql.qualified(table), sql.qualified(STAGE)
+        self._own_rows = sql.own_rows(table)
         self._keys, self._names = sql.listed(table.keys), sql.listed(names)
         self._fresh_values = sql.listed(names, "fresh.")
         self._stored_values = sql.listed(names, "stored.")
@@ -39,7 +40,7 @@ class Upsert:
             )
             wanted += f" AND {old} *<> {new}"
         return (
-            f"MERGE INTO {self._table} stored USING {rows} fresh ON {self._same} "
+            f"MERGE INTO {self._own_rows} stored USING {rows} fresh ON {self._same} "
             f"WHEN MATCHED AND {wanted} THEN {action} "
             f"WHEN NOT MATCHED THEN INSERT ({self._names}) OVERRIDING SYSTEM VALUE "
             f"VALUES ({self._fresh_values})"
@@ -50,7 +51,7 @@ class Upsert:
         updated, action = "", "NOTHING"
         if self._settable:
             updated = (
-                f", updated AS (UPDATE {self._table} stored {self._changes('fresh')} FROM fresh "
+                f", updated AS (UPDATE {self._own_rows} stored {self._changes('fresh')} FROM fresh "
                 f"WHERE {self._same} AND {self._is_allowed('fresh')})"
             )
             action = f"UPDATE {self._changes('excluded')} WHERE {self._is_allowed('excluded')}"
@@ -58,7 +59,7 @@ class Upsert:
             f"WITH fresh AS ({self._winners()}){updated} "
             f"INSERT INTO {self._table} AS stored ({self._names}) OVERRIDING SYSTEM VALUE "
             f"SELECT {self._names} FROM fresh "
-            f"WHERE NOT EXISTS (SELECT FROM {self._table} stored WHERE {self._same}) "
+            f"WHERE NOT EXISTS (SELECT FROM {self._own_rows} stored WHERE {self._same}) "
             f"ORDER BY {NUMBER} ON CONFLICT ({self._keys}) DO {action}"
         )
 
