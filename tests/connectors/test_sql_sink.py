@@ -158,6 +158,20 @@ def test_an_emoji_gets_through_mysqls_utf8(mysql, mode):
     engine.dispose()
 
 
+@pytest.mark.parametrize("mode", ["append", "upsert"])
+def test_a_copy_keeps_floats_and_the_hour_that_comes_twice(in_berlin, mode):
+    execute(
+        in_berlin,
+        "CREATE TABLE t (id INT PRIMARY KEY, at TIMESTAMP NULL, f FLOAT)",
+        "CREATE TABLE copy LIKE t",
+        "SET time_zone = '+00:00'",
+        "INSERT INTO t VALUES (1, '2024-10-27 00:30', 1000001), (2, '2024-10-27 01:30', 0.1)",
+    )
+    (SqlSource(in_berlin, "SELECT * FROM t") | SqlSink(in_berlin, "copy", mode, key="id")).run()
+    exact = "UNIX_TIMESTAMP(at), CAST(f AS DOUBLE)"
+    assert stored(in_berlin, exact, "copy") == stored(in_berlin, exact)
+
+
 def test_mysql_refuses_a_table_that_cannot_roll_back(mysql):
     execute(mysql, "CREATE TABLE t (id INT, v TEXT) ENGINE=MyISAM")
     with pytest.raises(ValueError, match="ENGINE=InnoDB"):

@@ -33,7 +33,6 @@ from etlrelay.tables.values.types import is_bytes, is_number, is_text
 
 # MySQL has no type for these, so a column's comment says what it holds.
 IN_UTC, TIME_OF_DAY, UUIDS = "etlrelay: UTC", "etlrelay: time of day", "etlrelay: UUID"
-FLOAT_DIGITS = 6  # all that the server sends of a FLOAT
 
 TEXTS = ("char", "varchar", "tinytext", "text", "mediumtext", "longtext")
 _BYTES = ("binary", "varbinary", "tinyblob", "blob", "mediumblob", "longblob")
@@ -171,20 +170,12 @@ def _integers(array: pa.Array, name: str, target: Type) -> pa.Array:
 
 def _floats(array: pa.Array, name: str, target: Type) -> pa.Array:
     if target.name == "float":
-        digits = to_stored(array, name, pa.float32()).cast(TEXT)
-        reason = f"has more than the {FLOAT_DIGITS} digits that a FLOAT gives back"
-        refuse(array, pc.greater(significant_digits(digits), FLOAT_DIGITS), name, reason)
-        array = digits.cast(pa.float64())
+        array = to_stored(array, name, pa.float32()).cast(TEXT).cast(pa.float64())
     numbers = to_stored(array, name, pa.float64())
     refuse(numbers, pc.invert(pc.is_finite(numbers)), name, "cannot be stored in MySQL")
     if target.scale is not None:
         to_decimal(numbers, name, target.precision or 0, target.scale)
     return numbers
-
-
-def significant_digits(numbers: pa.Array) -> pa.Array:
-    digits = pc.replace_substring_regex(numbers, r"e.*|[^0-9]", "")
-    return pc.binary_length(pc.ascii_trim(digits, "0"))
 
 
 def _moments(array: pa.Array, name: str, target: Type) -> pa.Array:
