@@ -199,3 +199,20 @@ def test_checkpoint(run):
     job.run(checkpoint=Checkpoint("state", rows=2))
     shown = dict(table_in(run("checkpoint state")[1]))
     assert [shown[name] for name in ("segments", "rows", "pending")] == ["3", "5", "nothing"]
+
+
+@pytest.mark.parametrize(
+    ("values", "output", "flag", "ending"),
+    [
+        (["=1+1"], "b.csv", "--for-spreadsheet", "'=1+1\n"),
+        (["=1+1"], "b.tsv", "--no-for-spreadsheet", "\n=1+1\n"),
+        ([float("nan")], "b.jsonl", "--allow-nan", "NaN}\n"),
+        (["x", None], "b.csv", "--allow-blank-rows", 'x\n""\n'),
+    ],
+)
+def test_a_writers_refusal_names_a_flag_that_works(run, tmp_path, values, output, flag, ending):
+    FileSink("a.parquet").write({"v": value} for value in values)
+    status, _, err = run(f"convert a.parquet {output}")
+    assert (status, flag in err, "Writer(" in err) == (1, True, False)
+    assert run(f"convert a.parquet {output} {flag}")[0] == 0
+    assert (tmp_path / output).read_text().endswith(ending)

@@ -51,16 +51,11 @@ FLAT = {
 LABELS = pa.dictionary(pa.int32(), pa.string())
 
 
-def _has_no_nulls(kind):
-    """Arrow's cast of lists within lists of its null type makes an invalid array."""
-    return "null" not in str(kind)
-
-
 def _nested(inner):
     return st.one_of(
         inner.map(pa.list_),
-        inner.filter(_has_no_nulls).map(pa.large_list),
-        inner.filter(_has_no_nulls).map(lambda kind: pa.list_(kind, 2)),
+        inner.map(pa.large_list),
+        inner.map(lambda kind: pa.list_(kind, 2)),
         inner.filter(pa.null().__ne__).map(lambda kind: pa.map_(pa.string(), kind)),
         st.dictionaries(texts, inner, min_size=1, max_size=2).map(pa.struct),
     )

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from etlrelay.cli.flags import add_reader_flags, as_flags, format_name
+from etlrelay.cli.flags import add_reader_flags, add_writer_flags, as_flags, format_name
 
 _INPUT = "a file, a folder, a glob in quotes, or - for standard input"
 
@@ -25,6 +25,7 @@ def add_commands(add: Callable[[str, str], argparse.ArgumentParser]) -> None:
     convert.add_argument(
         "--to", type=format_name, metavar="FORMAT", help="the format of OUT, if not its suffix's"
     )
+    add_writer_flags(convert)
 
 
 def _act(arguments: argparse.Namespace) -> None:

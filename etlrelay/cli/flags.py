@@ -1,4 +1,4 @@
-"""The readers' options as flags, and a message's advice spelt that way."""
+"""The readers' and writers' options as flags, and a message's advice spelt that way."""
 
 import argparse
 import ast
@@ -94,6 +94,12 @@ SWITCHES = {
     "multiline": "let a quoted value span lines that each look like a row",
     "fill_merged": "give each row of a workbook the value of a cell that is merged over it",
     "partitions": "read folders such as month=2024-01 under a glob as columns",
+    "drop_nanoseconds": "read Parquet's INT96 times to the microsecond, if their years need it",
+}
+WRITER_SWITCHES = {
+    "for_spreadsheet": "put ' before CSV text that would be a formula, or write it as it is",
+    "allow_nan": "write NaN and infinity to JSON, which makes it invalid",
+    "allow_blank_rows": "write a row of only nulls, though it will not read back as that",
 }
 
 
@@ -122,6 +128,16 @@ def add_reader_flags(command: argparse.ArgumentParser) -> None:
     group.add_argument("--rejects", metavar="FILE", help="set bad records aside in this file")
 
 
+def add_writer_flags(command: argparse.ArgumentParser) -> None:
+    group = command.add_argument_group("how to write")
+    for option, summary in WRITER_SWITCHES.items():
+        group.add_argument(flag_for(option), action=argparse.BooleanOptionalAction, help=summary)
+
+
+def writer_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {o: on for o in WRITER_SWITCHES if (on := getattr(arguments, o)) is not None}
+
+
 def reader_options(arguments: argparse.Namespace) -> dict[str, Any]:
     given = vars(arguments)
     options = {option: flag.parse(given[option]) for option, flag in FLAGS.items() if given[option]}
@@ -132,7 +148,9 @@ def reader_options(arguments: argparse.Namespace) -> dict[str, Any]:
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LIST = rf"\[(?:{_TEXT}|[^]'\"])*\]|\((?:{_TEXT}|[^)'\"])*\)"
 _VALUE = rf"{_TEXT}|{_LIST}|\{{(?:{_TEXT}|[^}}'\"])*\}}|\w+"
-_OPTION = rf"\b({'|'.join([*FLAGS, *SWITCHES, 'path_column', 'rejects'])})=({_VALUE})?"
+_OPTION = (
+    rf"\b({'|'.join([*FLAGS, *SWITCHES, *WRITER_SWITCHES, 'path_column', 'rejects'])})=({_VALUE})?"
+)
 _READERS = {"Csv": "csv", "Jsonl": "jsonl", "Json": "json", "Excel": "xlsx", "Parquet": "parquet"}
 _PHRASES = {
     r"a writer, such as CsvWriter\(\)": "--to, such as --to csv",
@@ -159,7 +177,7 @@ def _as_flags(options: Mapping[str, Any]) -> str:
     flags = []
     for option, value in options.items():
         flag = flag_for(option)
-        if option in SWITCHES:
+        if option in SWITCHES | WRITER_SWITCHES:
             flags.append(flag if value else "--no" + flag[1:])
         else:
             words = _words(option, value)
@@ -190,7 +208,7 @@ def _words(option: str, value: Any) -> list[str]:
 
 def _reworded(prose: str) -> str:
     """For the options that a sentence names, as those from outside the readers do."""
-    prose = re.sub(rf"\b\w+Reader\(((?:{_OPTION}(?:, )?)+)\)", r"\1", prose)
+    prose = re.sub(rf"\b\w+(?:Reader|Writer)\(((?:{_OPTION}(?:, )?)+)\)", r"\1", prose)
     prose = re.sub(
         rf"\b({'|'.join(_READERS)})Reader\(\)", lambda m: f"--format {_READERS[m[1]]}", prose
     )

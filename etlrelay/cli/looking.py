@@ -13,8 +13,9 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from etlrelay.cli.flags import flag_for, reader_options
+from etlrelay.cli.flags import flag_for, reader_options, writer_options
 from etlrelay.connectors.files import FileSink, FileSource
+from etlrelay.connectors.files.paths import by_suffix
 from etlrelay.core.errors import require_count
 from etlrelay.core.functions import stage
 from etlrelay.core.summary import Summary
@@ -62,7 +63,7 @@ def _with_options(kinds: set[type[Any]], options: dict[str, Any]) -> Any:
     [kind] = kinds
     for option in options:
         if option not in inspect.signature(kind.__init__).parameters:
-            name = kind.__name__.removesuffix("Reader").lower()
+            name = kind.__name__.removesuffix("Reader").removesuffix("Writer").lower()
             raise ValueError(f"{flag_for(option)} does not apply to {name} files")
     return kind(**options)
 
@@ -124,8 +125,12 @@ def convert(arguments: argparse.Namespace) -> None:
         raise ValueError(
             "standard output has no suffix to go by: pass --format, as in --format csv"
         )
-    writers = [_format(output_format, "write")] if output_format else []
-    sink = FileSink(sys.stdout.buffer if to_pipe else arguments.output, *writers)
+    writer = _format(output_format, "write") if output_format else None
+    if options := writer_options(arguments):
+        tab = {"delimiter": "\t"} if output_format == "tsv" else {}
+        kind = type(writer or by_suffix(arguments.output, "write"))
+        writer = _with_options({kind}, tab | options)
+    sink = FileSink(sys.stdout.buffer if to_pipe else arguments.output, writer)
     source: Any = _source(arguments, input_format)
     if sys.stderr.isatty() and not (to_pipe and sys.stdout.isatty()):
         source |= stage(_show_progress)

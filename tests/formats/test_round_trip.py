@@ -13,7 +13,9 @@ import etlrelay
 from etlrelay import Batch, FileSink, FileSource, LinesReader, LinesWriter
 from etlrelay.formats.csv.syntax import NEEDS_QUOTES
 from etlrelay.formats.csv.writer import needs_quotes
+from etlrelay.formats.nesting import with_innermost
 from etlrelay.formats.text.render import TEXT, as_text, concat, wrapped
+from etlrelay.tables.values.types import plain
 from etlrelay.tables.values.widening import gather
 from tests.formats.other_readers import ROWS_BY_SUFFIX, is_same
 from tests.values import plain_names, searching, tables, texts
@@ -41,11 +43,15 @@ def read_back(form, stream, types):
     return gather(getattr(etlrelay, f"{form}Reader")(**options).read(stream))
 
 
+def _stored(kind):
+    return with_innermost(kind, plain)
+
+
 def assert_equal(back, table):
     assert back.column_names == table.column_names
-    assert repr(back.to_pylist()) == repr(table.to_pylist())  # which tells -0.0 and NaN too
+    assert list(map(_stored, back.schema.types)) == list(map(_stored, table.schema.types))
     for theirs, ours in zip(back.columns, table.columns, strict=True):
-        assert all(map(is_same, theirs, ours))  # to the nanosecond
+        assert all(map(is_same, theirs, ours))
 
 
 def assert_comes_back(form, table):

@@ -15,7 +15,6 @@ from pyarrow import types as is_
 
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import needs_extra
-from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import TableWriter
 from etlrelay.formats.excel.cells import holds_text, text_of
 from etlrelay.formats.excel.survey import FIRST_ROW_RANGE, LAST_ROW
@@ -119,10 +118,8 @@ def _without_blank_rows(table: pa.Table) -> pa.Table:
     may_have_any = table.num_columns and all(column.null_count for column in table.columns)
     if may_have_any and reduce(pc.and_, (whole(c).is_null() for c in table.columns)).true_count:
         raise ValueError(
-            Advice(
-                "a row has only nulls, so it would be a blank row, which does not read back.",
-                Way("If that will do", allow_blank_rows=True),
-            )
+            "a row has only nulls, so it would be a blank row, which does not read back. "
+            "Pass ExcelWriter(allow_blank_rows=True) if that will do."
         )
     return table
 
