@@ -99,7 +99,8 @@ def _content(value: Any, depth: int) -> Any:
         return sorted(map(ascii, map(inner, value)))
     if isinstance(value, list | tuple):
         return list(map(inner, value))
-    if type(value).__repr__ is object.__repr__ or hasattr(value, "__dataclass_fields__"):
+    kind: Any = type(value)
+    if kind.__repr__ is object.__repr__ or hasattr(value, "__dataclass_fields__"):
         names = getattr(value, "__dict__", None) or getattr(value, "__slots__", ())
         shown = {name: getattr(value, name, None) for name in names if not name.startswith("_")}
         return type(value).__name__, inner(shown)

@@ -396,12 +396,13 @@ async def with_ticks(
     try:
         while True:
             left = None if (at := due()) is None else at - time.monotonic()
-            position, item = None, tick
+            arrival: tuple[Any, Any] = None, tick
             if left is None or left > 0:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(left):
-                        position, item = await arrivals.get()
+                        arrival = await arrivals.get()
                     reader.make_room()
+            position, item = arrival
             if position is not _END:
                 yield item
             elif item is None:

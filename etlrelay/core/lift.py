@@ -253,9 +253,6 @@ def expression(plan: Plan) -> str:
     return " | ".join([first, *rest])
 
 
-T = TypeVar("T")
-
-
 def require_function(value: T, name: str, *takes: str, error: type[Exception] = TypeError) -> T:
     """`value`, if it is a plain function that can be called with the arguments in `takes`."""
     if not is_function(value):

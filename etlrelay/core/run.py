@@ -12,11 +12,12 @@ from collections.abc import (
     Sequence,
 )
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
 from types import GeneratorType
-from typing import Any, Generic, NamedTuple, Self, TypeVar
+from typing import Any, Generic, Self, TypeVar
 
 from toolz import compose_left
 
@@ -412,7 +413,7 @@ class Run:
         starts = [at for at, node in enumerate(nodes) if node.role is not Role.PROCESSOR]
         for start, end in pairwise([*starts, len(nodes)]):
             begin = partial(self._items_of, start, nodes[start], given)
-            binders = [
+            binders: list[tuple[Node, Callable[[], Function]]] = [
                 (nodes[at], partial(self.function_of, at, nodes[at]))
                 for at in range(start + 1, end)
             ]
@@ -485,7 +486,8 @@ class Run:
         return partial(call_hosted, node.part, self, method) if is_override else method
 
 
-class Acknowledgement(NamedTuple):
+@dataclass
+class Acknowledgement:
     """The request that `after_commit` makes."""
 
     action: Action

@@ -34,7 +34,7 @@ def snapshot(item: T) -> T:
     >>> copied["tags"] is item["tags"], copied["client"] is client
     (False, True)
     """
-    return item if type(item) in ATOMS else _copied(item, {})  # type: ignore[no-any-return]
+    return item if type(item) in ATOMS else _copied(item, {})
 
 
 def if_built_in(item: Any) -> tuple[Any] | tuple[()]:
@@ -70,6 +70,7 @@ def _copied(value: Any, memo: dict[int, Any]) -> Any:
 
 def _rebuilt(value: Any, memo: dict[int, Any]) -> Any:
     kind = type(value)
+    new: Any
     if isinstance(value, dict):
         new = memo[id(value)] = copy(value)
         for key, each in value.items():

@@ -9,7 +9,7 @@ from etlrelay.core.contracts import EVERYTHING, STATELESS, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count
 from etlrelay.core.inspect import sides_of
-from etlrelay.core.kinds import Kind, as_items, is_batch, kind_of, refuse_coroutine
+from etlrelay.core.kinds import Kind, as_items, is_frame, kind_of, refuse_coroutine
 from etlrelay.core.lift import is_function
 from etlrelay.core.operator import AnyItem, BaseSource, Same, Shape, T, Typed, U
 from etlrelay.core.protocols import In, Item, Out
@@ -142,7 +142,7 @@ class Skip(Described, ItemStage[Any, Any], AnyItem):
         def feed(item: T) -> Iterable[T]:
             if (skipped := state.get("skipped", 0)) == self._n:
                 return (item,)
-            if is_batch(item):
+            if is_frame(item):
                 raise TypeError(
                     f"{self!r} counts items, and these are batches of many rows each. To leave out "
                     f"rows, write SkipRows({self._n}); if whole batches are meant, "

@@ -75,6 +75,8 @@ def _compares_fields(record: Any) -> bool:
 def seconds_to_expire(expire: Expire) -> float | None:
     if isinstance(expire, timedelta):
         expire = expire.total_seconds()
+    elif isinstance(expire, str):
+        raise ValueError(f"expire must be a timedelta, or a number of seconds, not {expire!r}")
     return None if expire is None else require_amount("expire", expire)
 
 

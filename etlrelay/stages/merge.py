@@ -16,7 +16,7 @@ from etlrelay.core.contracts import EVERYTHING, Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.extension import RunSource
 from etlrelay.core.functions import source
-from etlrelay.core.kinds import is_batch
+from etlrelay.core.kinds import is_frame
 from etlrelay.core.lift import require_function
 from etlrelay.core.operator import BaseSource, T, U
 from etlrelay.core.protocols import Out, Source
@@ -176,7 +176,7 @@ class Merge(_Several[Out]):
 
 
 def _one_by_one(items: tuple[Any, ...], merger: object) -> tuple[Any, ...]:
-    if any(map(is_batch, items)):
+    if any(map(is_frame, items)):
         raise TypeError(
             f"{type(merger).__name__} takes items one by one, and a source gives batches of many "
             "rows. Put | ToRows() after that source."

@@ -141,7 +141,7 @@ class _OpenLists:
 
 
 def _require_weight(weight: Any) -> Any:
-    if not isinstance(weight, Real | Decimal) or not weight >= 0:
+    if not isinstance(weight, Real | Decimal) or not float(weight) >= 0:
         raise ValueError(f"weight= must give a number, 0 or more, not {describe(weight)}")
     return weight
 

@@ -52,7 +52,7 @@ def test_mypy_follows_the_item_type_and_flags_a_mismatch(tmp_path):
 
 
 PREAMBLE = """\
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeGuard
 from etlrelay import *
@@ -68,12 +68,35 @@ async def arriving() -> AsyncIterator[str]: yield "1"
 class Point: x: int
 class Pair(NamedTuple): x: int
 class Mine(Filter): ...
+@stage
+def chunks(items: Iterable[int], n: int) -> Iterator[list[int]]: yield []
+class Shop:
+    @step
+    def taxed(self, price: int) -> float: return 1.0
+    @stage
+    def first(self, prices: Iterable[int], n: int = 1) -> Iterator[int]: yield 1
+    @source
+    def names(self) -> list[str]: return []
+def query(text: str, connection: bytes) -> int: return 1
+async def fetch(text: str) -> int: return 1
+def add(total: int, number: int) -> tuple[int, str]: return total, ""
 def has_id(row: dict[str, Any]) -> bool: return "id" in row
 def id_of(row: dict[str, Any]) -> int: return 1
 records, untyped, positive = source([dict[str, Any]()]), Collect[Any](), Filter(lambda n: n > 0)
 texts, numbers, maybes = source(["1"]), source([1]), source([1, None])
 """
 TYPES = {
+    "numbers | chunks(n=2)": "BaseSource[list[int]]",
+    "chunks([1], 2)": "Iterator[list[int]]",
+    "numbers | Shop().first(n=2) | Shop().first | Shop().taxed": "BaseSource[float]",
+    "Shop().names | parse": "BaseSource[int]",
+    "Zip(texts, numbers) | Take(1)": "BaseSource[tuple[str, int]]",
+    "Merge(numbers, numbers, key=halve) | Take(1)": "BaseSource[int]",
+    "numbers | ForEach(halve)": "Pipeline",
+    "numbers | Scan(add, 0, key=is_even)": "BaseSource[str]",
+    "texts | Buffer(9, weight=parse)": "BaseSource[list[str]]",
+    "texts | Pipe(query, setup=bytes, key=len)": "BaseSource[int]",
+    "texts | Pipe(fetch, fallback=lambda item, error: 0)": "BaseSource[int]",
     "numbers | Filter(is_even)": "BaseSource[int]",
     "numbers | Filter(anything)": "BaseSource[int]",
     "numbers | Filter(lambda n: n > 1)": "BaseSource[int]",
@@ -123,6 +146,12 @@ TYPES = {
     "numbers | Pipe(halve, rate=RateLimit(2), backoff=lambda n, error: n)": "BaseSource[float]",
 }
 MISMATCHES = [
+    "texts | chunks(n=2)",
+    "chunks(n='2')",
+    "texts | Shop().taxed",
+    "texts | ForEach(halve)",
+    "texts | Scan(add, 0)",
+    "numbers | Buffer(9, weight=parse)",
     "texts | Filter(is_even)",
     "texts | Filter(anything) | halve",
     "texts | Filter(lambda text: text) | halve",
