@@ -96,6 +96,20 @@ JOBS = {
     "async": against_streamable("Pipe, 64 coroutines", "streams.async"),
     "async-for": against_streamable("async for over a Pipe", "streams.async_for"),
     "astream": against_streamable("astream", "streams.astream"),
+    "tiny": against_streamable("10,000 runs of three items", "streams.tiny"),
+    "astream-1": against_streamable("astream, Pipe of 1 coroutine", "streams.one_at_a_time"),
+    "astream-200": against_streamable("astream, Pipe of 200", "streams.many_at_a_time"),
+    **{
+        name: Job(
+            f"Chat records, {name}",
+            {"with it": f"streams.chats_{name}", "without": f"streams.chats_{plain}"},
+        )
+        for name, plain in [("catch", "plain"), ("rejects", "plain"), ("retries", "pipe")]
+    },
+    "segments": Job(
+        "A million items",
+        {"100 segments": "streams.items_in_segments", "one commit": "streams.items_in_one_commit"},
+    ),
     "per-file": Job(
         "run_per_file, 8 files",
         {"2 processes": "files.per_file_two_processes", "1 process": "files.per_file_one_process"},

@@ -4,10 +4,23 @@ import asyncio
 
 from streamable import stream
 
-from etlrelay import Filter, Pipe, sink, source, step
+from etlrelay import (
+    Catch,
+    Checkpoint,
+    Collect,
+    Filter,
+    PerSegment,
+    Pipe,
+    Rejects,
+    sink,
+    source,
+    step,
+)
+from etlrelay.ext import ResumableSource
 
 MILLION = range(1_000_000)
 ITEMS = range(100_000)
+RUNS = range(10_000)
 
 
 def increment(n):
@@ -101,3 +114,76 @@ def astream_etlrelay(*_):
 
 def astream_streamable(*_):
     return _async_total(stream(_arriving(MILLION)).map(increment).filter(is_even).map(double))
+
+
+def tiny_etlrelay(*_):
+    return sum(sum(source([1, 2, 3]) | increment | Filter(is_even) | double) for _ in RUNS)
+
+
+def tiny_streamable(*_):
+    return sum(sum(stream([1, 2, 3]).map(increment).filter(is_even).map(double)) for _ in RUNS)
+
+
+def one_at_a_time_etlrelay(*_):
+    return _async_total(Pipe(increment_async).astream(_arriving(ITEMS)))
+
+
+def one_at_a_time_streamable(*_):
+    return _async_total(stream(_arriving(ITEMS)).map(increment_async))
+
+
+def many_at_a_time_etlrelay(*_):
+    return _async_total(Pipe(increment_async, concurrency=200).astream(_arriving(ITEMS)))
+
+
+def many_at_a_time_streamable(*_):
+    items = stream(_arriving(ITEMS))
+    return _async_total(items.map(increment_async, concurrency=200, as_completed=True))
+
+
+def count_words(chat):
+    return sum(len(message["content"].split()) for message in chat["messages"])
+
+
+def _chats():
+    messages = [{"role": "user", "content": f"Message {n} of a short talk"} for n in range(20)]
+    return source([{"id": number, "messages": messages} for number in range(50_000)])
+
+
+def chats_plain(*_):
+    return _total(_chats() | count_words)
+
+
+def chats_catch(*_):
+    return _total(_chats() | Catch(count_words, replace=lambda chat, error: 0))
+
+
+def chats_rejects(*_):
+    return _total(_chats() | step(count_words, rejects=Rejects(Collect())))
+
+
+def chats_pipe(*_):
+    return _total(_chats() | Pipe(count_words))
+
+
+def chats_retries(*_):
+    return _total(_chats() | Pipe(count_words, retries=3))
+
+
+class Numbers(ResumableSource):
+    def read_from(self, position):
+        return ((number, number + 1) for number in MILLION[position or 0 :])
+
+
+def _segments_total(numbers, checkpoint):
+    totals = []
+    (numbers | PerSegment(sink(lambda items: totals.append(sum(items))))).run(checkpoint=checkpoint)
+    return sum(totals)
+
+
+def items_in_one_commit(*_):
+    return _segments_total(Numbers(), None)
+
+
+def items_in_segments(_, folder):
+    return _segments_total(Numbers(), Checkpoint(folder, rows=10_000))

@@ -39,7 +39,7 @@ def _as_stream(dataset: Any, key: str) -> BaseSource[Any]:
             f"{key!r} is a mapping, of which only the keys would go on. "
             "Produce its .items(), or a list that holds it."
         )
-    return source(dataset)
+    return source(dataset)  # type: ignore[no-any-return]
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,7 @@ class Rowwise(ABC):
         """From one row to the rows that it becomes. It pickles."""
 
     @abstractmethod
-    def rebuild(self, item: Any, outcomes: Outcomes, set_aside: SetAside) -> Any:
+    def rebuild(self, item: Any, outcomes: Outcomes, set_aside: SetAside, run: Run) -> Any:
         """The batch that `item` becomes."""
 
 
@@ -76,7 +76,7 @@ class _RowCalls:
         if self._step.rejects is not None:
             self._work.reports.put(Deferred(position, partial(self._advance, item)))
         outcomes = partial(self._outcomes, position)
-        return self._step.rebuild(item, outcomes, partial(self._set_aside, position))
+        return self._step.rebuild(item, outcomes, partial(self._set_aside, position), self._run)
 
     def _outcomes(self, position: int, rows: list[Any]) -> Generator[Any, None, None]:
         if self._calls.is_remote and not self._work.policy.has_rules:

@@ -43,9 +43,6 @@ from etlrelay.stages.pipe.setup import WithSetup
 from etlrelay.stages.pipe.work import Work, Workers
 from etlrelay.stages.pipe.workers import ThreadWorkers
 
-_Fallback = Callable[[T, Exception], U | None]
-_AsyncFallback = Callable[[T, Exception], Coroutine[Any, Any, U | None] | U | None]
-
 
 class _Container(Protocol[In, Out]):
     def __getitem__(self, key: In, /) -> Out: ...
@@ -63,6 +60,7 @@ class _Options(TypedDict, total=False):
     rate: float | RateLimit | None
     rejects: Rejects | None
     key: Callable[[Any], object] | None
+    fallback: Callable[[Any, Any], object] | None
 
 
 class Pipe(Described, RunStage[T, U], OnLoop):
@@ -80,50 +78,17 @@ class Pipe(Described, RunStage[T, U], OnLoop):
     """
 
     @overload
-    def __init__(
-        self,
-        op: Callable[[T], AsyncIterator[U]],
-        /,
-        *,
-        fallback: _AsyncFallback[T, U] | None = None,
-        **options: Unpack[_Options],
-    ): ...
+    def __init__(self, op: Callable[[T], AsyncIterator[U]], /, **options: Unpack[_Options]): ...
     @overload
     def __init__(
-        self,
-        op: Callable[[T], Coroutine[Any, Any, U | None]],
-        /,
-        *,
-        fallback: _AsyncFallback[T, U] | None = None,
-        **options: Unpack[_Options],
+        self, op: Callable[[T], Coroutine[Any, Any, U | None]], /, **options: Unpack[_Options]
     ): ...
     @overload
-    def __init__(
-        self,
-        op: Callable[[T], Iterator[U]],
-        /,
-        *,
-        fallback: _Fallback[T, U] | None = None,
-        **options: Unpack[_Options],
-    ): ...
+    def __init__(self, op: Callable[[T], Iterator[U]], /, **options: Unpack[_Options]): ...
     @overload
-    def __init__(
-        self,
-        op: Callable[[T], U | None],
-        /,
-        *,
-        fallback: _Fallback[T, U] | None = None,
-        **options: Unpack[_Options],
-    ): ...
+    def __init__(self, op: Callable[[T], U | None], /, **options: Unpack[_Options]): ...
     @overload
-    def __init__(
-        self,
-        op: Processor[T, U] | _Container[T, U],
-        /,
-        *,
-        fallback: _Fallback[T, U] | None = None,
-        **options: Unpack[_Options],
-    ): ...
+    def __init__(self, op: Processor[T, U] | _Container[T, U], /, **options: Unpack[_Options]): ...
     @overload
     def __init__(
         self,
@@ -131,7 +96,6 @@ class Pipe(Described, RunStage[T, U], OnLoop):
         /,
         *,
         setup: Callable[[], object],
-        fallback: _AsyncFallback[T, U] | None = None,
         **options: Unpack[_Options],
     ): ...
     @overload
@@ -141,7 +105,6 @@ class Pipe(Described, RunStage[T, U], OnLoop):
         /,
         *,
         setup: Callable[[], object],
-        fallback: _AsyncFallback[T, U] | None = None,
         **options: Unpack[_Options],
     ): ...
     @overload
@@ -151,7 +114,6 @@ class Pipe(Described, RunStage[T, U], OnLoop):
         /,
         *,
         setup: Callable[[], object],
-        fallback: _Fallback[T, U] | None = None,
         **options: Unpack[_Options],
     ): ...
     @overload
@@ -161,7 +123,6 @@ class Pipe(Described, RunStage[T, U], OnLoop):
         /,
         *,
         setup: Callable[[], object],
-        fallback: _Fallback[T, U] | None = None,
         **options: Unpack[_Options],
     ): ...
     def __init__(
@@ -180,7 +141,7 @@ class Pipe(Described, RunStage[T, U], OnLoop):
         rate: float | RateLimit | None = None,
         rejects: Rejects | None = None,
         key: Callable[[Any], object] | None = None,
-        fallback: Callable[[Any, Exception], Any] | None = None,
+        fallback: Callable[[Any, Any], object] | None = None,
         setup: Callable[[], Any] | None = None,
     ) -> None:
         self._op, self._takes = op, 1 if setup is None else 2
