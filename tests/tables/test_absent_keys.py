@@ -36,6 +36,7 @@ def upsert(tmp_path, database):
         source(CHANGES) | ToBatches(1),
         source(CHANGES) | ToBatches(2),
         NUMBERS | rows(change),
+        NUMBERS | Pipe(rows(change), concurrency=2),
         NUMBERS | rows(change, rejects=Rejects(Collect())),
     ],
     ids=repr,

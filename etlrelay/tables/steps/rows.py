@@ -45,8 +45,8 @@ Part = Any
 _ROWS_AT_ONCE = 512
 
 
-def _updates(run: Run | None) -> bool:
-    return run is not None and any(node.traits.updates for node in sinks_of(run.plan))
+def _updates(run: Run) -> bool:
+    return any(node.traits.updates for node in sinks_of(run.plan))
 
 
 def _refuse_absent_keys(rows: Sequence[Row], names: Collection[str], fix: str) -> None:
@@ -86,9 +86,7 @@ class _RowFunction(Adapter, InRun, Rowwise):
     def row_function(self) -> Callable[[Row], list[Any]]:
         return _Rows(self.target, None, None)._results  # without the rejects, which stay here
 
-    def rebuild(
-        self, item: TableLike, outcomes: Outcomes, set_aside: SetAside, run: Run | None = None
-    ) -> Batch:
+    def rebuild(self, item: TableLike, outcomes: Outcomes, set_aside: SetAside, run: Run) -> Batch:
         batch = as_batch(item)
 
         def apply(start: int, rows: list[Row]) -> list[Any]:
