@@ -152,8 +152,8 @@ def test_check_with_no_rejects_fails_on_the_first_bad_row():
 
 
 @pytest.mark.parametrize("inner", [Cast({"a": int}), Derive(c=a), Where(a), Check(c=a)])
-def test_rejecting_whole_batches_warns(inner):
-    with pytest.warns(UserWarning, match=f"pass rejects= to {type(inner).__name__}"):
+def test_rejecting_whole_batches_is_refused(inner):
+    with pytest.raises(ValueError, match=f"Pass rejects= to {type(inner).__name__}"):
         step(inner, rejects=Rejects(Collect()))
 
 
