@@ -148,9 +148,8 @@ def reader_options(arguments: argparse.Namespace) -> dict[str, Any]:
 _TEXT = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _LIST = rf"\[(?:{_TEXT}|[^]'\"])*\]|\((?:{_TEXT}|[^)'\"])*\)"
 _VALUE = rf"{_TEXT}|{_LIST}|\{{(?:{_TEXT}|[^}}'\"])*\}}|\w+"
-_OPTION = (
-    rf"\b({'|'.join([*FLAGS, *SWITCHES, *WRITER_SWITCHES, 'path_column', 'rejects'])})=({_VALUE})?"
-)
+_NAMES = [*FLAGS, *SWITCHES, *WRITER_SWITCHES, "path_column", "rejects"]
+_OPTION = rf"\b({'|'.join(_NAMES)})=({_VALUE})?"
 _READERS = {"Csv": "csv", "Jsonl": "jsonl", "Json": "json", "Excel": "xlsx", "Parquet": "parquet"}
 _PHRASES = {
     r"a writer, such as CsvWriter\(\)": "--to, such as --to csv",

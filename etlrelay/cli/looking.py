@@ -125,12 +125,12 @@ def convert(arguments: argparse.Namespace) -> None:
         raise ValueError(
             "standard output has no suffix to go by: pass --format, as in --format csv"
         )
-    writer = _format(output_format, "write") if output_format else None
+    writers = [_format(output_format, "write")] if output_format else []
     if options := writer_options(arguments):
         tab = {"delimiter": "\t"} if output_format == "tsv" else {}
-        kind = type(writer or by_suffix(arguments.output, "write"))
-        writer = _with_options({kind}, tab | options)
-    sink = FileSink(sys.stdout.buffer if to_pipe else arguments.output, writer)
+        kind = type(writers[0] if writers else by_suffix(arguments.output, "write"))
+        writers = [_with_options({kind}, tab | options)]
+    sink = FileSink(sys.stdout.buffer if to_pipe else arguments.output, *writers)
     source: Any = _source(arguments, input_format)
     if sys.stderr.isatty() and not (to_pipe and sys.stdout.isatty()):
         source |= stage(_show_progress)

@@ -391,6 +391,11 @@ def test_what_excel_would_round_goes_in_as_text(tmp_path, value):
     assert rows_of(FileSource(path)) == batch.rows()
 
 
+def test_lists_of_nulls_are_written_as_json(tmp_path):
+    FileSink(path := tmp_path / "a.xlsx").write([{"v": [[None], [None, None]]}])
+    assert rows_of(FileSource(path)) == [{"v": "[[null],[null,null]]"}]
+
+
 def test_a_zoned_time_keeps_its_instant(tmp_path):
     at = pa.array([datetime(2024, 1, 1, 12, tzinfo=UTC)], pa.timestamp("s", "Asia/Tokyo"))
     FileSink(path := tmp_path / "a.xlsx").write([pa.table({"at": at})])

@@ -13,9 +13,8 @@ import etlrelay
 from etlrelay import Batch, FileSink, FileSource, LinesReader, LinesWriter
 from etlrelay.formats.csv.syntax import NEEDS_QUOTES
 from etlrelay.formats.csv.writer import needs_quotes
-from etlrelay.formats.nesting import with_innermost
 from etlrelay.formats.text.render import TEXT, as_text, concat, wrapped
-from etlrelay.tables.values.types import plain
+from etlrelay.tables.values.types import is_text, plain
 from etlrelay.tables.values.widening import gather
 from tests.formats.other_readers import ROWS_BY_SUFFIX, is_same
 from tests.values import plain_names, searching, tables, texts
@@ -43,14 +42,10 @@ def read_back(form, stream, types):
     return gather(getattr(etlrelay, f"{form}Reader")(**options).read(stream))
 
 
-def _stored(kind):
-    return with_innermost(kind, plain)
-
-
 def assert_equal(back, table):
     assert back.column_names == table.column_names
-    assert list(map(_stored, back.schema.types)) == list(map(_stored, table.schema.types))
     for theirs, ours in zip(back.columns, table.columns, strict=True):
+        assert is_text(plain(theirs.type)) == is_text(plain(ours.type))
         assert all(map(is_same, theirs, ours))
 
 

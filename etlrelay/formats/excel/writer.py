@@ -22,7 +22,7 @@ from etlrelay.formats.text.render import as_text
 from etlrelay.formats.writing import require_flag, tables_to_write
 from etlrelay.storage.streams import Borrowed, split_name
 from etlrelay.tables.values.batch import Batch
-from etlrelay.tables.values.cast import FLOAT_DIGITS, whole
+from etlrelay.tables.values.cast import FLOAT_DIGITS, cast, whole
 from etlrelay.tables.values.convert import to_python
 from etlrelay.tables.values.spool import Spool
 from etlrelay.tables.values.types import (
@@ -164,8 +164,9 @@ class _Sheet:
     def _values_of(self, name: str, column: pa.ChunkedArray) -> list[Any]:
         """Numbers, booleans and times with no zone as they are, and all else as text."""
         kind = plain(column.type)
-        array = whole(column.cast(kind))
-        is_native = is_number(kind) or is_.is_boolean(kind) or is_.is_temporal(kind)
+        array = whole(cast(column, kind))
+        is_time = is_.is_temporal(kind) and not is_.is_interval(kind)
+        is_native = is_number(kind) or is_.is_boolean(kind) or is_time
         if not is_native or getattr(kind, "tz", None):
             return list(as_text(array).to_pylist())
         if is_.is_floating(kind) and kind != pa.float64():  # so that 0.1 is not 0.10000000149
