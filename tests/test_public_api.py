@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from itertools import takewhile
 
 import pytest
 
@@ -56,6 +57,8 @@ def entries(name, value, public):
         yield name + (signature(value) if inspect.isfunction(value) else "")
         return
     members = members_of(value)
+    if name == "Run":  # the rest of the class is for the layers that run threads and segments
+        members = dict(takewhile(lambda member: member[0] != "__enter__", members.items()))
     is_protocol = getattr(value, "_is_protocol", False)
     has_init = "__init__" in members and not is_protocol and name not in NOT_BUILT_BY_USERS
     yield name + (signature(value.__init__) if has_init else "")

@@ -161,6 +161,12 @@ class Run:
             return self._memory.setdefault(part, {})
         return self.ledger.state(self.node, self.place, part)
 
+    def tally(self) -> Tally:
+        """Has a `count`, by which the step numbers its rejects across segments and runs."""
+        if self.ledger is None or self.node is None or self.is_afresh:
+            return Tally()
+        return self.ledger.tally(self.node, self.place)
+
     def read(self, source: Source[T], wanted: Wanted = EVERYTHING) -> Generator[T, None, None]:
         """The items of another source, read inside this run. Close it if you stop early."""
         return self._inner().seen_with(is_afresh=True)._within(lift_source(source), wanted)
@@ -326,12 +332,6 @@ class Run:
             return create(self._in(self._scope.root, is_lasting=True))
 
         return self.resource((Run.lasting, self.place, id(part)), make)
-
-    def tally(self) -> Tally:
-        """The step's count, which goes on from segment to segment and from run to run."""
-        if self.ledger is None or self.node is None or self.is_afresh:
-            return Tally()
-        return self.ledger.tally(self.node, self.place)
 
     def end_input(self) -> None:
         """A stage that goes on from segment to segment wants no more items, ever."""
