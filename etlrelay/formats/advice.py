@@ -85,6 +85,8 @@ def type_as_code(value: type | pa.DataType) -> str:
         return name
     if is_.is_timestamp(value):
         return f"pa.timestamp({', '.join(map(repr, filter(None, (value.unit, value.tz))))})"
+    if value == pa.json_():
+        return "pa.json_()"
     if is_.is_decimal(value):
         return f"pa.{name}"
     return f"pa.{name}()" if name.isidentifier() else f"pa.type_for_alias({name!r})"

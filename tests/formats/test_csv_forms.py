@@ -87,6 +87,12 @@ def test_a_stray_quote_late_in_the_file_is_refused():
     assert len(read(text, multiline=True)) == 2002
 
 
+def test_a_stray_quote_that_joins_many_rows_beside_a_quoted_value():
+    text = 'n,t\n1,"a, b"\n2,"c\n' + "3,d\n" * 50 + '4,e"\n'
+    with pytest.raises(ValueError, match="line 3: a quote joins"):
+        read(text)
+
+
 @pytest.mark.parametrize("sample", [1, 10])
 def test_floats_of_17_digits_early_or_late(sample):
     texts = ["1.5", "-72.886806000000007", "-8.625272885994111"]

@@ -27,7 +27,7 @@ def followed(data, reader, **options):
         warnings.simplefilter("error")
         with pytest.raises((ValueError, UserWarning)) as caught:
             read_bytes(data, reader(**options))
-        message = str(caught.value)
+        message = str(caught.value).split(", pass ")[-1]
         if named := re.search(r"(Jsonl?Reader)\(.*", message):
             reader, message = READERS[named[1]], named[0]
         options |= eval(f"dict({', '.join(re.findall(OPTION, message))})", {"pa": pa})
@@ -137,7 +137,7 @@ def test_no_advice_is_given_that_would_fail(data, reader):
 
 def test_an_object_is_one_row():
     data = json.dumps({"data": ROWS, "more": ROWS[:1]})
-    with pytest.warns(UserWarning, match=r"JsonReader\(at='data'\)") as caught:
+    with pytest.warns(UserWarning, match="pass at='data'") as caught:
         assert read_bytes(data, JsonReader()) == [json.loads(data)]
     assert len(caught) == 1
     with warnings.catch_warnings():

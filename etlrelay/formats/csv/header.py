@@ -140,7 +140,9 @@ class HeaderReader:
         dialect, delimiters = self._dialect, self._delimiter or DELIMITERS
         if dialect.names is not None or dialect.header or self._reading.literal:
             return 0
-        splits = (set(counts(lines, each)) for each in delimiters)
+        splits = [set(counts(lines, each)) for each in delimiters]
+        if any(count >= MAX_COLUMNS for each in splits for count in each):
+            return 0  # which is refused, and need not be split first
         if any(len(each) == 1 and 0 not in each for each in splits) and not _may_be_title(head):
             return 0
         syntax = Syntax(delimiters[0], dialect.quote, dialect.escape, trim=dialect.trim)
@@ -169,7 +171,7 @@ class HeaderReader:
         require_utf8(block)
         try:
             fields, end = self._first_record(syntax, block)
-        except Malformed as fault:
+        except OpenQuote as fault:
             raise self._explained(fault, Top(head, syntax, self.line)) from None
         self._cutter.put_back(block[end:])
         needlessly = any(quoted and not re.search(NEEDS_QUOTES, name) for name, quoted in fields)
@@ -195,10 +197,8 @@ class HeaderReader:
             raise Malformed(f"the header has more than the limit of {MAX_COLUMNS:,} columns")
         return syntax.plain.fields(record), end
 
-    def _explained(self, fault: Malformed, top: Top) -> Malformed:
-        """`fault`, with a way around it if that is one of quotes."""
-        if not isinstance(fault, OpenQuote):
-            return fault
+    def _explained(self, fault: OpenQuote, top: Top) -> Malformed:
+        """`fault`, with a way around it."""
         if self._told is None and (delimiter := layout.other_delimiter(top)):
             return Malformed(Advice(str(fault), Way(delimiter=delimiter)), fault.line)
         literal = Top(top.head, replace(top.syntax, quote=None), top.line)

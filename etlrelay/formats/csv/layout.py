@@ -76,8 +76,13 @@ def later_header(
             if mark != delimiter and line in at
         ]
         if not any(there > width or there == first > 1 for there, first in widths):
-            found.append((line, header[1]))
+            found.append((line, header[1] and not _may_be_one_column(rows[header[0] :], delimiter)))
     return min(found, default=None)
+
+
+def _may_be_one_column(rows: list[list[str]], delimiter: str) -> bool:
+    """True for pairs of words, such as `Oslo|Rome`, which a file of one column need not quote."""
+    return delimiter in ";|" and len(rows[0]) == 2 and not heads_values(rows[0], rows[1:])
 
 
 def _rows_by_line(head: bytes, syntax: Syntax) -> tuple[list[list[str]], list[int]]:

@@ -106,12 +106,13 @@ def swallowed_rows(
     joined = ((n, record) for n, record, _ in syntax.records(block) if _spans_lines(record))
     first = pa.csv.ConvertOptions(column_types={"0": pa.binary()}, include_columns=["0"])
     # Commas are common in text, so there it takes one lone pair of quotes around a whole line.
-    is_comma = syntax.delimiter == ","
-    if not is_comma or block.count(ord(syntax.quote or '"')) == 2:
+    is_comma, quotes = syntax.delimiter == ",", block.count(ord(syntax.quote or '"'))
+    if not is_comma or quotes == 2:
         with suppress(pa.ArrowInvalid):
             if len(unquoted.split(block, width, first)) > records + is_comma:
                 return next((line for line, _ in joined), None)
-    if not typed or _RARE * (count_lines(block) - records) > max(records, _RARE * _RARE):
+    most_joined = min(count_lines(block) - records, quotes // 2)
+    if not typed or _RARE * most_joined > max(records, _RARE * _RARE):
         return None  # values that span lines are usual here
     return next((n for n, record in joined if _are_rows(syntax, record, width, typed)), None)
 

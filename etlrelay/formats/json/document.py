@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from etlrelay.core.describe import describe
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.json.records import Record
 from etlrelay.formats.json.scanner import Scanner
 from etlrelay.formats.text.blocks import Malformed
@@ -25,8 +26,8 @@ def require_path(at: object) -> Path:
     return tuple(keys)
 
 
-def spell_path(path: Path) -> str:
-    return f"at={path[0] if len(path) == 1 else path!r}"
+def as_option(path: Path) -> str | Path:
+    return path[0] if len(path) == 1 else path
 
 
 def records_at(scanner: Scanner, path: Path) -> Iterator[Record]:
@@ -35,11 +36,9 @@ def records_at(scanner: Scanner, path: Path) -> Iterator[Record]:
     try:
         yield from _records_under(scanner, (), path, arrays)
     except _Absent as absent:
-        fix = ""
-        if arrays:
-            longest = max(arrays, key=arrays.__getitem__)
-            fix = f" To read its array of records, pass {spell_path(longest)}."
-        raise Malformed(f"{absent}.{fix}") from None
+        longest = (as_option(path) for path, _ in arrays.most_common(1))
+        ways = [Way("To read its array of records", at=at) for at in longest]
+        raise Malformed(Advice(f"{absent}.", *ways)) from None
 
 
 class _Absent(Exception):

@@ -12,15 +12,15 @@ from typing import BinaryIO
 import pyarrow as pa
 from more_itertools import constrained_batches, peekable
 
-from etlrelay.core.errors import warn
+from etlrelay.formats.advice import Advice, Way, message_of
 from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
 from etlrelay.formats.json.direct import Types, guess_types, read_directly
 from etlrelay.formats.json.document import (
     arrays_ahead,
     arrays_in,
+    as_option,
     records_at,
     require_path,
-    spell_path,
 )
 from etlrelay.formats.json.records import (
     Crowded,
@@ -30,7 +30,6 @@ from etlrelay.formats.json.records import (
     decode_record,
     explain,
     require_object,
-    spell_types,
 )
 from etlrelay.formats.json.scanner import Scanner
 from etlrelay.formats.text.blocks import (
@@ -216,10 +215,8 @@ class JsonReader(_JsonReader):
         first = scanner.line
         if limit := scanner.limit_passed():
             paths = list(islice(arrays_ahead(scanner), _SAMPLE_RECORDS))
-            fix = _NAME_THE_ARRAY
-            if paths:
-                fix = f"To read its records, pass JsonReader({spell_path(paths[-1])})."
-            raise reading.error(f"this object cannot be one row: {limit}. {fix}", first)
+            fix = Way("To read its records", at=as_option(paths[-1])) if paths else _NAME_THE_ARRAY
+            raise reading.error(Advice(f"this object cannot be one row: {limit}.", fix), first)
         record = scanner.record()
         last = scanner.line
         if start := scanner.peek():
@@ -230,12 +227,12 @@ class JsonReader(_JsonReader):
         try:
             [table] = TableBuilder(self._declared, reading).build([record])
         except ValueError as error:
-            raise ValueError(f"{error} {advice or _NAME_THE_ARRAY}") from None
+            raise ValueError(Advice(message_of(error), advice or _NAME_THE_ARRAY)) from None
         if advice:
-            warn(f"{reading.name} is one JSON object, and is read as one row. {advice}")
+            reading.warn(Advice("the file is one JSON object, and is read as one row.", advice))
         return table
 
-    def _advise_at(self, record: Record) -> str | None:
+    def _advise_at(self, record: Record) -> Way | None:
         """How to read the longest array of objects in `record`, unless its key is declared."""
         arrays = [a for a in arrays_in(record.value) if a[0][0] not in self._declared.types]
         if not arrays:
@@ -244,8 +241,8 @@ class JsonReader(_JsonReader):
         types = TableBuilder(self._declared, Reading("")).text_types(rows)
         if types is None or not any(rows):
             return None
-        options = ", ".join([spell_path(path), *([spell_types(types)] if types else [])])
-        return f"For a row from each object in its array, pass JsonReader({options})."
+        declaring = {"types": self._declared.types | types} if types else {}
+        return Way("For a row from each object in its array", at=as_option(path), **declaring)
 
 
 def _blocks_of(records: Iterable[Record]) -> Iterable[Sequence[Record]]:

@@ -4,7 +4,7 @@ import heapq
 import json
 import re
 from bisect import bisect_left
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from operator import attrgetter
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from etlrelay.core.describe import describe
+from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import Reading
 from etlrelay.formats.json.keys import count_keys, has_ever_new_keys, values_by_key
 from etlrelay.formats.text.declared import FAILURES, Declared, as_written, exactly, from_json
@@ -23,7 +24,7 @@ from etlrelay.tables.values.widening import gather
 
 _NULL = pa.null()
 _FAILURES = (*FAILURES, RecursionError)
-_TEXT_TYPES = {"str": pa.string(), "pa.json_()": pa.json_()}
+_TEXT_TYPES = pa.string(), pa.json_()
 _EVER_NEW = "ever new keys, each of which would take room in every row"
 _KEYS_AS_DATA = (
     "Put such keys inside one object, which types= can keep as text, "
@@ -83,10 +84,6 @@ def explain(error: ValueError) -> str:
     return str(error)
 
 
-def spell_types(types: Mapping[str, str]) -> str:
-    return "types={" + ", ".join(f"{name!r}: {kind}" for name, kind in types.items()) + "}"
-
-
 class TableBuilder:
     """Builds the tables of one file. `types` holds its columns so far."""
 
@@ -117,7 +114,8 @@ class TableBuilder:
             try:
                 table = self._table(kept)
             except _Misfit as misfit:
-                raise self._reading.error(f"{misfit}. {self._advice(kept)}", kept[0].line) from None
+                advice = Advice(f"{misfit}.", self._advice(kept))
+                raise self._reading.error(advice, kept[0].line) from None
         yield table
 
     def expected(self) -> dict[str, pa.DataType]:
@@ -127,22 +125,22 @@ class TableBuilder:
         declared = {name: self.declared.get(name) for name in self.types}
         return self.types | {name: kind for name, kind in declared.items() if kind is not None}
 
-    def text_types(self, rows: Sequence[dict[str, Any]]) -> dict[str, str] | None:
-        """What `types=` must add for `rows` to be read, spelled as code. None if nothing helps."""
+    def text_types(self, rows: Sequence[dict[str, Any]]) -> dict[str, pa.DataType] | None:
+        """What `types=` must add for `rows` to be read. None if nothing helps."""
         needed = {}
         for name, values in values_by_key(rows).items():
             if self._has_endless_keys(name, values) or not self._fits(name, values):
                 if not _holds(pa.string(), [name]):
                     return None
-                working = (text for text, kind in _TEXT_TYPES.items() if _holds(kind, values))
-                if (spelling := next(working, None)) is None:
+                working = (kind for kind in _TEXT_TYPES if _holds(kind, values))
+                if (kind := next(working, None)) is None:
                     return None
-                needed[name] = spelling
+                needed[name] = kind
         return needed
 
-    def _advice(self, records: Sequence[Record]) -> str:
+    def _advice(self, records: Sequence[Record]) -> Way | str:
         if types := self.text_types([record.value for record in records]):
-            return f"To keep such values as text, pass {spell_types(types)} to the reader."
+            return Way("To keep such values as text", types=self.declared.types | types)
         return "Mend the record."
 
     def _refuse_endless_keys(self, records: Sequence[Record]) -> None:
@@ -155,9 +153,9 @@ class TableBuilder:
         elif has_ever_new_keys(len(new), sum(len(columns[name]) for name in new), len(records)):
             problem = f"the records have {_EVER_NEW}. {_KEYS_AS_DATA}"
         elif endless := [n for n, values in columns.items() if self._has_endless_keys(n, values)]:
-            problem = (
-                f"column {endless[0]!r} has more than {MAX_KEYS:,} distinct keys, or {_EVER_NEW}. "
-                + self._advice(records)
+            problem = Advice(
+                f"column {endless[0]!r} has more than {MAX_KEYS:,} distinct keys, or {_EVER_NEW}.",
+                self._advice(records),
             )
         if problem:
             raise self._reading.error(problem, records[0].line)
@@ -182,8 +180,8 @@ class TableBuilder:
             advice = self._advice(records if self._rejects else block)
             if not records[0].value:
                 name = next((key for record in block for key in record.value), "value")
-                advice = f"Name one with {spell_types({name: 'str'})}."
-            yield Fault(records[0].line, records[0].text, f"{misfit}. {advice}")
+                advice = Way("To name one", types={name: pa.string()})
+            yield Fault(records[0].line, records[0].text, Advice(f"{misfit}.", advice))
 
     def _table(self, records: Sequence[Record]) -> pa.Table:
         rows = [record.value for record in records]

@@ -269,7 +269,9 @@ def _fixes(options: ValueOptions, column: Column, text: pa.Array) -> list[Fix]:
         if (fix := change | base) and (values := _read(options, column, text, fix)) is not None:
             if not change:
                 return [fix]
-            if (reading := values.cast(pa.string())) not in readings:
+            # Both orders read 01/01/2024 alike, and yet they differ on the rows to come.
+            order = _convention(fix) if "date_format" in fix else None
+            if (reading := (values.cast(pa.string()), order)) not in readings:
                 found.append(fix)
                 readings.append(reading)
     return found

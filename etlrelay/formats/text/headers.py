@@ -76,12 +76,14 @@ class _Table:
 
     def above(self) -> Iterator[_Above]:
         """What each row above the header is, but for the blank ones."""
+        is_first = True
         for index, row in enumerate(self._rows[: self._index]):
             if any(cells := _stripped(row)):
-                yield self._sort_of(row, cells, not any(_stripped(self._rows[index + 1])))
+                yield self._sort_of(row, cells, _stripped(self._rows[index + 1]), is_first)
+                is_first = False
 
-    def _sort_of(self, row: Row, cells: Row, is_set_apart: bool) -> _Above:
-        count, width = sum(map(bool, cells)), filled(cells)
+    def _sort_of(self, row: Row, cells: Row, following: Row, is_first: bool) -> _Above:
+        count, width, is_set_apart = sum(map(bool, cells)), filled(cells), not any(following)
         is_prose = _is_prose(row) and not _is_prose(self._rows[self._index])
         is_marked = bool(_is_comment(cells[0]) and (len(cells[0]) > 1 or count == 1))
         is_marked |= bool(_is_label(cells[0])) and (
@@ -97,9 +99,8 @@ class _Table:
             return _Above.TITLE if self._outgrows(count) or is_marked else _Above.DATA
         if is_short and (count == 1 or all(cells[:width])):
             return _Above.BARE if self._outgrows(count) else _Above.DATA
-        if count < self.width - (
-            not cells[0]
-        ):  # names for groups of columns, or a survey's questions
+        # Names for groups of columns, or a survey's questions.
+        if count < self.width - (not cells[0]):
             is_odd = self.is_evident or 2 * count < self.width
             return _Above.TITLE if is_marked else _Above.RIVAL if is_odd else _Above.DATA
         # It is as wide as the table, so its looks must tell.
@@ -109,6 +110,10 @@ class _Table:
         if not self.is_evident:
             return _Above.RIVAL if width > len(self.header) else _Above.DATA
         is_more_than_odd = is_set_apart + is_prose + (len(self._values) > 1) > 1
+        if is_first and is_marked and not (has_value or is_set_apart or self._is_known):
+            # A header may start with "# of items" or "Name:", but then the next row does not.
+            marks = (mark(cells[0]) and mark(following[0]) for mark in (_is_comment, _is_label))
+            return _Above.TITLE if any(marks) else _Above.RIVAL
         if self._is_known or is_marked or is_more_than_odd or (has_value and self.width == 2):
             return _Above.TITLE
         return _Above.RIVAL if is_prose or width > self.width else _Above.DATA
@@ -167,9 +172,10 @@ def find_header(rows: Sequence[Row], known: Collection[str] = ()) -> tuple[int, 
         if (bare := sorts.count(_Above.BARE)) and not table.is_evident:
             if bare > _MOST_BARE_TITLES and any(_stripped(rows[index - 1])):
                 break
-            # One column of text may have commas, and a header may lack a name.
-            is_lone = all(sum(map(bool, row)) == 1 for row in above) and not _is_prose(rows[index])
+            # A header may lack a name.
+            is_lone = all(sum(map(bool, row)) == 1 for row in above)
             is_sure &= (is_lone and bool(table.below)) or _Above.TITLE in sorts[-1:]
+        is_sure &= table.is_evident or not _is_prose(rows[index])  # as in a list of "Lee, Bo"
         found = index, is_sure  # the next row may show that this one is a title too
     return found
 
@@ -245,32 +251,47 @@ def _stripped(row: Row) -> Row:
 
 
 def on_missing_header(cells: Row, columns: Sequence[Column], sample: Sample) -> Advice | None:
-    """A refusal, if the cell above each column that is not text could be one of its values."""
-    has_rows = any(map(len, sample.values()))
-    untyped = (pa.string(), pa.null()) if has_rows else ()  # a lone line is judged by every cell
-    typed = [
-        (cell, column)
-        for cell, column in zip(cells, columns, strict=False)
-        if column.kind not in untyped and cell not in NULL_MARKERS
-    ]
-    if not typed or any(column.declared for column in columns):
+    """A refusal, if `cells` could be a row like those below."""
+    if any(column.declared for column in columns):
         return None
     if all(column.name == str(place) for place, column in enumerate(columns)):
         return None  # as pandas names its columns
-    if not all(
-        is_value(c, each.notation) or (each.spelling and looks_like_value(c)) for c, each in typed
-    ):
-        return None
-    are_years = all(is_year(cell) for cell, _ in typed)
-    if are_years and not all(_has_years(column, sample) for _, column in typed):
-        return None  # as a pivot table does
-    if has_rows and any(not each.spelling and each.convert(strings([c]))[1] for c, each in typed):
+    pairs = [pair for pair in zip(cells, columns, strict=False) if pair[0] not in NULL_MARKERS]
+    typed = [(cell, each) for cell, each in pairs if each.kind not in (pa.string(), pa.null())]
+    if not any(map(len, sample.values())):
+        are_years = all(is_year(cell) for cell, _ in pairs)
+        values = [c for c, _ in pairs if looks_like_value(c) and (are_years or not is_year(c))]
+    elif typed:
+        values = [cell for cell, _ in typed] * _could_be_values(typed, sample)
+    else:
+        values = [cell for cell, each in pairs if _has_shape_of(cell, sample[each.name])]
+    if not values:
         return None
     return Advice(
-        f"the first line may not be a header, since {describe(typed[0][0])} looks like a value.",
+        f"the first line may not be a header, since {describe(values[0])} looks like a value.",
         Way("If the file has no header", names=numbered(len(columns))),
         Way("If that line is its header", header=True),
     )
+
+
+def _could_be_values(typed: Sequence[tuple[str, Column]], sample: Sample) -> bool:
+    """True if each cell could be a value of the column that it stands over."""
+    are_years = all(is_year(cell) for cell, _ in typed)
+    if are_years and not all(_has_years(column, sample) for _, column in typed):
+        return False  # as a pivot table has them
+    return all(
+        looks_like_value(cell)
+        if column.spelling
+        else is_value(cell, column.notation) and not column.convert(strings([cell]))[1]
+        for cell, column in typed
+    )
+
+
+def _has_shape_of(cell: str, column: pa.Array) -> bool:
+    """True if `cell` is a code, an amount or a date, and all below differ only in their digits."""
+    below = column[:_ROWS_EXAMINED].drop_null().to_pylist()
+    shapes = {re.sub("[0-9]+", "0", text) for text in [cell, *below]}
+    return bool(below) and len(shapes) == 1 and looks_like_value(cell) and not is_year(cell)
 
 
 def _has_years(column: Column, sample: Sample) -> bool:
