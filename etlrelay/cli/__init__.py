@@ -51,6 +51,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = _arguments(argv)
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", level=logging.ERROR)
     logging.getLogger("etlrelay").setLevel(arguments.log_level.upper())
+    is_quiet = arguments.command != "run" and arguments.log_level == "info"  # it prints its result
+    logging.getLogger("etlrelay.run").setLevel(logging.WARNING if is_quiet else logging.NOTSET)
     try:
         arguments.action(arguments)
         sys.stdout.flush()

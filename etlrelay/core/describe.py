@@ -213,6 +213,7 @@ class Described(Shown):
     """Takes its `repr` from the call that made it."""
 
     __call: tuple[tuple[Any, ...], dict[str, Any]]
+    _takes_data = False  # its positional arguments and `initial=` may be a user's own values
 
     def __new__(cls, /, *args: Any, **kwargs: Any) -> Self:
         self = super().__new__(cls)
@@ -225,4 +226,8 @@ class Described(Shown):
         """Takes no arguments, which `object` would let pass once `__new__` is defined."""
 
     def __repr__(self) -> str:
-        return describe_call(type(self).__name__, *self.__call)
+        args, kwargs = self.__call
+        if self._takes_data:
+            args = tuple(map(code_only, args))
+            kwargs = {k: code_only(v) if k == "initial" else v for k, v in kwargs.items()}
+        return describe_call(type(self).__name__, args, kwargs)

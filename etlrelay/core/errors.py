@@ -109,7 +109,7 @@ def info_log() -> Callable[[str], None] | None:
 def _logger() -> Any:
     import logging
 
-    return logging.getLogger("etlrelay")
+    return logging.getLogger("etlrelay.run")
 
 
 def did_you_mean(name: object, choices: Iterable[str]) -> str:

@@ -178,6 +178,8 @@ class Scan(Described, ItemStage[T, U]):
     [1, 3, 6]
     """
 
+    _takes_data = True
+
     def __init__(
         self,
         fn: Callable[[S, T], tuple[S, U]],

@@ -35,6 +35,8 @@ def _starts_with_source(items: Sequence[object]) -> bool:
 
 
 class _Several(Described, RunSource[Out]):
+    _takes_data = True
+
     def __init__(self, *sources: Of[Out]) -> None:
         if any(isinstance(each, list | tuple) and _starts_with_source(each) for each in sources):
             raise TypeError(f"for a list of sources, write {type(self).__name__}(*sources)")

@@ -16,6 +16,7 @@ from more_itertools import chunked
 from etlrelay import (
     Checkpoint,
     Collect,
+    Concat,
     DataWarning,
     FileSource,
     Filter,
@@ -23,6 +24,7 @@ from etlrelay import (
     PerSegment,
     Pipe,
     Pipeline,
+    Scan,
     Summary,
     Take,
     Tee,
@@ -165,7 +167,7 @@ def test_an_object_with_process_and_stream_must_say_which_is_meant():
 
 def test_a_run_logs_its_start_each_commit_and_its_end(caplog):
     job = source([1, 2, 3]) | ForEach(bool)
-    with caplog.at_level(logging.INFO, "etlrelay"):
+    with caplog.at_level(logging.INFO, "etlrelay.run"):
         job.run(checkpoint=Checkpoint(None, rows=2))
         job.run()
         with pytest.raises(Boom):
@@ -193,3 +195,12 @@ def test_a_summary_lists_the_warnings_even_if_they_are_filtered_and_is_json(tmp_
     fields = json.loads(json.dumps(summary.to_dict()))
     assert (fields["read"], fields["error"]) == (2, "Boom: password=...")
     assert "day" in fields["warnings"][0]
+
+
+def test_a_label_shows_none_of_the_data_that_a_step_was_given():
+    data = {"k": "sk-123"}
+    steps = Pipe(data) | Scan(divmod, data) | Scan(divmod, initial=data)
+    job = Concat(["sk-123"]) | steps | Collect()
+    with pytest.raises(KeyError) as caught:
+        job.run()
+    assert "123" not in f"{job} {job.to_mermaid()} {caught.value.__notes__}"

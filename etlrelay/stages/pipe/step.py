@@ -13,7 +13,7 @@ from typing import Any, Literal, Protocol, TypedDict, Unpack, overload
 from etlrelay.core.astream import Items, OnLoop
 from etlrelay.core.commit import Tally
 from etlrelay.core.contracts import Declaring, Traits, Wanted
-from etlrelay.core.describe import Described, describe
+from etlrelay.core.describe import Described, code_only, describe
 from etlrelay.core.errors import blame, require_amount, require_count
 from etlrelay.core.extension import RunStage
 from etlrelay.core.inspect import sides_of
@@ -76,6 +76,8 @@ class Pipe(Described, RunStage[T, U], OnLoop):
     >>> list(source([1, 2, 3]) | Pipe(hex, concurrency=2, output_order="input"))
     ['0x1', '0x2', '0x3']
     """
+
+    _takes_data = True
 
     @overload
     def __init__(self, op: Callable[[T], AsyncIterator[U]], /, **options: Unpack[_Options]): ...
@@ -186,7 +188,7 @@ class Pipe(Described, RunStage[T, U], OnLoop):
         self._rejects_rows = any(node.role is Role.STAGE for node in self._row_plan)
         self._ordered = output_order == "input" or self._rejects_rows
         self._policy = Policy(
-            name or describe(op),
+            name or describe(code_only(op)),
             Retry(retries, retry_on, backoff),
             None if timeout is None else require_amount("timeout", timeout),
         )

@@ -255,7 +255,7 @@ def test_retries_are_counted_and_logged_without_secrets(caplog):
         if failures:
             raise failures.pop()
 
-    with caplog.at_level(logging.INFO, "etlrelay"):
+    with caplog.at_level(logging.INFO, "etlrelay.run"):
         job = source([1]) | Pipe(flaky, retries=3, **NO_WAIT) | Collect()
         job.run(summary=(summary := Summary()))
     assert json.loads(json.dumps(summary.to_dict()))["retries"] == 2
