@@ -3,6 +3,7 @@
 import os
 import zlib
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -32,8 +33,7 @@ class Handles:
             self._alike.setdefault(_kind_of(sink), []).append(sink)
         for kind, alike in self._alike.items():
             for number, sink in enumerate(alike):
-                marks = {} if _can_tell(sink) else _marks_of(sink.part)
-                place = [number, len(alike)]
+                marks, place = _marks_of(sink.part), [number, len(alike)]
                 self._entries[id(sink.part)] = {"sink": kind, "marks": marks, "place": place}
 
     def __contains__(self, sink: Node) -> bool:
@@ -52,18 +52,19 @@ class Handles:
 
     def to_recover(self, pending: Sequence[Entry]) -> list[tuple[Node, Any]]:
         """Each saved handle with its sink. If one has none, no other is given out either."""
-        found, taken = [], {}
+        found = []
+        taken: dict[int, list[int]] = {}
         for entry in pending:
             alike = self._alike.get(entry["sink"], [])
             handle = _moved(entry["handle"], entry.get("folder"), str(self._folder))
             if handle is None and alike and all(map(_can_tell, alike)):
                 continue
-            sink = _asked(alike, handle) or self._by_marks(alike, entry)
-            is_lacking = sink is None or (
-                not _can_tell(sink)
-                and taken.setdefault(id(sink.part), entry["place"]) != entry["place"]
-            )
-            if sink is None or is_lacking:
+            answers = [_answer_of(sink, handle) for sink in alike]
+            sink = next(compress(alike, answers), None)
+            if sink is None and (sink := self._by_marks(alike, answers, entry)) is not None:
+                is_free = taken.setdefault(id(sink.part), entry["place"]) == entry["place"]
+                sink = sink if is_free else None
+            if sink is None:
                 raise ValueError(
                     f"the checkpoint {self._folder} has rows to commit to a {entry['sink']} that "
                     "this pipeline lacks, or that now writes somewhere else. Run it once with the "
@@ -72,12 +73,12 @@ class Handles:
             found.append((sink, handle))
         return found
 
-    def _by_marks(self, alike: list[Node], entry: Entry) -> Node | None:
+    def _by_marks(self, alike: list[Node], answers: list[bool | None], entry: Entry) -> Node | None:
         saved = entry["marks"]
         scores = {
             at: _likeness(saved, self._entries[id(sink.part)]["marks"])
             for at, sink in enumerate(alike)
-            if not _can_tell(sink)
+            if answers[at] is None
         }
         best = [at for at, score in scores.items() if score == max(scores.values()) and score >= 0]
         if len(best) == 1:
@@ -90,12 +91,13 @@ def _can_tell(sink: Node) -> bool:
     return overrides(sink.part, "can_recover")
 
 
-def _asked(alike: list[Node], handle: Any) -> Node | None:
-    for sink in filter(_can_tell, alike):
-        with blaming(sink.label, "while finishing the last run's commit"):
-            if sink.part.can_recover(handle):
-                return sink
-    return None
+def _answer_of(sink: Node, handle: Any) -> bool | None:
+    """Whether the handle is the sink's, or None if the sink cannot tell."""
+    if not _can_tell(sink):
+        return None
+    with blaming(sink.label, "while finishing the last run's commit"):
+        answer: bool | None = sink.part.can_recover(handle)
+    return answer
 
 
 def _kind_of(sink: Node) -> str:

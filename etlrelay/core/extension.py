@@ -217,9 +217,10 @@ class RecoverableSink(TransactionalSink[In]):
         """Commit what `handle` stands for, unless that is done already."""
 
     @supplied
-    def can_recover(self, handle: Any, /) -> bool:
+    def can_recover(self, handle: Any, /) -> bool | None:
         """True if `handle` was prepared for the very target that this sink writes.
 
-        Without it, a checkpoint tells sinks of one class apart by their plain attributes.
+        Without it, or given None, a checkpoint tells sinks of one class apart by their plain
+        attributes.
         """
         return True
