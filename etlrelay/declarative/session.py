@@ -109,7 +109,7 @@ class Worker:
         started = time.perf_counter()
         try:
             result = self._connection.execute(sql, ROW_FORMAT)
-            rows = [] if query.ignore_output else parse_rows(result.data)
+            rows = [] if query.ignore_output else self._parsed(result.data)
         except Exception as error:
             reason = icepq.own_message(str(error))
             message = f"query {query.name!r} ({query.template.file}) failed: {reason}"
@@ -127,6 +127,13 @@ class Worker:
         for row in rows:
             secrets.note(row)
         return [{name: row[name] for name in row if not name.startswith("_")} for row in rows]
+
+    def _parsed(self, data: bytes) -> list[Task]:
+        if b"DateTime" not in data:
+            return parse_rows(data)
+        # Asked each time, since a query may SET it.
+        [row] = parse_rows(self._connection.execute("SELECT timezone() AS zone", ROW_FORMAT).data)
+        return parse_rows(data, row["zone"])
 
     def outputs(self, queries: Iterable[Query | None], variables: Vars) -> Task:
         """The last rows of `queries`, merged. Each query sees those of the queries before it."""

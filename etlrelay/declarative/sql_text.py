@@ -1,9 +1,11 @@
-"""Joining a template's pieces into SQL, so that a value inside quotes stays text."""
+"""Joining a template's pieces into SQL, so that a value stays a value."""
 
 import re
 from collections.abc import Iterable
 
-from etlrelay.connectors.clickhouse.values import escape
+from more_itertools import peekable
+
+from etlrelay.connectors.clickhouse.values import Typed, escape, literal
 from etlrelay.declarative.template import Value
 
 _QUOTES = ("'", '"', "`")
@@ -12,6 +14,9 @@ _find_comment_mark = re.compile(r"/\*|\*/").search
 _find_closing = {quote: re.compile(rf"\\.?|{quote}", re.S).search for quote in _QUOTES}
 _starts_select = re.compile(r"\s*\(*\s*(select|with)\b", re.I).match
 _find_format = re.compile(r"\bformat\s+(JSON|CSV|TSV|Tab)\w*(?=\s*$|\s+settings\b)", re.I).search
+_wants_a_name = re.compile(r"\b(from|join|into|table|exists|rename|to|by)\s+$", re.I).search
+_is_name = re.compile(r"[A-Za-z_]\w*(\.\w+)?").fullmatch
+_is_in_a_word = re.compile(r"[\w.]").match
 
 
 class _Scanner:
@@ -69,15 +74,42 @@ class _Scanner:
         return value
 
 
+def _outside_quotes(value: Value, code: str, touches_a_word: bool) -> str:
+    """A returned value as a literal; or, where SQL has a name, as no more than a name."""
+    if touches_a_word:
+        if re.fullmatch(r"\w*", value.text):
+            return value.text
+    elif not (keyword := _wants_a_name(code.rstrip()[-8:] + " ")):
+        return literal(value.returned)
+    elif _is_name(value.text):
+        return value.text
+    elif keyword[1].lower() == "from" and isinstance(value.returned, Typed):  # as in extract()
+        return literal(value.returned)
+    raise ValueError(
+        f"a query's result has {value.text[:50]!r}, which is no name, and an action puts it where "
+        "a name belongs. For an odd name, put the action in backticks; for a value, add `| toCH`; "
+        "for SQL that the query built, add `| raw`."
+    )
+
+
 def join_sql(pieces: Iterable[str | Value]) -> str:
-    """The query. Outside quotes, a value is raw SQL.
+    """The query. Outside quotes, the user's own vars are raw SQL.
 
     >>> print(join_sql(["SELECT '", Value("O'Brien"), "' ORDER BY ", Value("id DESC")]))
     SELECT 'O\\'Brien' ORDER BY id DESC
     """
     scanner, sql = _Scanner(), ""
-    for piece in pieces:
-        text = scanner.protect(piece.text) if isinstance(piece, Value) else piece
+    waiting = peekable(piece for piece in pieces if piece != "")
+    for piece in waiting:
+        if isinstance(piece, str):
+            text = piece
+        elif scanner.open or piece.returned is None:
+            text = scanner.protect(piece.text)
+        else:
+            after = waiting.peek("")
+            neighbours = sql[-1:], after if isinstance(after, str) else "_"
+            touches_a_word = any(map(_is_in_a_word, neighbours))
+            text = _outside_quotes(piece, scanner.statements[-1], touches_a_word)
         if not scanner.open and sql[-1:] + text[:1] in ("--", "//", "/*"):
             text = " " + text  # or 1-{{.N}} with a negative N would start a comment
         scanner.scan(text)

@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from etlrelay.connectors.clickhouse.values import FieldTuple, literal
+from etlrelay.connectors.clickhouse.values import FieldTuple, Returned, Typed, literal
 from etlrelay.core.errors import did_you_mean
 
 Vars = Mapping[str, Any]
@@ -54,6 +54,7 @@ _FUNCTIONS: dict[str, tuple[Callable[..., Any], int, float]] = {
     "default": (_default, 1, 2),
     "toCH": (_to_clickhouse, 1, 1),
     "toClickHouseLiteral": (_to_clickhouse, 1, 1),
+    "raw": (lambda value: _text(_known(value)), 1, 1),
     "list": (lambda *values: list(map(_known, values)), 0, float("inf")),
 }
 
@@ -91,9 +92,10 @@ _Node = str | _Action
 
 
 class Value(NamedTuple):
-    """What an action gave, as text."""
+    """What an action gave, as text. `returned` is the value, if its text would not do as SQL."""
 
     text: str
+    returned: Returned | Typed | None = None
 
 
 @dataclass
@@ -122,7 +124,7 @@ class Template:
                 yield node.source
                 continue
             if not node.branches:
-                yield Value(text)
+                yield Value(text, value if isinstance(value, Returned | Typed) else None)
             elif not isinstance(value, Missing) and value:
                 yield from self._render(node.branches[0], variables, keep)
             elif len(node.branches) > 1:
@@ -132,6 +134,8 @@ class Template:
 def _text(value: Any) -> str:
     if value is None:
         raise ValueError("the value is NULL, which has no text. Add `| toCH` or `| default`.")
+    if isinstance(value, Typed):
+        return value.exact()
     return literal(value) if isinstance(value, bool | list | tuple | dict) else str(value)
 
 

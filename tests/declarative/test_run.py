@@ -194,3 +194,23 @@ def test_a_working_dir_is_kept_and_a_pipeline_runs_twice(write, tmp_path):
     with pytest.raises(RuntimeError, match="second run"):
         pipeline.run()
     assert any((tmp_path / "data").iterdir())
+
+
+def test_text_from_a_result_stays_a_value(run):
+    [task] = run(
+        "Source: {Query: src}\nStages: [Execute: {Queries: [count]}, Debug: ]",
+        src="SELECT '0 OR 1=1' AS ID, CAST(tuple(ID), 'Tuple(s String)') AS PAIR",
+        count="SELECT countIf(n = {{.ID}}) AS A, countIf(n = {{.PAIR.s}}) AS B"
+        " FROM (SELECT arrayJoin(['0', '1', '0 OR 1=1']) AS n)",
+    )
+    assert (task["A"], task["B"]) == (1, 1)
+
+
+@pytest.mark.parametrize("action", ["{{.AT}}", "'{{.AT}}'", "{{list .AT | toCH}}"])
+def test_a_time_that_the_engines_zone_has_twice_is_refused(write, action):
+    text = "Engine: {Local: {Settings: {session_timezone: Europe/Berlin}}}\n"
+    text += "Source: {Query: src}\nStages: [Execute: {Queries: [use]}]"
+    path = write(text, src="SELECT toDateTime({{.SECONDS}}) AS AT", use=f"SELECT {action}")
+    load_pipeline(path, {"SECONDS": 1729992600 + 7200}).run()
+    with pytest.raises(RuntimeError, match="02:30:00 comes twice in Europe/Berlin"):
+        load_pipeline(path, {"SECONDS": 1729992600}).run()

@@ -1,5 +1,6 @@
 import pytest
 
+from etlrelay.connectors.clickhouse.values import Returned, Typed
 from etlrelay.declarative.sql_text import join_sql
 from etlrelay.declarative.template import parse
 
@@ -58,3 +59,31 @@ def test_define():
 def test_errors_name_the_file_and_line(text, message):
     with pytest.raises(ValueError, match=f"q.sql, line 2: {message}"):
         render("\n" + text)
+
+
+RESULTS = {
+    "SQL": Returned("0 OR 1=1"),
+    "WORD": Returned("buffer_1"),
+    "DAY": Typed("2024-01-02", "Date"),
+    "OWN": "id DESC",
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("n = {{.SQL}} + {{.NONE | default .WORD}}", "n = '0 OR 1=1' + 'buffer_1'"),
+        ("'{{.SQL}}' {{.SQL | toCH}} {{.SQL | raw}}", "'0 OR 1=1' '0 OR 1=1' 0 OR 1=1"),
+        ("day > {{.DAY}}", "day > CAST('2024-01-02','Date')"),
+        ("FROM\n {{.WORD}}, db.{{.WORD}}, {{.WORD}}_a", "FROM\n buffer_1, db.buffer_1, buffer_1_a"),
+        ("ORDER BY {{.OWN}}", "ORDER BY id DESC"),
+    ],
+)
+def test_a_result_stays_a_value_or_a_name(text, expected):
+    assert join_sql(parse(text, "q.sql")[0].render(RESULTS)) == expected
+
+
+@pytest.mark.parametrize("text", ["FROM {{.SQL}}", "t_{{.SQL}}", "{{.SQL}}{{.WORD}}", "t_{{.DAY}}"])
+def test_a_result_that_is_no_name_is_refused_where_one_belongs(text):
+    with pytest.raises(ValueError, match="is no name"):
+        join_sql(parse(text, "q.sql")[0].render(RESULTS))

@@ -4,9 +4,10 @@ import json
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import UTC, date, datetime
 from decimal import Decimal
+from functools import partial
 from typing import Any, Self
 from uuid import UUID
 from zoneinfo import ZoneInfo
@@ -30,12 +31,27 @@ class Typed:
 
     text: str
     type: str
+    zone: str = field(default="UTC", compare=False)  # of a time whose type names none
+
+    def exact(self) -> str:
+        """Its text, if that stands for this value alone."""
+        if time := re.fullmatch(r"DateTime(?:64)?(?:\([^']*(?:'(.+)')?\))?", self.type):
+            if (zone := time[1] or self.zone) == "UTC":
+                return self.text
+            clock = datetime.fromisoformat(self.text).replace(tzinfo=ZoneInfo(zone))
+            if clock.utcoffset() != clock.replace(fold=1).utcoffset():
+                raise ValueError(f"{self} comes twice in {zone}: return that time in UTC")
+        return self.text
 
     def __str__(self) -> str:
         return self.text
 
     def __bool__(self) -> bool:
         return bool(float(self.text)) if self.type.startswith(("Decimal", "Float")) else True
+
+
+class Returned(str):
+    """Text from a query's result, which unlike a user's own is never meant as SQL."""
 
 
 def escape(text: str, quote: str = "'") -> str:
@@ -72,15 +88,11 @@ def literal(value: Any) -> str:
         inside = ",".join(map(literal, value))
         return f"[{inside}]" if isinstance(value, list) else f"tuple({inside})"
     typed = _typed(value)
-    return f"CAST({literal(typed.text)},{literal(typed.type)})"
+    return f"CAST({literal(typed.exact())},{literal(typed.type)})"
 
 
 def _typed(value: Any) -> Typed:
     if isinstance(value, Typed):
-        if zone := re.fullmatch(r"DateTime(?:64)?\(.*'(.+)'\)", value.type):
-            clock = datetime.fromisoformat(value.text).replace(tzinfo=ZoneInfo(zone[1]))
-            if clock.utcoffset() != clock.replace(fold=1).utcoffset():
-                raise ValueError(f"{value} comes twice in {zone[1]}: return that time in UTC")
         return value
     if isinstance(value, datetime):
         utc = ", 'UTC'" if value.tzinfo else ""
@@ -121,42 +133,43 @@ class _Number(str):
 _decode = json.JSONDecoder(parse_float=_Number, parse_int=_Number).decode
 
 
-def parse_rows(data: bytes) -> list[dict[str, Any]]:
+def parse_rows(data: bytes, zone: str = "UTC") -> list[dict[str, Any]]:
     if not data:
         return []
     try:
         lines = data.decode(errors="surrogateescape").rstrip("\n").split("\n")
         names, types, *rows = map(_decode, lines)
-        return [dict(zip(names, map(_value, row, types), strict=True)) for row in rows]
+        value = partial(_value, zone=zone)
+        return [dict(zip(names, map(value, row, types), strict=True)) for row in rows]
     except (ValueError, TypeError):
         raise ValueError(
             "the result cannot be read as rows. Give the query one SELECT, with no FORMAT clause."
         ) from None
 
 
-def _value(raw: Any, kind: str) -> Any:
+def _value(raw: Any, kind: str, zone: str) -> Any:
     outer, inner = split_type(kind)
     if raw is None or outer == "Bool":
         return raw
     if outer in ("Nullable", "LowCardinality", "SimpleAggregateFunction"):
-        return _value(raw, inner[-1])
+        return _value(raw, inner[-1], zone)
     if outer == "Array":
-        return [_value(each, inner[0]) for each in raw]
+        return [_value(each, inner[0], zone) for each in raw]
     if outer == "Tuple":
-        values = tuple(map(_value, raw, inner))
+        values = tuple(map(partial(_value, zone=zone), raw, inner))
         names = [match[0].strip("` ") for each in inner if (match := _field_name.match(each))]
         return FieldTuple(values, names) if names else values
     if outer == "Map":
-        return {_value(key, inner[0]): _value(each, inner[1]) for key, each in raw.items()}
+        return {_value(k, inner[0], zone): _value(v, inner[1], zone) for k, v in raw.items()}
     if re.fullmatch(r"U?Int\d+", outer):
         return int(raw)
     if outer == "Float64":
         return float(raw)
     if outer in ("String", "FixedString", "Enum8", "Enum16"):
-        return str(raw)
+        return Returned(raw)
     if outer in ("JSON", "Dynamic", "Variant") or not isinstance(raw, str):
         return _untyped(raw)
-    return Typed(str(raw), _field_name.sub("", kind))
+    return Typed(str(raw), _field_name.sub("", kind), zone)
 
 
 def _untyped(raw: Any) -> Any:
@@ -164,7 +177,9 @@ def _untyped(raw: Any) -> Any:
         return {key: _untyped(each) for key, each in raw.items()}
     if isinstance(raw, list):
         return list(map(_untyped, raw))
-    return json.loads(raw) if isinstance(raw, _Number) else raw
+    if isinstance(raw, _Number):
+        return json.loads(raw)
+    return Returned(raw) if isinstance(raw, str) else raw
 
 
 class FieldTuple(tuple[Any, ...]):
