@@ -51,7 +51,7 @@ def _act(arguments: argparse.Namespace) -> None:
     from etlrelay.declarative.secrets import Secrets
 
     secrets = Secrets()
-    arguments.reword = secrets.hide
+    arguments.reword = lambda message: secrets.hide(str(message))
     path = arguments.file or arguments.config
     file = PipelineFile(path, dict(arguments.var), arguments.template_path, secrets)
     if arguments.command == "run":
