@@ -1,14 +1,21 @@
 import shutil
 from datetime import UTC, datetime
+from uuid import uuid4
 
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import DayTransform
 
 from etlrelay import Batch, Checkpoint, IcebergSink, IcebergSource, Tee, sink, source
+from etlrelay.connectors.iceberg.append import Append
+from etlrelay.ext import conform
 from etlrelay.testing import check_sink, check_source
 from tests.helpers import Boom, Tracked, rows_of
+from tests.values import flat_types, searching, tables
 
 
 @pytest.fixture
@@ -94,3 +101,77 @@ def test_the_laws(catalog):
     src = IcebergSource(catalog, "db.t")
     check_sink(IcebergSink(catalog, "db.t"), read_back=src, max_examples=3)
     check_source(src)
+
+
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_pending_segment_goes_only_to_its_own_table(catalog, tmp_path, monkeypatch, exists):
+    def run(catalog, table):
+        job = source([{"n": 1}]) | IcebergSink(catalog, table)
+        job.run(checkpoint=Checkpoint(tmp_path / "state"))
+
+    def failing(_transaction):
+        raise Boom
+
+    with SqlCatalog("c", uri=f"sqlite:///{tmp_path}/d.db", warehouse=str(tmp_path)) as namesake:
+        for each in (catalog, namesake) if exists else ():
+            IcebergSink(each, "db.t").write([Batch.from_rows([], {"n": int})])
+        with monkeypatch.context() as patch:
+            patch.setattr(Append, "commit", failing)
+            with pytest.raises(Boom):
+                run(catalog, "db.t")
+        for other in [(namesake, "db.t"), (catalog, "db.u")]:
+            with pytest.raises(ValueError, match="now writes somewhere else"):
+                run(*other)
+    run(catalog, ("db", "t"))
+    assert rows_of(IcebergSource(catalog, "db.t")) == [{"n": 1}]
+
+
+OBJECTS = pa.list_(pa.struct({"a": pa.int64()}))
+NULL_OBJECTS = [
+    pa.array([None, [{"a": 1}], []], OBJECTS),
+    pa.array([[None, []], None, []], pa.list_(OBJECTS)),
+    pa.array([{"in": None}, None, {"in": []}], pa.struct({"in": OBJECTS})),
+    pa.array([None, [("k", {"a": 1})], []], pa.map_(pa.string(), OBJECTS.value_type)),
+]
+
+
+@pytest.mark.parametrize("column", NULL_OBJECTS, ids=lambda column: str(column.type))
+def test_a_null_list_of_objects_is_refused_and_another_writers_is_read(catalog, tmp_path, column):
+    table = pa.table({"n": [1, 2, 3], "v": column})
+    with pytest.raises(ValueError, match="column 'v' has a null where a list or map"):
+        IcebergSink(catalog, "db.t").write([table])
+    IcebergSink(catalog, "db.t").write([table.slice(1)])
+    pq.write_table(table, tmp_path / "theirs.parquet")
+    catalog.load_table("db.t").add_files([str(tmp_path / "theirs.parquet")])
+    assert rows_of(IcebergSource(catalog, "db.t")) == table.to_pylist()[1:] + table.to_pylist()
+
+
+def partitioned(catalog, name, table):
+    IcebergSink(catalog, name).write([table.slice(0, 0)])
+    with catalog.load_table(name).update_spec() as spec:
+        spec.add_identity("key")
+
+
+@pytest.mark.parametrize("key", [float("nan"), -0.0])
+def test_a_key_whose_rows_would_be_lost_or_doubled_is_refused(catalog, key):
+    partitioned(catalog, "db.t", table := pa.table({"key": [0.0, key]}))
+    with pytest.raises(ValueError, match="NaN or -0.0"):
+        IcebergSink(catalog, "db.t").write([table])
+
+
+@searching(30)
+@given(tables(min_rows=1), st.data())
+def test_any_table_and_key_read_back_the_same_or_are_refused(catalog, table, data):
+    size, name = len(table), f"db.t{uuid4().hex}"
+    key = data.draw(tables(flat_types, st.just("key"), size, size))["key"]
+    table = table.append_column("key", key).append_column("row", [range(size)])
+    try:
+        if data.draw(st.booleans()):
+            partitioned(catalog, name, table)
+        IcebergSink(catalog, name).write([table])
+    except ValueError:
+        assert not (catalog.table_exists(name) and catalog.load_table(name).snapshots())
+        return
+    stored = catalog.load_table(name)
+    for back in (IcebergSource(catalog, name).to_batch().table, stored.scan().to_arrow()):
+        assert Batch(conform(back, table.schema).sort_by("row")) == Batch(table)

@@ -150,7 +150,7 @@ def _append(transaction: Transaction, spool: Spool) -> list[str]:
 
 
 def _begin(catalog: Catalog, table: Name, incoming: pa.Schema) -> Transaction:
-    wanted = pa.schema([(field.name, storable(field.type)) for field in incoming])
+    wanted = pa.schema([(field.name, storable(field.name, field.type)) for field in incoming])
     if not catalog.table_exists(table):
         catalog.create_namespace_if_not_exists(Catalog.namespace_from(table))
         return catalog.create_table_transaction(table, wanted, properties=_NEW_TABLE)

@@ -1,11 +1,13 @@
 """Which types Iceberg has, and which values pyiceberg would change."""
 
-from functools import reduce
+from functools import partial, reduce
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 from pyiceberg.table.metadata import TableMetadata
+
+_MOST_DIGITS = 38
 
 
 def is_text(kind: pa.DataType) -> bool:
@@ -16,10 +18,11 @@ def _is_list(kind: pa.DataType) -> bool:
     return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
 
 
-def storable(kind: pa.DataType) -> pa.DataType:
+def storable(column: str, kind: pa.DataType) -> pa.DataType:
     """The nearest type that Iceberg has. Each value is checked against it when it is written."""
+    inner = partial(storable, column)
     if is_.is_dictionary(kind):
-        return storable(kind.value_type)
+        return inner(kind.value_type)
     if is_.is_null(kind) or kind == pa.json_():
         return pa.string()
     if is_.is_unsigned_integer(kind):
@@ -30,11 +33,17 @@ def storable(kind: pa.DataType) -> pa.DataType:
         return pa.timestamp("us", kind.tz and "UTC")
     if is_.is_time(kind):
         return pa.time64("us")
+    if is_.is_decimal(kind) and kind.scale <= _MOST_DIGITS:
+        return pa.decimal128(min(kind.precision, _MOST_DIGITS), kind.scale)
+    if is_.is_decimal(kind) or is_.is_duration(kind) or kind == pa.struct([]):
+        raise ValueError(
+            f"column {column!r} holds {kind}, for which Iceberg has no type. Cast it, or Drop it."
+        )
     if is_.is_struct(kind):
-        return pa.struct({field.name: storable(field.type) for field in kind})
+        return pa.struct({field.name: inner(field.type) for field in kind})
     if is_.is_map(kind):
-        return pa.map_(storable(kind.key_type), storable(kind.item_type))
-    return pa.list_(storable(kind.value_type)) if _is_list(kind) else kind
+        return pa.map_(inner(kind.key_type), inner(kind.item_type))
+    return pa.list_(inner(kind.value_type)) if _is_list(kind) else kind
 
 
 def _element_of(kind: pa.DataType) -> pa.DataType | None:
