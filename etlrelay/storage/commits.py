@@ -5,6 +5,7 @@ A change keeps these in the folder's `.etlrelay`, each under its token:
     TOKEN.lock      empty, and locked for as long as its run lives
     TOKEN.N.tmp     the drafts
     TOKEN.prepared  empty: the drafts are a checkpoint's, and only that may remove them
+    TOKEN.replaced  empty: that checkpoint's files were all moved in, and have since been replaced
     TOKEN.commit    the plan, which is there from before the first move until after the last removal
 
 All the new files are moved in before any old one is removed. So while a plan is there, either the
@@ -14,6 +15,7 @@ old files or the new are whole, and `unsettled` tells a reader to pass over the 
 import json
 import os
 import posixpath
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, suppress
 from dataclasses import asdict, dataclass, field, replace
@@ -22,11 +24,29 @@ from typing import Any, BinaryIO, Self
 
 from toolz import groupby
 
+from etlrelay.core.commit import SegmentId
 from etlrelay.core.errors import add_note
 from etlrelay.storage.folders import Folder, is_hidden
 
 WORK = ".etlrelay"
 _VERSION = 1
+_match_name = re.compile(r"part-(\d{8}T\d{12}-[\w-]+?)-\d{5,}(?:_(\w+))?\.[^/]+").fullmatch
+
+
+def token_and_label(path: str) -> tuple[str | None, str | None]:
+    """What `Change.add` put in a file's name. Someone else's file has neither.
+
+    >>> token_and_label("k=a/part-20240102T030405000000-00c0ffee-00001_x.csv")
+    ('20240102T030405000000-00c0ffee', 'x')
+    """
+    found = _match_name(posixpath.basename(path))
+    return (found[1], found[2]) if found else (None, None)
+
+
+def segment_of(token: str) -> SegmentId | None:
+    _time, *segment, _random = token.split("-") if "-" in token else ("", "")
+    is_one = len(segment) == 2 and segment[1].isdecimal()
+    return SegmentId(segment[0], int(segment[1])) if is_one else None
 
 
 def _work(token: str, kind: str) -> str:
@@ -170,11 +190,11 @@ def _discard(folder: Folder, names: Iterable[str]) -> None:
             folder.delete(f"{WORK}/{name}")
 
 
-def mend(folder: Folder, segment: str | None, *, alone: bool) -> None:
+def mend(folder: Folder, segment: SegmentId | None, *, alone: bool) -> None:
     """Finish the commits that were cut short, and remove the drafts that will never be committed.
 
-    Those are a dead run's, and an earlier try's at `segment`. A store cannot tell which runs are
-    dead, so there it takes a run that must be `alone` in the folder.
+    Those are a dead run's, and what the checkpoint of `segment` has left behind. A store cannot
+    tell which runs are dead, so there it takes a run that must be `alone` in the folder.
     """
     with folder.locked():
         if tokens := _tokens(folder):
@@ -182,33 +202,58 @@ def mend(folder: Folder, segment: str | None, *, alone: bool) -> None:
         for token, names in tokens.items():
             with folder.if_dead(_work(token, "lock")) as is_dead:
                 is_over = is_dead or (alone and not folder.is_local)
-                is_retried = segment is not None and f"-{segment}-" in token
-                if is_retried or (is_over and not _is_kept(folder, token)):
+                if _is_up_to(segment_of(token), segment) or (
+                    is_over and not _is_kept(folder, token)
+                ):
                     _discard(folder, names)
         folder.prune(WORK)
 
 
+def _is_up_to(one: SegmentId | None, last: SegmentId | None) -> bool:
+    return bool(one and last and one.checkpoint == last.checkpoint and one.number <= last.number)
+
+
 def _is_kept(folder: Folder, token: str) -> bool:
-    return any(folder.place(_work(token, kind)).exists() for kind in ("prepared", "commit"))
+    kinds = ("prepared", "replaced", "commit")
+    return any(folder.place(_work(token, kind)).exists() for kind in kinds)
+
+
+def has_traces(folder: Folder, plan: Plan) -> bool:
+    """True if `plan` was prepared in this folder, wherever that is now."""
+    return plan.token in _tokens(folder) or any(folder.place(p).exists() for p in plan.added)
 
 
 def recover(folder: Folder, plan: Plan) -> None:
     """Commit a prepared change, or whatever is left of it."""
     with folder.locked():
-        _require_files(folder, plan)
-        if any(folder.place(draft).exists() for draft, _ in plan.moves()):
-            _record(folder, plan)
-        _add(folder, plan)
-        _finish(folder, plan)
+        if folder.place(_work(plan.token, "replaced")).exists():
+            return
+        _commit_prepared(folder, plan)
         with folder.if_dead(_work(plan.token, "lock")):
             _discard(folder, _tokens(folder).get(plan.token, ()))
         folder.prune(WORK)
 
 
+def _commit_prepared(folder: Folder, plan: Plan) -> None:
+    _require_files(folder, plan)
+    if any(folder.place(draft).exists() for draft, _ in plan.moves()):
+        _record(folder, plan)
+    _add(folder, plan)
+    _finish(folder, plan)
+
+
+def _awaited(folder: Folder, paths: list[str]) -> tuple[set[str], set[str]]:
+    """The tokens of `paths` that a checkpoint may yet look for: those half moved in, and whole."""
+    prepared = {t: names for t, names in _tokens(folder).items() if f"{t}.prepared" in names}
+    tokens = prepared.keys() & {token_and_label(path)[0] for path in paths} if prepared else set()
+    half = {token for token in tokens if any(name.endswith(".tmp") for name in prepared[token])}
+    return half, tokens - half
+
+
 class Change:
     """The files that one run, or one segment, adds to a folder."""
 
-    def __init__(self, folder: Folder, segment: str | None) -> None:
+    def __init__(self, folder: Folder, segment: SegmentId | None) -> None:
         # The time comes first, so that files sort in the order that they were written.
         parts = (f"{datetime.now(UTC):%Y%m%dT%H%M%S%f}", segment, os.urandom(4).hex())
         self._folder, self._plan = folder, Plan("-".join(filter(None, parts)))
@@ -229,12 +274,15 @@ class Change:
         self._start()
         return self._folder.is_local and self._folder.place(self._lock.swapcase()).exists()
 
-    def add(self, parent: str, suffix: str) -> AbstractContextManager[BinaryIO]:
-        """A stream for a new file in the folder `parent`."""
+    def add(
+        self, parent: str, suffix: str, *, label: str = "", mode: int | None = None
+    ) -> AbstractContextManager[BinaryIO]:
+        """A stream for a new file in the folder `parent`, with a `label` in its name."""
         self._start()
         token, number = self._plan.token, len(self._plan.added)
-        self._plan.added.append(posixpath.join(parent, f"part-{token}-{number:05}{suffix}"))
-        return self._folder.create(_work(token, f"{number}.tmp"))
+        name = f"part-{token}-{number:05}{label and '_'}{label}{suffix}"
+        self._plan.added.append(posixpath.join(parent, name))
+        return self._folder.create(_work(token, f"{number}.tmp"), mode)
 
     def prepare(self, *, keep: bool) -> dict[str, Any] | None:
         """Make the drafts durable. To `keep` them beyond this run gives the plan for `recover`."""
@@ -245,25 +293,34 @@ class Change:
             self._folder.sync(drafts, [WORK, ""] if keep else [])
         return asdict(self._plan) if keep else None
 
-    def commit(self, replaced: Callable[[], list[str]] | None = None) -> None:
-        """Move the drafts in, and remove the files that `replaced` gives."""
+    def commit(self, replaced: Callable[[], list[str]], *, appends: bool) -> None:
+        """Move the drafts in, and remove the files that `replaced` gives. That may still refuse."""
         folder, plan = self._folder, self._plan
-        if self._is_prepared:
-            return recover(folder, plan)
         if self._is_new and not plan.added:
             folder.make()
         with folder.locked():
-            if replaced is not None:
+            if self._is_prepared:
+                return _commit_prepared(folder, plan)
+            if not appends:
                 _finish_others(folder)
-                # A checkpoint that has yet to see its commit through must find its files.
-                kept = [t for t, names in _tokens(folder).items() if f"{t}.prepared" in names]
-                removed = [path for path in replaced() if not any(t in path for t in kept)]
+            if removed := replaced():
+                half, whole = _awaited(folder, removed)
+                for token in whole:
+                    folder.move(_work(token, "prepared"), _work(token, "replaced"))
+                folder.sync(folders=[WORK] if whole else [])
+                removed = [path for path in removed if token_and_label(path)[0] not in half]
                 plan = replace(plan, removed=removed)
             if plan.added or plan.removed:
                 self._start()
                 self._add_or_undo(plan)
                 _finish(folder, plan)
         return None
+
+    def forget(self) -> None:
+        """Take note that the checkpoint will not ask for this change again."""
+        if self._is_prepared:
+            with self._folder.locked():
+                _discard(self._folder, _tokens(self._folder).get(self._plan.token, ()))
 
     def _add_or_undo(self, plan: Plan) -> None:
         try:

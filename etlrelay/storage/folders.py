@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 from etlrelay.storage.locks import folder_lock, if_dead, lock_files
-from etlrelay.storage.places import LocalPath, Place, has_wildcard
+from etlrelay.storage.places import LocalPath, Place, has_wildcard, opener_with
 from etlrelay.storage.stores import StorePath
 from etlrelay.storage.sync import sync
 
@@ -56,8 +56,12 @@ class Folder(ABC):
     def glob(self, pattern: str) -> list[str]: ...
 
     @abstractmethod
-    def create(self, path: str) -> AbstractContextManager[BinaryIO]:
+    def create(self, path: str, mode: int | None = None) -> AbstractContextManager[BinaryIO]:
         """A stream for a new file, which is whole once the block has ended."""
+
+    def mode_of(self, paths: Iterable[str]) -> int | None:
+        """The permissions of the most private of the files `paths`, where files have any."""
+        return None
 
     @abstractmethod
     def make(self, path: str = "") -> None:
@@ -156,8 +160,15 @@ class LocalFolder(Folder):
             os.lstat(path := self._at(folder + name))
             yield name, os.path.isdir(path)
 
-    def create(self, path: str) -> BinaryIO:
-        return open(self._at(path), "w+b")
+    def create(self, path: str, mode: int | None = None) -> BinaryIO:
+        return open(self._at(path), "w+b", opener=opener_with(mode))
+
+    def mode_of(self, paths: Iterable[str]) -> int | None:
+        modes = []
+        for path in paths:
+            with suppress(FileNotFoundError):
+                modes.append(os.stat(self._at(path)).st_mode & 0o777)
+        return min(modes, key=lambda mode: (mode & 0o007, mode & 0o070), default=None)
 
     def make(self, path: str = "") -> None:
         root = Path(self._root)
@@ -237,7 +248,7 @@ class StoreFolder(Folder):
         found = self._listing("", deep=len(parts) > 1 or parts == ["**"])
         return [p for p, is_folder in found if not is_folder and _matches(p.split("/"), parts)]
 
-    def create(self, path: str) -> AbstractContextManager[BinaryIO]:
+    def create(self, path: str, mode: int | None = None) -> AbstractContextManager[BinaryIO]:
         return self.place(path).replacing()
 
     def make(self, path: str = "") -> None:

@@ -8,7 +8,6 @@ import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -160,6 +159,19 @@ class LocalPath(Place):
         return _LocalDraft(Path(self.identity), old and stat.S_IMODE(old.st_mode))
 
 
+def opener_with(mode: int | None) -> Callable[[str, int], int]:
+    """For `open`: makes a file that has the permissions `mode` from the start, or the usual."""
+
+    def opener(path: str, flags: int) -> int:
+        descriptor = os.open(path, flags, 0o666 if mode is None else mode)
+        if mode is not None:
+            with suppress(OSError):  # not every disk has permissions
+                os.chmod(path, mode)  # which the umask may have cut
+        return descriptor
+
+    return opener
+
+
 def _stamp(found: os.stat_result) -> str:
     return f"{found.st_size}:{found.st_mtime_ns}:{found.st_ctime_ns}"
 
@@ -201,10 +213,8 @@ class _LocalDraft(_DeviceDraft):
         self._is_ours, self._is_synced = True, False
         try:
             self._path.unlink(missing_ok=True)
-            opener = partial(os.open, mode=0o666 if mode is None else mode)
-            super().__init__(io.BufferedRandom(_EagerFile(self._path, "x+", opener=opener)))
-            if mode is not None:
-                self._path.chmod(mode)
+            file = _EagerFile(self._path, "x+", opener=opener_with(mode))
+            super().__init__(io.BufferedRandom(file))
         except BaseException:
             self._let_go()
             raise

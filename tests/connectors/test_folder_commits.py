@@ -1,6 +1,5 @@
 """What a `FolderSink` leaves, whenever it dies or fails."""
 
-import json
 import os
 import shutil
 import signal
@@ -8,12 +7,25 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from itertools import count
 
+import fsspec
 import pytest
+from pyiceberg.catalog.sql import SqlCatalog
 
-from etlrelay import Checkpoint, FileSource, FolderSink, Tee, source
+from etlrelay import (
+    Checkpoint,
+    FileSource,
+    FolderSink,
+    IcebergSink,
+    IcebergSource,
+    Tee,
+    source,
+    stage,
+)
+from etlrelay.checkpoints.store import Store
+from etlrelay.core.commit import watcher
 from etlrelay.ext import Transaction, TransactionalSink
 from etlrelay.storage import folders
-from tests.helpers import Boom, rows_of
+from tests.helpers import ROOT, Boom, rows_of
 
 OLD = [{"k": "a", "n": 1}, {"k": "b", "n": 2}]
 NEW = [{"k": "b", "n": 3}, {"k": "c", "n": 4}]
@@ -160,11 +172,11 @@ def decided(tmp_path):
         raise Boom
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("etlrelay.connectors.folders.sink._FolderTransaction.commit", failing)
+        patch.setattr("etlrelay.connectors.folders.transaction.FolderTransaction.commit", failing)
         with pytest.raises(Boom):
             segments(tmp_path)()
-    state = json.loads((tmp_path / "state/checkpoint.json").read_text())
-    return f"{state['id']}-1", state["pending"][0]["handle"]
+    _, header, _ = Store.look_at(tmp_path / "state")
+    return f"{header.id}-1", header.pending[0]["handle"]
 
 
 def test_only_its_checkpoint_touches_a_prepared_segment(tmp_path, decided):
@@ -247,3 +259,135 @@ def test_files_and_the_plan_are_synced_before_anything_is_moved_or_removed(tmp_p
     monkeypatch.setattr(os, "unlink", removing)
     FolderSink(tmp_path, partition_by="k").write(NEW)
     assert len(moved) == 3
+
+
+def test_a_pending_segment_goes_only_to_its_own_folder(tmp_path, decided):
+    def run(folder):
+        job = source(NEW) | FolderSink(tmp_path / folder, partition_by="k", mode="append")
+        job.run(checkpoint=Checkpoint(tmp_path / "state"))
+
+    with pytest.raises(ValueError, match="now writes somewhere else"):
+        run("other")
+    assert not (tmp_path / "other").exists()
+    (tmp_path / "out").rename(tmp_path / "moved")
+    run("moved")
+    assert numbers(tmp_path / "moved") == [3, 4]
+
+
+def test_a_segment_that_was_compacted_before_its_checkpoint_knew_is_there_once(tmp_path):
+    def die_before_settling():
+        watcher.set(lambda step, *_: step == "settle" and os.kill(os.getpid(), signal.SIGKILL))
+        segments(tmp_path)()
+
+    assert is_killed(-1, die_before_settling)
+    (FileSource(tmp_path / "out") | FolderSink(tmp_path / "out", partition_by="k")).run()
+    assert numbers(tmp_path / "out") == [3, 4]
+    segments(tmp_path)()
+    assert (numbers(tmp_path / "out"), others_in(tmp_path / "out")) == ([3, 4], [])
+
+
+def rewrite(folder, meanwhile, pattern="", **options):
+    """Rewrites `folder` in place, and calls `meanwhile` after the last file was read."""
+
+    def pausing(batches):
+        yield from batches
+        meanwhile()
+
+    reading = {"filesystem": options.get("filesystem"), "partitions": True}
+    job = FileSource(f"{folder}{pattern}", **reading) | stage(pausing)
+    (job | FolderSink(folder, **{"partition_by": "k", **options})).run()
+
+
+@pytest.mark.parametrize("mode", [None, "replace_partitions"])
+@pytest.mark.parametrize("pattern", ["", "/**/*.parquet"])
+@pytest.mark.parametrize("store", [None, fsspec.filesystem("memory")], ids=["local", "store"])
+def test_a_rewrite_keeps_what_was_appended_meanwhile(tmp_path, mode, pattern, store):
+    append = FolderSink(tmp_path, partition_by="k", mode="append", filesystem=store)
+    append.write(OLD)
+    rewrite(tmp_path, lambda: append.write(NEW), pattern, mode=mode, filesystem=store)
+    assert numbers(tmp_path, filesystem=store) == [1, 2, 3, 4]
+
+
+def test_a_rewrite_keeps_what_is_appended_just_before_its_commit(tmp_path):
+    def append_late(step, *_):
+        if step == "publish":
+            watcher.set(None)
+            FolderSink(tmp_path, partition_by="k", mode="append").write(NEW)
+
+    for old in ([], OLD):
+        FolderSink(tmp_path, partition_by="k").write(old)
+        watcher.set(append_late)
+        rewrite(tmp_path, tuple)
+        assert numbers(tmp_path) == [row["n"] for row in old + NEW]
+
+
+def test_of_two_rewrites_at_once_the_later_is_refused(tmp_path):
+    FolderSink(tmp_path, partition_by="k").write(OLD)
+    with pytest.raises(FileNotFoundError, match="another job has removed"):
+        rewrite(tmp_path, lambda: rewrite(tmp_path, tuple))
+    assert (numbers(tmp_path), others_in(tmp_path)) == ([1, 2], [])
+
+
+def test_a_rewrite_in_another_layout_is_refused_if_rows_have_come_in_the_old(tmp_path):
+    append = FolderSink(tmp_path, partition_by="k", mode="append")
+    append.write(OLD)
+    with pytest.raises(ValueError, match="is partitioned by"):
+        rewrite(tmp_path, lambda: append.write(NEW), partition_by=())
+    assert numbers(tmp_path) == [1, 2, 3, 4]
+
+
+def test_of_two_appends_at_once_that_disagree_the_later_is_refused(tmp_path):
+    def append_first(step, *_):
+        if step == "publish":
+            watcher.set(None)
+            FolderSink(tmp_path, mode="append").write([{"n": 1}])
+
+    watcher.set(append_first)
+    with pytest.raises(ValueError, match="column 'n' is int in"):
+        FolderSink(tmp_path, mode="append").write([{"n": 0.5}])
+    assert (numbers(tmp_path), others_in(tmp_path)) == ([1], [])
+
+
+@pytest.fixture
+def left_by_0_2_0(tmp_path, monkeypatch):
+    """What two runs of that release left, when they were killed while committing."""
+    shutil.copytree(ROOT / "tests/connectors/fixtures/folders-0.2.0", tmp_path / "jobs")
+    monkeypatch.chdir(tmp_path / "jobs")
+
+
+def test_the_plans_footers_and_keys_of_0_2_0(left_by_0_2_0):
+    def cities():
+        return sorted((row["city"], row["n"]) for row in rows_of(FileSource("cut")))
+
+    assert cities() == [("007", 2), ("Zürich", 1)]
+    sink = FolderSink("cut", partition_by="city", mode="replace_partitions")
+    with pytest.raises(ValueError, match="column 'n' was int"):
+        sink.write([{"city": "Bern", "n": "x"}])
+    sink.write([{"city": "Zürich", "n": 5}])
+    assert cities() == [("007", 3), ("Oslo", 4), ("Zürich", 5)]
+    assert sorted(os.listdir("cut")) == ["city=007", "city=Oslo", "city=Zürich"]
+    FolderSink("cut").write([{"n": 6}])
+    assert numbers("cut") == [6]
+
+
+def test_a_pending_commit_of_0_2_0_reaches_each_folder_and_table(left_by_0_2_0):
+    def negated(row):
+        return {"n": -row["n"]}
+
+    with SqlCatalog("c", uri="sqlite:///c.db", warehouse=os.getcwd()) as catalog:
+        minus, plus = (
+            Tee(IcebergSink(catalog, f"db.{name}")) | Tee(FolderSink(name, mode="append"))
+            for name in ("minus", "plus")
+        )
+        job = (
+            source([{"n": 1}, {"n": 2}, {"n": 3}])
+            | negated
+            | minus
+            | negated
+            | plus
+            | FolderSink("more", mode="append")
+        )
+        job.run(checkpoint=Checkpoint("state"))
+        for name, expected in {"plus": [1, 2, 3], "minus": [-3, -2, -1]}.items():
+            in_table = sorted(row["n"] for row in rows_of(IcebergSource(catalog, f"db.{name}")))
+            assert numbers(name) == in_table == expected

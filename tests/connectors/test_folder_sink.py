@@ -1,5 +1,6 @@
 import os
 import random
+import tempfile
 import uuid
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -11,10 +12,14 @@ import pyarrow as pa
 import pyarrow.dataset
 import pyarrow.parquet as pq
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from etlrelay import (
     ArrowWriter,
     Batch,
+    Cast,
+    Checkpoint,
     CsvWriter,
     Derive,
     FileSink,
@@ -27,10 +32,12 @@ from etlrelay import (
     run_per_file,
     source,
 )
-from etlrelay.connectors.folders import partitions, sink
+from etlrelay.connectors.folders import partitions, transaction
+from etlrelay.ext import conform
 from etlrelay.formats.contract import ItemWriter
 from etlrelay.tables.values.widening import gather
 from tests.helpers import Boom, Tracked, rows_of, run_python
+from tests.values import flat_types, plain_names, searching, tables
 
 ROWS = [{"k": "a", "n": 1}, {"k": "b", "n": 2}, {"k": "a", "n": 3}]
 ODD_KEYS = [None, "", "a/b", "..", "../../x", "/", "a\\b", "a=b", "50%", "%2F", " ", "é\n", "NA"]
@@ -102,7 +109,7 @@ def test_odd_keys_stay_inside_and_every_reader_gets_them_back(tmp_path):
 KEYS = [
     pa.array(["007", "1", None]),
     pa.array(["1", "2", "3"], pa.large_string()),
-    pa.array(["NULL", "__HIVE_DEFAULT_PARTITION__", "a."]),
+    pa.array(["NULL", "1.10", "a."]),
     pa.array(["1", "2", None]).dictionary_encode(),
     pa.array([1, -2, None], pa.int8()),
     pa.array([2**64 - 1, 0, 1], pa.uint64()),
@@ -167,7 +174,7 @@ def test_each_partition_gets_one_file_with_the_last_schema(tmp_path, monkeypatch
 def test_a_large_partition_is_split_in_order(tmp_path, monkeypatch, batches):
     monkeypatch.setattr(partitions, "_HELD_BYTES", 1)
     monkeypatch.setattr(partitions, "_BATCH_BYTES", 8)
-    monkeypatch.setattr(sink, "_FILE_BYTES", 16)
+    monkeypatch.setattr(transaction, "_FILE_BYTES", 16)
     FolderSink(tmp_path).write(pa.table({"n": numbers}) for numbers in batches)
     assert len(files_in(tmp_path)) == 3
     assert rows_of(FileSource(tmp_path)) == [{"n": n} for n in range(5)]
@@ -213,7 +220,7 @@ def test_nothing_is_deleted_through_a_link(tmp_path, mode):
 def test_hidden_files_stay_and_emptied_folders_go(tmp_path):
     for name in ("_SUCCESS", ".keep/x.parquet", "k=old/x.snappy.parquet"):
         FileSink(tmp_path / name, ParquetWriter()).write([{"n": 0}])
-    FolderSink(tmp_path, partition_by="k").write(ROWS)
+    FolderSink(tmp_path, partition_by="k", mode="replace").write(ROWS)
     assert sorted(os.listdir(tmp_path)) == [".keep", "_SUCCESS", "k=a", "k=b"]
 
 
@@ -356,3 +363,162 @@ def test_the_lock_file_of_an_open_workbook_is_passed_over(tmp_path):
     FileSink(tmp_path / "a.xlsx").write(ROWS)
     (tmp_path / "~$a.xlsx").write_bytes(b"\x03Ann")
     assert read(tmp_path) == read(tmp_path / "*.xlsx") == ROWS
+
+
+def test_someone_elses_files_are_replaced_only_if_the_mode_says_so(tmp_path):
+    FileSink(tmp_path / "theirs.parquet").write(ROWS)
+    with pytest.raises(FileExistsError, match="no FolderSink wrote. Pass mode='replace'"):
+        FolderSink(tmp_path).write([{"n": 8}])
+    assert read(tmp_path) == ROWS
+    FolderSink(tmp_path, mode="replace").write([{"n": 8}])
+    FolderSink(tmp_path).write([{"n": 9}])
+    assert read(tmp_path) == [{"n": 9}]
+
+
+@pytest.mark.parametrize("log", ["_delta_log/00.json", "metadata/v1.metadata.json"])
+@pytest.mark.parametrize(
+    ("inner", "mode"),
+    [("t", "replace"), ("t", "append"), ("t/data/k=a", "replace"), ("", "replace")],
+)
+def test_a_table_with_a_log_is_left_alone(tmp_path, log, inner, mode):
+    FileSink(tmp_path / "t/data/k=a/x.parquet").write([{"n": 0}])
+    FileSink(tmp_path / "t" / log).write([{}, {"a": 1}])
+    before = files_in(tmp_path)
+    with pytest.raises(ValueError, match="/t is an? (Delta|Iceberg) table"):
+        FolderSink(tmp_path / inner, mode=mode).write([{"n": 1}])
+    assert files_in(tmp_path) == before
+
+
+@pytest.mark.parametrize(("kind", "name"), [(FolderSink, "out"), (FileSink, "out.parquet")])
+def test_a_blank_csv_empties_nothing_and_a_header_alone_does(tmp_path, kind, name):
+    (tmp_path / "in.csv").touch()
+    job = FileSource(tmp_path / "in.csv") | kind(tmp_path / name)
+    job.run()
+    kind(tmp_path / name).write(ROWS)
+    with pytest.raises(ValueError, match="in.csv is blank"):
+        job.run()
+    assert read(tmp_path / name) == ROWS
+    (tmp_path / "in.csv").write_text("k,n\n")
+    job.run()
+    assert read(tmp_path / name) == []
+
+
+@pytest.mark.parametrize("mode", ["replace", "append", "replace_partitions"])
+def test_new_files_are_as_private_as_the_old(tmp_path, mode):
+    FolderSink(tmp_path, partition_by="k").write(ROWS)
+    next(tmp_path.glob("k=a/*")).chmod(0o600)
+    old = set(tmp_path.glob("*/*"))
+    FolderSink(tmp_path, partition_by="k", mode=mode).write([*ROWS, {"k": "c", "n": 4}])
+    assert [path.stat().st_mode & 0o777 for path in set(tmp_path.glob("*/*")) - old] == [0o600] * 3
+
+
+@pytest.mark.parametrize("writer", [None, CsvWriter()])
+def test_keys_that_differ_only_as_text_stay_apart(tmp_path, writer):
+    sink = FolderSink(tmp_path, writer, partition_by="ver", mode="replace_partitions")
+    sink.write([{"ver": "2.1", "n": 1}, {"ver": "2.10", "n": 2}])
+    with pytest.raises(ValueError, match="unclear whether '2.10'"):
+        sink.write([{"ver": 2.1, "n": 3}])
+    sink.write([{"ver": "2.1", "n": 3}])
+    assert read(tmp_path) == [{"ver": "2.10", "n": 2}, {"ver": "2.1", "n": 3}]
+
+
+@pytest.mark.parametrize("writer", [None, ArrowWriter()])
+def test_an_append_must_fit_every_file(tmp_path, writer):
+    sink = FolderSink(tmp_path, writer, mode="append")
+    for row in [{"n": 0}, {"n": 1, "size": 5}, *({"n": n} for n in range(2, 6))]:
+        sink.write([row])
+    with pytest.raises(ValueError, match="column 'size' was int, and is now str"):
+        sink.write([{"size": "big"}])
+    with pytest.raises(ValueError, match="is spelled 'size'"):
+        sink.write([{"Size": 1}])
+    assert [row.get("size") for row in read(tmp_path)] == [None, 5, None, None, None, None]
+
+
+def test_an_append_opens_one_file_for_each_schema(tmp_path, monkeypatch):
+    sink = FolderSink(tmp_path, mode="append")
+    for row in [{"n": 0}] * 5 + [{"n": 0, "b": 1}] * 5:
+        sink.write([row])
+    opened, parquet = set(), pq.ParquetFile
+    monkeypatch.setattr(pq, "ParquetFile", lambda file: opened.add(file.name) or parquet(file))
+    sink.write([{"n": 0}])
+    assert len(opened) == 2
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        ([1], [0.4]),
+        ([[1]], [[0.4]]),
+        ([{"a": 1}], [{"a": 0.4}]),
+        (pa.array([1], pa.int8()), [300]),
+        ([Decimal("1.5")], [Decimal("1.25")]),
+        ([date(2024, 1, 2)], [datetime(2024, 1, 2)]),
+        (pa.array([1], pa.timestamp("ms")), pa.array([1], pa.timestamp("us"))),
+    ],
+    ids=str,
+)
+def test_a_column_never_has_two_types_in_a_folder(tmp_path, first, later):
+    first, later = pa.table({"v": first}), pa.table({"v": later})
+    FolderSink(tmp_path).write([first])
+    for writer in (None, ParquetWriter(schema=later.schema)):
+        with pytest.raises(ValueError, match="would misread files of both types"):
+            FolderSink(tmp_path, writer, mode="append").write([later])
+    assert rows_of(FileSource(tmp_path)) == first.to_pylist()
+
+
+def test_values_that_the_folders_type_holds_are_stored_in_it(tmp_path):
+    FolderSink(tmp_path).write([pa.table({"n": pa.array([1], pa.int8()), "x": [0.5]})])
+    FolderSink(tmp_path, mode="append").write([{"n": 2, "x": 3}])
+    assert list(read_by_others(tmp_path)) == [[{"n": 1, "x": 0.5}, {"n": 2, "x": 3}]] * 3
+
+
+def test_a_fraction_in_a_late_segment_is_refused_with_advice_that_works(tmp_path):
+    rows, out = [{"n": 1}, {"n": 2}, {"n": 2.4}], tmp_path / "out"
+    job = source(rows) | FolderSink(out, mode="append")
+    with pytest.raises(ValueError, match=r"Cast\({'n': float}\).*types={'n': float}"):
+        job.run(checkpoint=Checkpoint(tmp_path / "state", rows=1))
+    (FileSource(out) | Cast({"n": float}) | FolderSink(out)).run()
+    job.run(checkpoint=Checkpoint(tmp_path / "state", rows=1))
+    assert list(read_by_others(out)) == [rows] * 3
+
+
+def test_two_sinks_of_a_run_must_agree_on_the_layout_and_the_types(tmp_path):
+    append = FolderSink(tmp_path / "out", mode="append")
+    for other in (
+        FolderSink(tmp_path / "out", partition_by="k", mode="append"),
+        Cast({"n": str}) | FolderSink(tmp_path / "out", mode="append"),
+    ):
+        with pytest.raises(ValueError, match="two sinks|column 'n'"):
+            (source([Batch.from_rows(ROWS)]) | Tee(other) | append).run()
+    assert os.listdir(tmp_path) == []
+
+
+def by_duckdb(folder, table):
+    """How many rows DuckDB finds in only one of `folder` and `table`, with keys cast from text."""
+    with duckdb.connect(config={"autoinstall_known_extensions": False}) as connection:
+        FileSink(plain := f"{folder}.parquet").write([table])
+        [(_, kind, *_)] = connection.execute(f"DESCRIBE SELECT k FROM '{plain}'").fetchall()
+        key = "from_base64(k)" if kind == "BLOB" else f"CAST(k AS {kind})"
+        names = ", ".join(key if name == "k" else name for name in table.column_names)
+        files = f"read_parquet('{folder}/**/*.parquet', hive_types_autocast = false)"
+        ours, theirs = f"SELECT {names} FROM {files}", f"SELECT * FROM '{plain}'"
+        query = f"({ours} EXCEPT ALL {theirs}) UNION ALL ({theirs} EXCEPT ALL {ours})"
+        return connection.execute(f"SELECT count(*) FROM ({query})").fetchone()[0]
+
+
+@searching(40)
+@given(tables(names=plain_names, min_rows=1), st.data())
+def test_any_table_and_key_read_back_the_same_or_are_refused(tmp_path, table, data):
+    size = len(table)
+    key = data.draw(tables(flat_types, st.just("k"), size, size))["k"]
+    table = table.append_column("k", key).append_column("n", [range(size)])
+    folder = f"{tempfile.mkdtemp(dir=tmp_path)}/out"
+    try:
+        FolderSink(folder, partition_by="k").write([table])
+    except ValueError:
+        assert not os.path.exists(folder)
+        return
+    back = gather(FileSource(folder)).sort_by("n")
+    assert (back.column_names, back["k"].type) == (table.column_names, key.type)
+    assert Batch(conform(back, table.schema)) == Batch(table)
+    assert by_duckdb(folder, table) == 0

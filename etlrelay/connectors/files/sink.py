@@ -2,12 +2,14 @@
 
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
 import pyarrow as pa
+from more_itertools import side_effect, spy
 
+from etlrelay.connectors.blank import refuse_to_empty
 from etlrelay.connectors.files.paths import (
     PathLike,
     by_suffix,
@@ -23,7 +25,7 @@ from etlrelay.core.extension import TransactionalSink
 from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemWriter, TableWriter, Writer
 from etlrelay.formats.registry import require_format
-from etlrelay.storage.places import Draft, OpenFile, Place
+from etlrelay.storage.places import OpenFile, Place
 from etlrelay.storage.streams import Lent, require_known_compression
 from etlrelay.tables.values.widening import TableItem, as_batches
 
@@ -102,18 +104,37 @@ class FileSink(Described, TransactionalSink[In]):
         place = self._file or self._place(stem_in(run, self, self._path))
         run.claim((FileSink, place.identity), place.name)
         claim_within(run, place)
-        return _FileTransaction(place.draft(), self._writer, place.codec)
+        return _FileTransaction(run, place, self._writer)
 
 
 class _FileTransaction:
-    def __init__(self, draft: Draft, writer: Any, codec: str | None) -> None:
-        self._draft, self._writer, self._codec = draft, writer, codec
-        self.prepare, self.commit, self.abort = draft.prepare, draft.commit, draft.abort
+    def __init__(self, run: Run, place: Place, writer: Any) -> None:
+        self._run, self._place, self._writer, self._codec = run, place, writer, place.codec
+        self._draft, self._has_rows = place.draft(), False
+        self.commit, self.abort = self._draft.commit, self._draft.abort
+
+    def _note(self, batch: Sized) -> None:
+        self._has_rows |= len(batch) > 0
+
+    def _had_bytes(self) -> bool:
+        if not (self._place.can_reopen() and self._place.exists()):
+            return False
+        with self._place.open() as old:
+            return bool(old.read(1))
+
+    def prepare(self) -> None:
+        if not self._has_rows:
+            refuse_to_empty(self._run, self._place.name, self._had_bytes)
+        self._draft.prepare()
 
     def write(self, items: Iterable[Any], /) -> None:
         writer, stream = self._writer, self._draft.stream
-        if not isinstance(writer, ItemWriter):
-            items = as_batches(items, writer.schema if isinstance(writer, TableWriter) else None)
+        if isinstance(writer, ItemWriter):
+            first, items = spy(items)
+            self._note(first)
+        else:
+            schema = writer.schema if isinstance(writer, TableWriter) else None
+            items = side_effect(self._note, as_batches(items, schema))
         if self._codec is None:
             writer.write(items, stream)
         else:

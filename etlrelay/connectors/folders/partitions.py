@@ -19,6 +19,7 @@ from etlrelay.tables.values.types import plain, require_columns
 _HELD_BYTES = 16 << 20
 _BATCH_BYTES = 2 << 20  # spilled rows come back this much at a time
 _MOST_PIECES = 256
+_NULL_KEY = folder_name("k", None).removeprefix("k=")
 
 
 class Partitions:
@@ -141,8 +142,17 @@ def _split(table: pa.Table, keys: list[str]) -> dict[str, pa.Table]:
     for start, count in zip(accumulate(counts, initial=0), counts, strict=False):
         first = order[start].as_py()
         named = zip(keys, (text[first].as_py() for text in texts), strict=True)
-        found[posixpath.join(*starmap(folder_name, named))] = rows.slice(start, count)
+        found[posixpath.join(*starmap(_folder_for, named))] = rows.slice(start, count)
     return found
+
+
+def _folder_for(column: str, text: str | None) -> str:
+    if text == _NULL_KEY:
+        raise ValueError(
+            f"column {column!r} has the text {text}, which as a key other programs read as null. "
+            "Make it null, or partition by another column."
+        )
+    return folder_name(column, text)
 
 
 def _numbered(values: pa.Array) -> pa.Array:
