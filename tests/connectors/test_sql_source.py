@@ -246,7 +246,7 @@ def test_a_mysql_float_has_all_its_digits(mysql):
     execute(mysql, "CREATE TABLE t (id INT, `f %%` FLOAT)", "INSERT INTO t (id) VALUES (-4)")
     execute(mysql, *(f"INSERT INTO t VALUES ({-n}, {f})" for n, f in enumerate(floats[:4])))
     built = sa.table("t", sa.column("id", sa.Integer), sa.column("f %", sa.Float))
-    for query in ("SELECT * FROM t ORDER BY id", sa.select(built).order_by("id")):
+    for query in ("SELECT * FROM t ORDER BY id FOR UPDATE", sa.select(built).order_by("id")):
         assert [row["f %"] for row in rows_of(SqlSource(mysql, query))] == floats[::-1]
     limited = "WITH c AS (SELECT * FROM t) SELECT * FROM c ORDER BY id DESC LIMIT :n; -- two"
     assert [row["f %"] for row in rows_of(SqlSource(mysql, limited, {"n": 2}))] == floats[:2]
@@ -264,6 +264,11 @@ def test_a_mysql_timestamp_is_an_instant_in_any_zone(in_berlin):
         assert [row["at"] for row in rows_of(SqlSource(in_berlin, query))] == moments
     local = "SELECT hour(at) AS h FROM t"  # the query itself still runs in the session's zone
     assert [row["h"] for row in rows_of(SqlSource(in_berlin, local))] == [2, 2, 3]
+    later = "SELECT * FROM t WHERE at > :since", {"since": moments[1]}
+    with pytest.raises(ValueError, match="'since' is sent in UTC.*init_command"):
+        list(SqlSource(in_berlin, *later))
+    advised = f"{in_berlin}&init_command=SET time_zone='%2B00:00'"
+    assert rows_of(SqlSource(advised, *later)) == [{"at": moments[2]}]
 
 
 def test_mysql_cuts_and_replaces_no_text(mysql):

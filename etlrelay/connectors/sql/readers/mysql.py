@@ -46,13 +46,17 @@ _BINARY = 63
 _TYPE_BY_COMMENT = {values.IN_UTC: 12, values.TIME_OF_DAY: _TIME, values.UUIDS: _CHAR}
 
 # The columns of the tables that a query mentions.
-COMMENTS = """
-SELECT table_name, column_name, column_comment FROM information_schema.columns
+_MENTIONED = """
+FROM information_schema.columns
 WHERE (table_schema = DATABASE() OR LOCATE(CONVERT(table_schema USING utf8mb4), :query))
 AND table_schema NOT IN ('information_schema', 'performance_schema', 'mysql', 'sys')
-AND LOCATE(CONVERT(table_name USING utf8mb4), :query) AND data_type IN ('datetime', 'time', 'char')
+AND LOCATE(CONVERT(table_name USING utf8mb4), :query)
 """
-
+COMMENTS = f"""
+SELECT table_name, column_name, column_comment {_MENTIONED}
+AND data_type IN ('datetime', 'time', 'char')
+"""
+_TIMESTAMPS = f"SELECT column_name {_MENTIONED} AND data_type = 'timestamp'"
 
 _SETTINGS = {
     # The server gives up on a reader that pauses for a minute, as a slow step makes it do.
@@ -67,10 +71,23 @@ _NO_LIMIT = 2**64 - 1
 _UNFIXED = 31  # the scale of a FLOAT that declares no digits
 _CUT_SHORT = (1260, 1301)  # the server's warnings that it cut a value, or sent null for it
 _has_limit = re.compile(r"(?<![.\w])(LIMIT|FETCH)\b(%\(\w+\)|[^()])*$", re.I).search
+_locking = re.compile(r"(\b(FOR\s+(UPDATE|SHARE)|LOCK\s+IN\s+SHARE)\b[\w\s,]*)?\Z", re.I)
 _has_order = re.compile(r"\bORDER\s+BY\b", re.I).search
 
 
 class MysqlReader(Reader):
+    def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
+        zoned = [name for name, value in parameters.items() if getattr(value, "tzinfo", None)]
+        if zoned and not self._is_in_utc:
+            for (column,) in self.dialect.ask(_TIMESTAMPS, query=sql):
+                if re.search(rf"(?<![:\w]){re.escape(column)}(?!\w)", sql, re.I):
+                    raise ValueError(
+                        f"the parameter {zoned[0]!r} is sent in UTC, but the TIMESTAMP {column!r} "
+                        "is compared in the session's zone. Add "
+                        "?init_command=SET time_zone='%2B00:00' to the URL."
+                    )
+        return super().text(sql, parameters)
+
     def parameter(self, value: Any) -> Any:
         return values.in_utc(value)
 
@@ -172,8 +189,9 @@ class MysqlReader(Reader):
             return sql
         inner, code = self.dialect.syntax.enclosable(sql), self.dialect.syntax.code(sql)
         # The server drops the order of a subquery that has no limit.
-        limit = f"LIMIT {_NO_LIMIT}" if _has_order(code) and not _has_limit(code) else ""
-        return f"SELECT {', '.join(selected)} FROM ({inner}{limit}) etlrelay_exact"
+        if _has_order(code) and not _has_limit(code):
+            inner = _locking.sub(rf"\nLIMIT {_NO_LIMIT} \g<0>", inner, count=1)
+        return f"SELECT {', '.join(selected)} FROM ({inner}) etlrelay_exact"
 
     @contextmanager
     def _read_values(
