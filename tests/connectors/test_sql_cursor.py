@@ -1,5 +1,6 @@
 import json
 import random
+import time
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
@@ -12,6 +13,7 @@ from etlrelay import Checkpoint, SqlSink, SqlSource
 from etlrelay.checkpoints.store import Store
 from tests.connectors.following import following, new_rows, no_lag, position_in
 from tests.databases import backend, engine_of, execute, in_zone, table, tables
+from tests.helpers import PATIENCE
 
 ROWS = [{"id": n} for n in range(5)]
 
@@ -197,6 +199,10 @@ def test_rows_behind_an_open_transaction_are_limited_and_then_forgotten(
             new_rows(rows, state)
     monkeypatch.undo()
     assert ids(new_rows(rows, state)) == [0, *range(401, 502)]
+    deadline = time.monotonic() + PATIENCE  # any other user of a sequence counts as open too
+    while len(json.dumps(position_in(state))) > 1500:
+        assert new_rows(rows, state) == []
+        assert time.monotonic() < deadline
 
 
 def test_where_no_open_transaction_shows_a_lag_is_needed(mysql, postgres, state):

@@ -152,7 +152,7 @@ def test_json_numbers_are_exact(postgres):
     assert row == {"doc": {"amount": Decimal("12345678901234567.89"), "n": [0.1]}}
 
 
-def copied_text(url, query="SELECT * FROM t", **options):
+def copied_text(url, query, **options):
     """The database's own text of `t`, and of a like table after a copy."""
     (SqlSource(url, query, **options) | SqlSink(url, "u", "replace")).run()
     return [table(url, name, types=str) for name in "tu"]
@@ -183,8 +183,8 @@ def test_a_value_that_its_arrow_type_would_change_is_copied(postgres, kind, text
         f"CREATE TABLE t (id int, v {kind}); CREATE TABLE u (LIKE t)",
         f"INSERT INTO t VALUES {rows}, (99, NULL)",
     )
-    for options in ({}, {"cursor": "id"}):
-        given, copy = copied_text(postgres, **options)
+    for more, cursor in [("", None), (" UNION ALL SELECT * FROM t WHERE false", "id")]:
+        given, copy = copied_text(postgres, f"SELECT * FROM t{more}", cursor=cursor)
         assert [row["v"] for row in copy] == [row["v"] for row in given] == [*texts, None]
 
 

@@ -1,5 +1,6 @@
 """Reading PostgreSQL: by COPY with psycopg, and with other drivers by the general path."""
 
+import re
 import selectors
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
@@ -26,6 +27,8 @@ _CURSOR = "etlrelay_rows"
 # Arrow would take a byte order mark from the start of the first value.
 _FIRST_LINE = b"skipped\n"
 
+# After these, the server no longer tells which table a column is from.
+_joins_results = re.compile(r"\b(UNION|INTERSECT|EXCEPT)\b", re.I).search
 _LEAST_CLOCK = 10**9  # a greater integer may count seconds, or spell a date and a time
 
 # The relations that this transaction has read.
@@ -110,7 +113,8 @@ class PostgresReader(Reader):
         # Declaring a cursor gives the columns' types, and does not run the query.
         with self.dialect.driver_errors(sql), self.dialect.driver.cursor(_CURSOR) as cursor:
             described = cursor.execute(sql, values).pgresult
-            fields = [self._field(described, index) for index in range(described.nfields)]
+            is_joined = bool(_joins_results(self.dialect.syntax.code(sql)))
+            fields = [self._field(described, at, is_joined) for at in range(described.nfields)]
             if has_timeout:
                 chunks = fetched_chunks(self.dialect.driver, _CURSOR, len(fields))
             else:
@@ -121,7 +125,7 @@ class PostgresReader(Reader):
             with closing(chunks):  # type: ignore[type-var]
                 yield Result(fields, chunks)
 
-    def _field(self, described: Any, index: int) -> Field:
+    def _field(self, described: Any, index: int, is_joined: bool) -> Field:
         oid = described.ftype(index)
         known = self.dialect.driver.adapters.types.get(oid)
         zone = pa.lib.tzinfo_to_string(self.dialect.driver.info.timezone)
@@ -131,7 +135,7 @@ class PostgresReader(Reader):
             described.fmod(index),
             bool(known) and known.array_oid == oid,
             "UTC" if zone == "Etc/UTC" else zone,
-            is_stored=bool(described.ftable(index)),
+            is_stored=is_joined or bool(described.ftable(index)),
         )
 
 
