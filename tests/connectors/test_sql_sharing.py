@@ -10,7 +10,7 @@ from itertools import permutations
 import pytest
 import sqlalchemy as sa
 
-from etlrelay import Checkpoint, SqlSink, SqlSource, Tee, source, step
+from etlrelay import Checkpoint, Derive, SqlSink, SqlSource, Tee, col, source, step
 from etlrelay.ext import ResumableSource
 from tests.connectors.test_sql_checkpoints import crash_after_decision
 from tests.databases import backend, engine_of, execute, stored, table, tables
@@ -139,6 +139,17 @@ def test_sinks_otherwise_load_in_the_pipelines_order(url):
     marked = [step(lambda row, by=by: {**row, "by": by}) | upsert for by in "abc"]
     to_all(marked).run()
     assert [row["by"] for row in table(url)] == ["c"] * 3
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_add_columns_to_the_table_that_the_run_is_reading(url, tmp_path, monkeypatch, is_saved):
+    monkeypatch.setattr("etlrelay.connectors.sql.readers.postgres.BATCH_ROWS", 2)
+    monkeypatch.setattr("etlrelay.connectors.sql.results.BATCH_ROWS", 2)
+    SqlSink(url, "t", key="id").write([{"id": n} for n in range(40)])
+    read = SqlSource(url, "SELECT id FROM t", **({"cursor": "id", "lag": 0} if is_saved else {}))
+    job = read | Derive(twice=col("id") * 2) | SqlSink(url, "t", "upsert", "id", add_columns=True)
+    job.run(checkpoint=Checkpoint(tmp_path / "state" if is_saved else None, rows=15))
+    assert stored(url, "twice") == [(n * 2,) for n in range(40)]
 
 
 class Holding(ResumableSource):

@@ -76,7 +76,7 @@ class CursorQuery:
             return Rows(chunk[:width], values, values, len(values)), chunk[width + 1 :]
 
         with (
-            self.reader.read(statement, self._parameters) as sent,
+            self.reader.stream(statement, self._parameters) as sent,
             surveyed(sent, declared, verbatim) as result,
         ):
             yield result.fields[:width], map(split, result.chunks)

@@ -10,6 +10,7 @@ from toolz import valmap
 
 from etlrelay.connectors.sql.cursor import CursorQuery, in_order
 from etlrelay.connectors.sql.database import Database, UrlOrEngine
+from etlrelay.connectors.sql.open_results import OpenResults
 from etlrelay.connectors.sql.position import resumed
 from etlrelay.connectors.sql.readers.general import Reader
 from etlrelay.connectors.sql.readers.mysql import MysqlReader
@@ -100,7 +101,7 @@ class SqlSource(ResumableSource[Batch]):
                 yield from in_order(ordered, self.__declared)
                 return
             with (
-                reader.read(query, parameters) as sent,
+                reader.stream(query, parameters) as sent,
                 surveyed(sent, self.__declared) as result,
             ):
                 reader.release()
@@ -124,7 +125,7 @@ class SqlSource(ResumableSource[Batch]):
             )
         with closing(self.__database.connect()) as dialect:
             reader = _READERS.get(dialect.connection.dialect.name, Reader)
-            yield reader(dialect, in_segments=run.segment is not None)
+            yield reader(dialect, OpenResults.of(run), in_segments=run.segment is not None)
 
     def __statement(self, reader: Reader) -> tuple[Any, dict[str, Any]]:
         query, parameters = self.__query, self.__parameters

@@ -1,13 +1,14 @@
 """Reading through SQLAlchemy alone. Other readers override what they do better."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import sqlalchemy as sa
 
 from etlrelay.connectors.sql.dialects.general import Dialect, SqlType, arrow_type
+from etlrelay.connectors.sql.open_results import OpenResults
 from etlrelay.connectors.sql.results import FETCH_ROWS, Field, Result, chunks_of, from_values
 
 Parameters = Mapping[str, Any]
@@ -34,7 +35,8 @@ class Reader:
     sorts_nulls_last: ClassVar[bool] = False
     commits_in_order: ClassVar[bool] = False
 
-    def __init__(self, dialect: Dialect, *, in_segments: bool) -> None:
+    def __init__(self, dialect: Dialect, results: OpenResults, *, in_segments: bool) -> None:
+        self._results = results
         self.dialect, self.connection, self.in_segments = dialect, dialect.connection, in_segments
 
     def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
@@ -81,6 +83,19 @@ class Reader:
             names = map(str, result.keys())
             fields = [Field(name, from_values(declared.get(name))) for name in names]
             yield Result(fields, chunks_of(result.fetchmany, len(fields)))
+
+    @contextmanager
+    def stream(self, query: sa.Executable, parameters: Parameters) -> Iterator[Result]:
+        """`read`, which gives up its locks if a sink of the run has to alter a table."""
+        with ExitStack() as reading:
+
+            def unlock() -> None:
+                reading.close()
+                self.connection.rollback()
+
+            result = reading.enter_context(self.read(query, parameters))
+            with self._results.holding(type(self.dialect), result.chunks, unlock) as chunks:
+                yield Result(result.fields, chunks)
 
     def release(self) -> None:
         """The last query has run. Let go of the connection, if its result does not need it."""
