@@ -72,7 +72,7 @@ MOMENT = datetime(2024, 10, 27, 0, 30, 0, 1, UTC)
 def test_positions_are_exact(url, state, first, step, lags):
     if backend(url) == "sqlite" and isinstance(first, Decimal):
         pytest.skip("SQLite stores it as text, which is refused")
-    rows = SqlSource(url, "SELECT * FROM t", cursor="At %", lag=step if lags else no_lag(url))
+    rows = SqlSource(url, "SELECT * FROM t", cursor="At %", lag=step if lags else 0)
 
     def loaded_of(**values):
         SqlSink(url, "t").write([{"At %": at, "v": v} for v, at in values.items()])

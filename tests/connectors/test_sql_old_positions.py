@@ -10,7 +10,7 @@ from etlrelay import SqlSource
 from tests.connectors.following import following, new_rows, no_lag
 from tests.databases import backend, execute, in_zone
 
-SAVED = Path(__file__).with_name("sql_format_1.json")
+SAVED = Path(__file__).with_name("sql_old_positions.json")
 CURSORS = {"day": None, "at": timedelta(hours=1)}
 TYPES = {"sqlite": "TEXT", "postgresql": "timestamptz", "mysql": "TIMESTAMP NULL"}
 
