@@ -18,19 +18,17 @@ from tests.databases import engine_of, execute
 class ChangingTable:
     """Rows that are only ever added or deleted. `day` is the cursor, and rows may be alike."""
 
-    def __init__(self, random, url, lag):
-        self.random, self.url, self.lag = random, url, lag
+    def __init__(self, random, url, lag, key=None):
+        self.random, self.url, self.lag, self.key = random, url, lag, key
         self.expected, self.today, self.ids = [], 5, count()
         self.changes = [self.add_later, self.add_tied, self.add_a_repeat, self.add_late]
         self.once_loaded = [self.delete_old]
         execute(url, "CREATE TABLE input (id int, day int, state varchar(9))")
         self.add_later()
 
-    def source(self, **options):
-        url, lag = self.url, self.lag
-        return lambda rejects: SqlSource(
-            url, "SELECT * FROM input", cursor="day", lag=lag, **options
-        )
+    def source(self):
+        url, options = self.url, {"cursor": "day", "lag": self.lag, "key": self.key}
+        return lambda rejects: SqlSource(url, "SELECT * FROM input", **options)
 
     def insert(self, rows):
         with engine_of(self.url).begin() as db:
@@ -63,8 +61,8 @@ class UpdatedTable(ChangingTable):
     """Rows that are known by `id`, and get today's `day` when they change. It needs an upsert."""
 
     def __init__(self, random, url, lag):
-        super().__init__(random, url, lag)
-        self.changes = [self.add_later, self.add_tied, self.add_late, self.update, self.update]
+        super().__init__(random, url, lag, key=random.choice([None, "id"]))
+        self.changes = [self.add_later, self.update, *[self.add_tied, self.add_late] * 4]
         self.once_loaded = [self.update]
 
     def update(self):

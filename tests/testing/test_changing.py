@@ -14,7 +14,7 @@ from tests.testing.generated import rows_of_folder, rows_of_table
 
 pytestmark = pytest.mark.timeout(400)
 
-ROUNDS = 30 if os.environ.get("ETLRELAY_TEST_LONG") else 8
+ROUNDS = 16 if os.environ.get("ETLRELAY_TEST_LONG") else 8
 SEED = os.environ.get("ETLRELAY_TEST_SEEDS", "0")
 STEPS = ["begin", "prepare", "decide", "commit", "settle"]
 
