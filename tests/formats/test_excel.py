@@ -396,6 +396,11 @@ def test_lists_of_nulls_are_written_as_json(tmp_path):
     assert rows_of(FileSource(path)) == [{"v": "[[null],[null,null]]"}]
 
 
+def test_a_declared_float_keeps_the_sign_of_zero():
+    found = read_bytes(by_xlsxwriter([["v"], [-0.0], [1]]), ExcelReader(types={"v": float}))
+    assert [repr(row["v"]) for row in found] == ["-0.0", "1.0"]
+
+
 def test_a_zoned_time_keeps_its_instant(tmp_path):
     at = pa.array([datetime(2024, 1, 1, 12, tzinfo=UTC)], pa.timestamp("s", "Asia/Tokyo"))
     FileSink(path := tmp_path / "a.xlsx").write([pa.table({"at": at})])

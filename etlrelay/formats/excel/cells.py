@@ -71,10 +71,11 @@ class Cells:
         read, misfits = column.convert(self.words)
         if not self._values:
             return read, misfits
-        found = _of_one_type(self._values)
+        is_float = pa.types.is_floating(column.kind)
+        found = _of_one_type(self._values, as_floats=is_float)
         if found is None or (values := try_cast(found, column.kind)) is None:
             as_printed = Column(column.name, column.kind, Notation(), declared=True)
-            is_float = pa.types.is_floating(column.kind)  # a narrow one takes 1e+16, not its digits
+            # A narrow float takes 1e+16, but not all its digits.
             cells = [repr(v) if is_float and type(v) is float else v for v in self._values]
             values, more = as_printed.convert(texts_of(cells))
             misfits += more
@@ -103,9 +104,10 @@ def _stored(cell: TextCell) -> Any:
     return cell.shown if cell.number is None else cell.number
 
 
-def _of_one_type(values: Sequence[Any]) -> pa.Array | None:
+def _of_one_type(values: Sequence[Any], *, as_floats: bool = False) -> pa.Array | None:
     kinds = set(map(type, values)) - {NoneType}
     if kinds and kinds <= {int, float}:
-        kind = int if all(value is None or _is_whole(value) for value in values) else float
+        are_whole = not as_floats and all(value is None or _is_whole(value) for value in values)
+        kind = int if are_whole else float
         return to_array([None if value is None else kind(value) for value in values])
     return to_array(values) if len(kinds) < 2 or kinds == {date, datetime} else None
