@@ -194,14 +194,15 @@ def mend(folder: Folder, segment: SegmentId | None, *, alone: bool) -> None:
     """Finish the commits that were cut short, and remove the drafts that will never be committed.
 
     Those are a dead run's, and what the checkpoint of `segment` has left behind. A store cannot
-    tell which runs are dead, so there it takes a run that must be `alone` in the folder.
+    tell which runs are dead, so there it takes a run that must be `alone` in the folder, which
+    still leaves a checkpoint's drafts to that checkpoint.
     """
     with folder.locked():
         if tokens := _tokens(folder):
             _finish_others(folder)
         for token, names in tokens.items():
             with folder.if_dead(_work(token, "lock")) as is_dead:
-                is_over = is_dead or (alone and not folder.is_local)
+                is_over = is_dead or (alone and not folder.is_local and not segment_of(token))
                 if _is_up_to(segment_of(token), segment) or (
                     is_over and not _is_kept(folder, token)
                 ):

@@ -391,3 +391,17 @@ def test_a_pending_commit_of_0_2_0_reaches_each_folder_and_table(left_by_0_2_0):
         for name, expected in {"plus": [1, 2, 3], "minus": [-3, -2, -1]}.items():
             in_table = sorted(row["n"] for row in rows_of(IcebergSource(catalog, f"db.{name}")))
             assert numbers(name) == in_table == expected
+
+
+def test_in_a_store_a_replace_leaves_the_drafts_of_a_live_checkpoint(tmp_path):
+    options = {"partition_by": "k", "filesystem": fsspec.filesystem("memory")}
+
+    def replace_first(step, *_):
+        if step == "prepare":
+            watcher.set(None)
+            FolderSink(tmp_path / "out", **options).write(OLD)
+
+    watcher.set(replace_first)
+    job = source(NEW) | FolderSink(tmp_path / "out", mode="append", **options)
+    job.run(checkpoint=Checkpoint(tmp_path / "state"))
+    assert numbers(tmp_path / "out", filesystem=options["filesystem"]) == [1, 2, 3, 4]
