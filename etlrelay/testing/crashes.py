@@ -178,18 +178,17 @@ def _spread(values: Sequence[T], most: int) -> list[T]:
     return [value for index, value in enumerate(values) if index in places]
 
 
-def _ends_of_each_step(moments: Iterable[Moment]) -> list[Moment]:
-    steps = map_reduce(moments, lambda moment: (moment.step, moment.segment))
-    return [moment for turns in steps.values() for moment in _spread(turns, 2)]
+def _once_a_step(moments: Iterable[Moment]) -> list[Moment]:
+    return list(unique_everseen(moments, key=lambda moment: (moment.step, moment.segment)))
 
 
 def _closely(moments: list[Moment]) -> list[Moment]:
-    """Before each step and inside it. Where rows appear, that is for each sink."""
+    """At each step's start and end. Where rows appear, at each sink's turn and inside it."""
     storing = [moment for moment in moments if moment.step in _STORING]
     turns = map_reduce(storing, lambda moment: (moment.step, moment.turn)).values()
     chosen = {
-        *_ends_of_each_step(moment for moment in moments if not moment.change),
-        *_ends_of_each_step(moment for moment in moments if moment.change),
+        *_once_a_step(moments),
+        *_once_a_step(reversed(moments)),  # when the step is all but done
         *(moment for turn in turns for moment in _spread(turn, 1 + _MOST_CHANGES)),
     }
     return [moment for moment in moments if moment in chosen]
@@ -200,10 +199,7 @@ def _in_the_commit(segments: list[list[Moment]]) -> Iterator[Moment]:
     chosen = _spread(segments, 3)
     middle = chosen[(len(chosen) - 1) // 2]
     for segment in chosen:
-        if segment is middle:
-            yield from _closely(segment)
-        else:
-            yield from _ends_of_each_step(moment for moment in segment if not moment.change)
+        yield from _closely(segment) if segment is middle else _once_a_step(segment)
 
 
 def _while_recovering(tries: list[_Try]) -> list[Kills]:
@@ -225,6 +221,6 @@ def _past_each_decision(segments: list[list[Moment]]) -> Kills:
     """Kills for one try, so that the source resumes from the end of every segment."""
     kills = []
     for segment in _spread(segments, _MOST_RESTARTS):
-        firsts = list(unique_everseen(segment, key=lambda moment: moment.step))
+        firsts = _once_a_step(segment)
         kills.append(firsts[[moment.step for moment in firsts].index("decide") + 1])
     return kills
