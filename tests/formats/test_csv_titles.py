@@ -95,3 +95,23 @@ def test_a_first_row_of_any_values_is_not_taken_for_a_header(text):
     with pytest.raises(ValueError, match="may not be a header"):
         read(text)
     assert len(follow(text)) == text.count("\n")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '"# a,b:"\nx\n1\n2\n',
+        "# a,b:\nx,y\n1,2\n",
+        '# a," b:"\nx,y\nu,v\n',
+        "#\nx\n1\n",
+        'x," 2024"\ny,z\n2,u\n',
+        "a:,b\nk:,c\nu,v\n1,2\n",
+    ],
+)
+def test_a_first_line_that_fits_as_the_header_is_never_skipped(text):
+    rows = attempt(text, {})[0] or read(text, header=True)
+    assert len(rows) == text.count("\n") - 1
+
+
+def test_the_numbered_columns_of_pandas_beside_its_index():
+    assert read(",0,1\n0,5,6\n") == [{"column_1": 0, "0": 5, "1": 6}]

@@ -95,7 +95,8 @@ def _rows_by_line(head: bytes, syntax: Syntax) -> tuple[list[list[str]], list[in
             if line > end:
                 rows.append([])
                 lines.append(end)
-            rows.append([text for text, _ in syntax.plain.fields(record)])
+            # A space inside quotes is part of a value, and no sign of a sentence.
+            rows.append([t.strip() if quoted else t for t, quoted in syntax.plain.fields(record)])
             lines.append(line)
             end = line + len(record.splitlines())
     return rows, lines

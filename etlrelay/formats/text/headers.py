@@ -74,6 +74,18 @@ class _Table:
         )
         return self.width > 1 and not repeats and self._fitting == self.below
 
+    def could_start_at(self, index: int) -> bool:
+        """True if that earlier row fits as the header too, whatever marks of a title it has."""
+        row = self._rows[index]
+        if self._is_known or filled(row) != self.width or not could_be_header(_stripped(row)):
+            return False
+        between = [_stripped(each) for each in self._rows[index + 1 : self._index]]
+        if any(0 < len(each) < len(row) for each in between):
+            return False  # which could not be a row under it
+        is_set_apart = not all(map(any, between))
+        are_comments = bool(between) and all(each[0][:1] == "#" for each in [row, *between] if each)
+        return not (self.is_evident and (is_set_apart or are_comments or _is_prose(row)))
+
     def above(self) -> Iterator[_Above]:
         """What each row above the header is, but for the blank ones."""
         is_first = True
@@ -176,6 +188,7 @@ def find_header(rows: Sequence[Row], known: Collection[str] = ()) -> tuple[int, 
             is_lone = all(sum(map(bool, row)) == 1 for row in above)
             is_sure &= (is_lone and bool(table.below)) or _Above.TITLE in sorts[-1:]
         is_sure &= table.is_evident or not _is_prose(rows[index])  # as in a list of "Lee, Bo"
+        is_sure &= not table.could_start_at(indices[0])
         found = index, is_sure  # the next row may show that this one is a title too
     return found
 
@@ -254,8 +267,9 @@ def on_missing_header(cells: Row, columns: Sequence[Column], sample: Sample) -> 
     """A refusal, if `cells` could be a row like those below."""
     if any(column.declared for column in columns):
         return None
-    if all(column.name == str(place) for place, column in enumerate(columns)):
-        return None  # as pandas names its columns
+    named = cells[1:] if len(cells) > 1 and not cells[0] else cells
+    if all(cell == str(place) for place, cell in enumerate(named[: filled(named)])):
+        return None  # as pandas names its columns, with or without an index
     pairs = [pair for pair in zip(cells, columns, strict=False) if pair[0] not in NULL_MARKERS]
     typed = [(cell, each) for cell, each in pairs if each.kind not in (pa.string(), pa.null())]
     if not any(map(len, sample.values())):
