@@ -39,7 +39,7 @@ def token_and_label(path: str) -> tuple[str | None, str | None]:
     >>> token_and_label("k=a/part-20240102T030405000000-00c0ffee-00001_x.csv")
     ('20240102T030405000000-00c0ffee', 'x')
     """
-    found = _match_name(posixpath.basename(path))
+    found = _match_name(path.rpartition("/")[2])
     return (found[1], found[2]) if found else (None, None)
 
 

@@ -67,9 +67,11 @@ def _sample_of(paths: Iterable[str]) -> list[str]:
             labelled[label] = path
         else:
             others[token or path] = path  # the files of one commit have one schema
-    rest = list(others.values())
-    step = len(rest) // _MOST_SAMPLED + 1
-    return sorted({*labelled.values(), *rest[::step], *rest[-1:]}, key=posixpath.basename)
+    return sorted({*labelled.values(), *spread(list(others.values()))}, key=posixpath.basename)
+
+
+def spread(paths: list[str]) -> list[str]:
+    return paths[:: len(paths) // _MOST_SAMPLED + 1] + paths[-1:]
 
 
 @dataclass(frozen=True)
@@ -150,7 +152,7 @@ class Contents:
 
     def schema_of(self, staying: list[str]) -> pa.Schema:
         """Checks that new files can stand beside `staying`, and gives the columns of them all."""
-        data = [path for path in staying if split_name(path)[1] == self.suffix]
+        data = [p for p in staying if p.endswith(self.suffix) or split_name(p)[1] == self.suffix]
         formats = known_suffixes("write")
         for path in () if data else (p for p in staying if split_name(p)[1] in formats):
             raise ValueError(

@@ -13,7 +13,7 @@ import pyarrow as pa
 from more_itertools import duplicates_everseen, peekable
 
 from etlrelay.connectors.blank import refuse_to_empty
-from etlrelay.connectors.folders.contents import Contents
+from etlrelay.connectors.folders.contents import Contents, spread
 from etlrelay.connectors.folders.partitions import Partitions, without
 from etlrelay.connectors.folders.rewriting import Rewrite, rewrite_in
 from etlrelay.connectors.folders.schemas import cannot_widen, fitted, joined, require_agreeing
@@ -124,7 +124,8 @@ class FolderTransaction:
             )
             if self._is_news:
                 files = contents.files()
-                known.permissions = self._folder.mode_of(filter(contents.is_data, files))
+                alike = spread(files) if self._mode == "append" else files
+                known.permissions = self._folder.mode_of(filter(contents.is_data, alike))
                 if self._mode != "append":
                     files = _minus(files, contents.within(replacing, schema, files))
                 known.schema = joined(contents.schema_of(files), known.schema, name)
