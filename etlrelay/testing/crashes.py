@@ -118,8 +118,8 @@ class Simulation:
 
     def _read(self, attempt: _Try) -> Stored:
         __tracebackhide__ = True
-        if error := attempt.lives[-1].error:
-            raise attempt.failure(error)
+        if problem := attempt.lives[-1].error:
+            raise attempt.failure(problem)
         try:
             return stored_in(self._read_back(attempt.folder), attempt.folder.name)
         except Exception as error:

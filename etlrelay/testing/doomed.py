@@ -21,9 +21,10 @@ from contextlib import suppress
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from importlib.util import spec_from_file_location
+from io import BufferedReader
 from pathlib import Path
 from random import Random
-from typing import Any, NamedTuple, NoReturn, TextIO
+from typing import Any, NamedTuple, NoReturn, TextIO, cast
 
 from etlrelay.checkpoints.checkpoint import Checkpoint
 from etlrelay.core.commit import SegmentId, watcher
@@ -245,8 +246,9 @@ def _serve() -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     answers = os.dup(1)
     os.dup2(2, 1)  # an import may print
-    while sys.stdin.buffer.peek(1):
-        job = Job(*pickle.load(sys.stdin.buffer))
+    jobs = cast(BufferedReader, sys.stdin.buffer)
+    while jobs.peek(1):
+        job = Job(*pickle.load(jobs))
         _load(job)
         os.write(answers, b"%d\n" % _fork(job))
 
