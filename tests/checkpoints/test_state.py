@@ -277,7 +277,7 @@ def test_state_follows_its_step_when_the_chain_changes(tmp_path):
         (Distinct(lambda n: n.real), Distinct(lambda n: n.imag)),
         (Distinct(lambda n: n % 10), Distinct(lambda n: n % 100)),
     ],
-    ids=str,
+    ids=lambda each: str(each).partition(" at 0x")[0],
 )
 def test_state_that_no_step_claims_is_an_error_whose_advice_works(tmp_path, before, after):
     run_over([[1]], before, tmp_path)
