@@ -42,6 +42,8 @@ def run_per_file(
     source = pipeline._plan[0].part if isinstance(pipeline, Pipeline) else None
     if not isinstance(source, FileSource) or source._file is not None:
         raise TypeError("run_per_file needs a pipeline that starts with FileSource(paths)")
+    if source._watch is not None:
+        raise ValueError("run_per_file lists the files once, so it cannot watch. Call run().")
     nodes = list(sinks_of(pipeline._plan))
     sinks = [node.part for node in nodes]
     files = [sink for sink in sinks if isinstance(sink, FileSink)]

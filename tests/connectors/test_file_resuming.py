@@ -17,23 +17,22 @@ from etlrelay import (
     Checkpoint,
     CsvReader,
     CsvWriter,
+    DataWarning,
     FileSink,
     FileSource,
     FolderSink,
     JsonlReader,
     LinesReader,
-    PerSegment,
     Rejects,
     Select,
     Where,
     col,
-    sink,
 )
 from etlrelay.checkpoints.store import Store
 from etlrelay.core.contracts import EVERYTHING
 from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemReader
-from etlrelay.testing import check_pipeline
+from tests.connectors.loading import load, numbers, save
 from tests.helpers import Boom, rows_of
 
 
@@ -44,27 +43,6 @@ def input_folder(in_a_folder):
 
 def put(name, *numbers, **options):
     FileSink(name, **options).write([{"n": n} for n in numbers])
-
-
-def load(source, rows=2, segments=None):
-    """The rows that a run commits, if it crashes after so many segments."""
-    committed = []
-
-    def write(batches):
-        segment = [row for batch in batches for row in batch.rows()]
-        if len(committed) == segments:
-            raise Boom
-        committed.append(segment)
-
-    try:
-        (source | PerSegment(sink(write))).run(checkpoint=Checkpoint("state", rows=rows))
-    except Boom:
-        assert segments is not None
-    return [row for segment in committed for row in segment]
-
-
-def numbers(*args, **options):
-    return [row["n"] for row in load(*args, **options)]
 
 
 @pytest.mark.parametrize("suffix", ["csv", "csv.gz", "jsonl", "json", "parquet", "arrow"])
@@ -229,11 +207,6 @@ def test_a_position_names_only_the_file_that_moved():
     with Run() as run:
         moves = [after(1) for _, after in FileSource("in").resume_in(run, None, EVERYTHING)]
     assert [len(move) for move in moves] == [2] + [1] * 29
-
-
-def save(name, text):
-    Path(name).parent.mkdir(parents=True, exist_ok=True)
-    Path(name).write_text(text)
 
 
 def by_copy(old, new):
@@ -500,17 +473,32 @@ def test_a_spelling_that_a_half_read_file_showed_holds_for_its_rest_and_the_next
     assert [str(row["day"]) for row in rows] == ["2024-12-31", "2025-02-01", "2025-03-01"]
 
 
-def test_killed_at_each_step_with_rejects_a_title_and_partitions():
-    def build(folder):
-        if not (folder / "in").exists():
-            save(folder / "in/k=1/a.csv", "Sales\n\nn,day\n1,31/12/2024\nx,\n2,01/02/2025\n3,\n")
-            save(folder / "in/k=2/a.csv", "N,Day\ny,\n4,01/03/2025\n5,\n")
-        bad = Rejects(FolderSink(folder / "bad", mode="append"))
-        files = FileSource(folder / "in", CsvReader(types={"n": int}, rejects=bad))
-        return files | FolderSink(folder / "out", mode="append")
+def test_an_export_is_read_again_whenever_its_bytes_change():
+    export = FileSource("in/a.csv", changed="reload")
+    for written, loaded in [([1, 2], [1, 2]), ([1, 2], []), ([1, 2, 3], [1, 2, 3]), ([4], [4])]:
+        put("in/a.csv", *written)
+        assert numbers(export) == loaded
+    save("in/a.csv", "n\n5\n6\n7\n")
+    assert numbers(export, segments=1) + numbers(export) + numbers(export) == [5, 6, 7]
 
-    def read_back(folder):
-        lines = FileSource(folder / "bad") | Select("position")
-        return {"rows": rows_of(FileSource(folder / "out")), "bad": rows_of(lines)}
 
-    check_pipeline(build, read_back, rows=2)
+def test_an_export_that_is_overwritten_while_half_read_or_is_archived_first():
+    files = FileSource("in", changed="reload")
+    put("in/a.csv", 1, 2, 3)
+    assert numbers(files, segments=1) == [1, 2]
+    put("in/a.csv", 4, 5, 6)
+    with pytest.warns(DataWarning, match="only its first 2 rows"):
+        assert numbers(files, segments=1) == [4, 5]
+    os.rename("in/a.csv", "in/old.csv")
+    put("in/a.csv", 7)
+    assert numbers(files) == [6, 7]
+
+
+def test_a_half_read_file_that_is_gone_may_be_given_up():
+    put("in/a.csv", 1, 2, 3)
+    put("in/b.csv", 4)
+    assert numbers(FileSource("in"), segments=1) == [1, 2]
+    os.remove("in/a.csv")
+    with pytest.raises(FileNotFoundError, match="allow_gaps=True"):
+        load(FileSource("in"))
+    assert numbers(FileSource("in", allow_gaps=True)) + numbers(FileSource("in")) == [4]

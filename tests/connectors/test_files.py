@@ -33,7 +33,7 @@ ROWS = [{"n": 1, "s": "é"}, {"n": 2, "s": None}]
 SUFFIXES = ["csv", "tsv", "jsonl", "ndjson", "json", "parquet", "arrow"]
 
 
-@pytest.mark.parametrize("codec", ["", ".gz", ".bz2", ".zst"])
+@pytest.mark.parametrize("codec", ["", ".gz", ".bz2", ".zst", ".xz"])
 @pytest.mark.parametrize("suffix", [*SUFFIXES, "CSV"])
 def test_every_format_and_compression_both_ways(tmp_path, suffix, codec):
     path = tmp_path / "new földer [1]" / f"a.{suffix}{codec}"
@@ -293,10 +293,22 @@ def test_a_named_pandas_range_index_is_a_column(tmp_path):
 
 
 def test_an_unknown_compression_is_not_written_as_plain_text(tmp_path):
-    path = tmp_path / "a.csv.xz"
-    with pytest.raises(ValueError, match="xz compression is not built in"):
+    path = tmp_path / "a.csv.lzma"
+    with pytest.raises(ValueError, match="lzma compression is not built in"):
         FileSink(path, CsvWriter())
     with lzma.open(path, "wb") as file:
         FileSink(file, CsvWriter()).write(ROWS)
     with lzma.open(path) as file:
         assert rows_of(FileSource(file, CsvReader())) == ROWS
+
+
+def test_xz_to_and_from_other_programs_and_in_several_streams(tmp_path):
+    FileSink(path := tmp_path / "a.csv.xz").write([{"n": 1}])
+    first, second = path.read_bytes(), lzma.compress(b"2\n")
+    assert lzma.decompress(first) == b"n\n1\n"
+    path.write_bytes(first + bytes(8) + second + bytes(4))
+    assert rows_of(FileSource(path)) == [{"n": 1}, {"n": 2}]
+    for damaged in (b"", first[:-1], first + b"x" + second[1:], first + second[:20], b"n\n1\n"):
+        path.write_bytes(damaged)
+        with pytest.raises(OSError, match=r"a\.csv\.xz: the xz data is cut short or damaged"):
+            rows_of(FileSource(path))

@@ -252,7 +252,7 @@ def test_a_key_beyond_ascii_is_read_in_both_spellings(spelled):
     assert rows_of(FileSource("t") | Where(col("city") == "Łódź")) == [{"n": 1, "city": "Łódź"}]
 
 
-@pytest.mark.parametrize("stray", ["000001_0", "k=1/b.csv.bak", "b.txt", "b.csv.xz", "b.orc"])
+@pytest.mark.parametrize("stray", ["000001_0", "k=1/b.csv.bak", "b.txt", "b.csv.lz4", "b.orc"])
 def test_a_file_that_may_be_data_is_not_left_out(stray):
     put({"t/a.csv": "n\n1\n", f"t/{stray}": "n\n2\n", "t/a.done": "", "t/_SUCCESS": "ok"})
     for reader in (None, CsvReader()):

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -179,11 +178,7 @@ def test_a_column_is_used_by_a_step_even_if_all_are_wanted(rejects):
 
 @pytest.mark.parametrize("second", ["id\n1\n", "id,charge\n1,6\n"])
 def test_an_upsert_gets_no_null_for_a_column_that_a_file_lacks(second):
-    class Upsert(SqlSink):
-        def traits(self):
-            return replace(super().traits(), updates=True)
-
-    upsert = Upsert("sqlite:///fees.db", "fees", mode="upsert", key="id", add_columns=True)
+    upsert = SqlSink("sqlite:///fees.db", "fees", mode="upsert", key="id", add_columns=True)
     job = FileSource("*.csv") | upsert
     save("a.csv", "id,fee\n1,5\n")
     job.run(checkpoint=Checkpoint("state"))

@@ -45,6 +45,12 @@ class FileReading(Reading):
     # These two are shared with the copies that a reader makes. JSON has no header.
     header: list[str] = field(default_factory=list)
     renames: dict[str, str] = field(default_factory=dict)
+    # For a part of a log: the lines that stand before it, and whether they hold records.
+    lines_left_out: int = 0
+    is_later: bool = False
+
+    def error(self, message: object, line: int | None = None) -> ValueError:
+        return super().error(message, line and line + self.lines_left_out)
 
     def respell(self, names: Sequence[str]) -> list[str]:
         present = set(names)

@@ -14,14 +14,16 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import PurePath
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 from etlrelay.connectors.files.listing import File, keys_of
+from etlrelay.connectors.files.watching import unless_moved
+from etlrelay.storage.archives import Member
 from etlrelay.storage.places import LocalPath, Place
 
 Copies = Literal["load", "skip"] | None
 
-# Of a larger file in a store, only so much of each end is downloaded for its checksum.
+# Of a log, or of a file in a store, only so much of each end is read for its checksum.
 _END_BYTES = 128 << 10
 # From Linux's statx(2).
 _AT_FDCWD, _STATX_BTIME, _STATX_SIZE, _BTIME_OFFSET = -100, 0x800, 256, 80
@@ -42,50 +44,61 @@ class Seen:
 
     def __init__(self, file: File) -> None:
         self.file, self.address = file, file.place.address
-        self.is_local, self.may_be_a_copy = isinstance(file.place, LocalPath), True
+        self._member = member = file.place if isinstance(file.place, Member) else None
+        place = file.place if member is None else member.archive
+        self.is_local, self.may_be_a_copy = isinstance(place, LocalPath), True
+        self.lasting_inode: str | None = None  # which stays through a write, too
         if not self.is_local:
-            size, _, version = file.place.version().partition(":")
+            size, _, version = (member or place).version().partition(":")
             self.outside = Fingerprint(int(size), version)
             return
-        found = os.stat(self.address)
-        born = _birth(self.address, found)
-        # The number of a deleted file's inode is soon used again.
-        inode = f"{found.st_ino}:{born or found.st_mtime_ns}" if found.st_ino else None
-        self.outside = Fingerprint(
-            found.st_size, str(found.st_mtime_ns), None, inode, found.st_ctime_ns
-        )
+        with unless_moved():
+            found = os.stat(place.address)
+        within = "" if member is None else f"/{member.path}"
+        born, inode = _birth(place.address, found), None
+        if found.st_ino:  # the number of a deleted file's inode is soon used again
+            inode = f"{found.st_ino}:{born or found.st_mtime_ns}{within}"
+            self.lasting_inode = f"{found.st_ino}:{born or ''}{within}"
+        length = found.st_size if member is None else member.size
+        self.outside = Fingerprint(length, str(found.st_mtime_ns), None, inode, found.st_ctime_ns)
         self.may_be_a_copy = born is None or born > found.st_mtime_ns
 
     @cached_property
     def fingerprint(self) -> Fingerprint:
-        return replace(self.outside, checksum=_checksum(self.file.place, self._gap))
-
-    @property
-    def _gap(self) -> int:
-        """How many bytes in its middle the checksum leaves out."""
-        return 0 if self.is_local else max(self.outside.size - 2 * _END_BYTES, 0)
+        if self._member is not None:
+            return replace(self.outside, checksum=self._member.checksum)
+        with unless_moved(), self.file.place.open() as stream:
+            checksum = checksum_of(stream, self.outside.size, only_ends=not self.is_local)
+        return replace(self.outside, checksum=checksum)
 
     def is_untouched_since(self, old: Fingerprint) -> bool:
-        return replace(old, checksum=None) == self.outside
+        now = self.outside
+        is_one_file = old.inode in (now.inode, self.lasting_inode)
+        return is_one_file and (old.size, old.version, old.ctime) == (
+            now.size,
+            now.version,
+            now.ctime,
+        )
 
     def has_bytes_of(self, old: Fingerprint) -> bool:
         if old.size != self.outside.size:
             return False
         if old.checksum is not None and old.checksum != self.fingerprint.checksum:
             return False
-        return old.version == self.outside.version or (old.checksum is not None and not self._gap)
+        is_whole = self.is_local or old.size <= 2 * _END_BYTES
+        return old.version == self.outside.version or (old.checksum is not None and is_whole)
 
     def is_still(self, old: Fingerprint) -> bool:
         return self.is_untouched_since(old) or self.has_bytes_of(old)
 
 
-def _checksum(place: Place, gap: int) -> str:
-    with place.open() as stream:
-        checksum = zlib.crc32(stream.read(_END_BYTES))
-        if gap and stream.seekable():
-            stream.seek(_END_BYTES + gap)
-        while block := stream.read(_END_BYTES):
-            checksum = zlib.crc32(block, checksum)
+def checksum_of(stream: BinaryIO, size: int, *, only_ends: bool) -> str:
+    """Of the first `size` bytes of `stream`, which stands at its start."""
+    checksum, left = 0, size
+    while block := stream.read(min(left, _END_BYTES)):
+        checksum, left = zlib.crc32(block, checksum), left - len(block)
+        if only_ends and left > _END_BYTES and stream.seekable():
+            stream.seek(size - (left := _END_BYTES))
     return f"{checksum:08x}"
 
 
@@ -106,17 +119,20 @@ def _birth(path: str, found: os.stat_result) -> int | None:
     return int(seconds * 10**9 + nanoseconds) or None
 
 
-def changed(place: Place, old_address: str) -> ValueError:
+def changed(place: Place, old_address: str, *, reloads: bool = False) -> ValueError:
+    if reloads:
+        return ValueError(f"{place.name} has changed while it was being read. Run again.")
     was = "" if old_address == place.address else f", which was {old_address},"
     return ValueError(
         f"{place.name}{was} has changed since it was read, so its rows may not be those that were "
         "loaded. Copy its new rows to a file with a new name, and restore this one, or remove it "
-        "if it was read to its end; or delete the checkpoint to start over."
+        "if it was read to its end; or delete the checkpoint to start over. For a file that is "
+        "overwritten, pass changed='reload', and for a log, changed='append'."
     )
 
 
 def recognised(
-    files: Iterable[Seen], read: Mapping[str, Fingerprint], copies: Copies
+    files: Iterable[Seen], read: Mapping[str, Fingerprint], copies: Copies, *, may_change: bool
 ) -> dict[str, str]:
     """For the address of each of `files` that was `read` before, the address that it had then."""
     matching = _Matching(files, read)
@@ -140,11 +156,11 @@ def recognised(
     if copies != "load":
         matching.pair_copies(
             lambda seen, address, old: (
-                _is_moved(seen, address, old) is None and _if_meant(seen, address, copies)
+                _is_moved(seen, address, old) is None and if_meant(seen, address, copies)
             )
         )
     inodes = {old.inode: address for address, old in matching.gone.items() if old.inode}
-    for seen in matching.new.values():
+    for seen in () if may_change else matching.new.values():
         if seen.address in matching.gone:
             raise changed(seen.file.place, seen.address)
         if seen.outside.inode in inodes:
@@ -195,7 +211,7 @@ class _Matching:
 def _is_moved(seen: Seen, address: str, old: Fingerprint) -> bool | None:
     """Whether `seen` is the file that was at `address`, moved by a copy. None if nothing tells."""
     was, now = PurePath(address), PurePath(seen.address)
-    is_filed = was.name == now.name and _is_within(*sorted((was.parts, now.parts), key=len))
+    is_filed = was.name == now.name and is_within(*sorted((was.parts, now.parts), key=len))
     has_its_version = old.version == seen.outside.version
     if seen.is_local and has_its_version and old.inode is None:  # which format 1 did not save
         return True
@@ -208,21 +224,21 @@ def _is_moved(seen: Seen, address: str, old: Fingerprint) -> bool | None:
     return (is_filed and is_sure) or None
 
 
-def _is_within(shorter: tuple[str, ...], longer: tuple[str, ...]) -> bool:
+def is_within(shorter: tuple[str, ...], longer: tuple[str, ...]) -> bool:
     """True if `longer` only has folders put in.
 
-    >>> _is_within(("in", "k=1", "a.csv"), ("in", "done", "k=1", "a.csv"))
+    >>> is_within(("in", "k=1", "a.csv"), ("in", "done", "k=1", "a.csv"))
     True
     """
     rest = iter(longer)
     return all(part in rest for part in shorter)
 
 
-def _if_meant(seen: Seen, address: str, copies: Copies) -> bool:
+def if_meant(seen: Seen, address: str, copies: Copies) -> bool:
     if copies is None:
         raise ValueError(
-            f"{seen.file.place.name} seems to have the same bytes as {address}, which was read and "
-            "is gone, and nothing tells whether it is that file or a new one. Pass copies='skip' "
-            "if files are moved by copying them, or copies='load' if equal files may arrive."
+            f"{seen.file.place.name} seems to have the same bytes as {address} had when it was "
+            "read, and nothing tells whether it is that file or a new one. Pass copies='skip' if "
+            "files are moved or replaced by copying them, or copies='load' if equal ones may come."
         )
     return True

@@ -4,7 +4,7 @@ import errno
 import logging
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
@@ -16,10 +16,11 @@ from toolz import groupby
 
 from etlrelay.connectors.files.outputs import Outputs, Use
 from etlrelay.connectors.files.paths import by_suffix
-from etlrelay.connectors.files.table_formats import table_at
+from etlrelay.connectors.files.table_formats import table_among, table_at
 from etlrelay.connectors.hive import Keys, inferred_type, is_partition, keys_in
 from etlrelay.core.errors import warn
-from etlrelay.formats.registry import format_for
+from etlrelay.formats.registry import format_for, known_suffixes
+from etlrelay.storage.archives import Archive
 from etlrelay.storage.commits import folders_above, unsettled
 from etlrelay.storage.folders import Folder, as_folder, is_hidden, split_glob
 from etlrelay.storage.places import Place, has_wildcard
@@ -34,6 +35,10 @@ _is_beside_data = re.compile(
     r"(-journal|-wal|-shm)?$",
     re.IGNORECASE,
 ).search
+# What rotation puts after a log's name, or before its suffix: a count or a date.
+_without_rotation = re.compile(
+    r"[._-]\d[\d._T-]*$|(?:\.\d{1,3}|[._-]\d{4}-?\d\d-?\d\d[\d._T-]*)(?=\.[^\W\d]\w*$)"
+).sub
 _split_path = re.compile(r"[/\\]" if os.sep == "\\" else "/").split
 
 
@@ -82,7 +87,11 @@ def listing_of(
     outputs: Outputs,
     *,
     missing_ok: bool = False,
+    are_logs: bool = False,
+    unfinished: Callable[[list[Place]], Container[Place]] = lambda _: (),
 ) -> Listing:
+    """`unfinished` picks the files that are still being written, which are left out."""
+    plain_name = unrotated if are_logs else str
     named: list[Place] = []
     found: list[_Found] = []
     for place in given:
@@ -101,16 +110,55 @@ def listing_of(
     starts = [*(start for _, start, _ in located), *(each.start for each in found)]
     for each in _without_outputs(found, outputs, has_other_input=bool(named)):
         _refuse_tables(each)
-        paths = each.paths if each.is_glob else _of_one_format(each.folder, each.paths, reader)
+        paths = each.paths
+        paths = paths if each.is_glob else _of_one_format(each.folder, paths, reader, plain_name)
         located += [(each.folder.place(path), each.start, path.split("/")[:-1]) for path in paths]
+    waiting = unfinished([place for place, _, _ in located])
+    located = [
+        (inner, start, below + folders)
+        for place, start, below in located
+        if place not in waiting
+        for inner, folders in _files_in(place, reader, plain_name)
+    ]
     shared = ilen(longest_common_prefix(starts))
     files = []
     for place, start, below in sorted(located, key=lambda each: each[0].name):
         keyed = _split_path(place.name)[:-1] if partitions else start[shared:] + below
         keys = {} if partitions is False else keys_in(keyed)
-        files.append(File(place, reader or by_suffix(place.name, "read"), keys))
+        files.append(File(place, reader or by_suffix(plain_name(place.name), "read"), keys))
     every = [file.keys for file in files]
     return Listing(files, _types_of(dict.fromkeys(name for keys in every for name in keys), every))
+
+
+def unrotated(path: str) -> str:
+    """The path that a log had before it was rotated and compressed.
+
+    >>> {unrotated(path) for path in ("a/x.log.2.gz", "a/x.log-20240131", "a/x-2024-01-31.log")}
+    {'a/x.log'}
+    >>> unrotated("a.1/worker-2.log")
+    'a.1/worker-2.log'
+    """
+    return _without_rotation(
+        "", path if split_name(path)[2] is None else path.rpartition(".")[0], 1
+    )
+
+
+def is_archive(name: str) -> bool:
+    return split_name(name)[1:] == (".zip", None) and ".zip" not in known_suffixes("read")
+
+
+def _files_in(
+    place: Place, reader: Any, plain_name: Callable[[str], str]
+) -> list[tuple[Place, list[str]]]:
+    """`place`; or the data files in it if it is a zip, each with the folders that it is in."""
+    if not (is_archive(place.name) and place.can_reopen()):
+        return [(place, [])]
+    archive = Archive(place)
+    if (table := table_among(archive.every_path())) is not None:
+        raise ValueError(f"{place.name} holds {table.name}. Unpack it. {table.how_to_read}")
+    paths = [path for path in archive.files() if not _is_excel_lock(path)]
+    paths = _of_one_format(archive, paths, reader, plain_name)
+    return [(archive.place(path), path.split("/")[:-1]) for path in paths]
 
 
 def keys_of(address: str) -> Keys:
@@ -205,32 +253,39 @@ def _possible_tables(folder: Folder, paths: list[str]) -> Iterator[tuple[Folder,
         yield folder, ""
 
 
-def _of_one_format(folder: Folder, paths: list[str], reader: Any) -> list[str]:
+def _of_one_format(
+    folder: Folder | Archive, paths: list[str], reader: Any, plain_name: Callable[[str], str]
+) -> list[str]:
     @cache
     def class_for(suffix: str) -> type | None:
+        if is_archive(f"a{suffix}") and isinstance(folder, Folder):
+            return Archive
         found = format_for(suffix, "read")
         return None if found is None else type(found)
 
-    by_class: dict[Any, list[str]] = groupby(lambda path: class_for(split_name(path)[1]), paths)
-    others = by_class.pop(None, [])
+    by_class: dict[Any, list[str]]
+    by_class = groupby(lambda path: class_for(split_name(plain_name(path))[1]), paths)
+    others, archives = by_class.pop(None, []), by_class.pop(Archive, [])
     if reader is not None and not isinstance(reader, tuple(by_class)):
         return paths  # suffixes say nothing of the user's own format
+    unpack = "Unpack it first. " if isinstance(folder, Archive) else ""
+    name = folder.name[:-4] if unpack else folder.name
     if len(by_class) > 1:
         first, second, *_ = (each[0] for each in by_class.values())
         raise ValueError(
             f"{folder.name} holds files of more than one format, such as {first} and {second}. "
-            f"Move some away, or give a glob such as {_glob_for(folder, first)}."
+            f"{unpack}Move some away, or give a glob such as {_glob_for(name, first)}."
         )
-    data = next(iter(by_class.values()), [])
+    data = next(iter(by_class.values()), []) + archives
     for path in others:
         if _is_beside_data(path) or _is_empty(folder.place(path)):
             continue
         if not data:
             by_suffix(folder.place(path).name, "read")  # which says that the format is unknown
         raise ValueError(
-            f"{folder.name} holds {path}, which may be data, and has no suffix that says so. To "
-            f"read it too, give the glob {folder.name}/**/* with a reader and partitions=True. To "
-            f"leave it out, start its name with _, or give the glob {_glob_for(folder, data[0])}."
+            f"{folder.name} holds {path}, which may be data, and has no suffix that says so. "
+            f"{unpack}To read it too, give the glob {name}/**/* with a reader and partitions=True. "
+            f"To leave it out, start its name with _, or give the glob {_glob_for(name, data[0])}."
         )
     if others:
         warn(
@@ -240,9 +295,9 @@ def _of_one_format(folder: Folder, paths: list[str], reader: Any) -> list[str]:
     return data
 
 
-def _glob_for(folder: Folder, path: str) -> str:
+def _glob_for(folder: str, path: str) -> str:
     ending = path.rpartition("/")[2].removeprefix(split_name(path)[0])
-    return f"{folder.name}/**/*{ending} with partitions=True"
+    return f"{folder}/**/*{ending} with partitions=True"
 
 
 def _is_empty(place: Place) -> bool:

@@ -4,6 +4,7 @@ Options such as `types=` move a record between the rows and the rejects, and nev
 number. Others, such as `skip_rows=`, may: then some taken rows must be found in their places.
 """
 
+import math
 import zlib
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
@@ -55,10 +56,25 @@ class Records:
         self._send = sender_of_rejects(run, file.reader, file.place.name)
         self._reading = scan.reading(file, self._hold if self._send or taken else None)
         self._reading.literal = self._taken.get("literal", False)
-        self._count = 0  # of the records before the reader's next table
+        self.count = 0  # of the records before the reader's next table
         self._waiting: list[tuple[int, Send]] = []
         self._layout: str | None = None
         self._first_marks: dict[str, str] = {}
+
+    @classmethod
+    def all_taken(cls, run: Run, scan: Scan, file: File) -> dict[str, Any]:
+        """What is taken with all of `file`, whose rejects were sent before."""
+        records, last = cls(run, scan, file, {"records": math.inf}), None
+        records.stands_within(0, is_later=True)
+        for piece in records._all_pieces():
+            last = piece if piece.size else last
+        records._layout = _layout(file.reader, records._reading)
+        taken = {} if last is None else records.after(last, last.size)
+        return taken | {"records": records.count}
+
+    def stands_within(self, lines_left_out: int, *, is_later: bool) -> None:
+        """The file is a part of a longer one, whose first records it may not have."""
+        self._reading.lines_left_out, self._reading.is_later = lines_left_out, is_later
 
     def after(self, piece: Piece, rows: int) -> dict[str, Any]:
         """What is taken with the first `rows` of `piece`, as JSON."""
@@ -90,7 +106,7 @@ class Records:
                 if piece.rejects or passed < piece.size or not (taken or piece.size):
                     item = Batch(piece.item.table.slice(passed)) if passed else piece.item
                     yield Piece(item, piece.start + passed, piece.size - passed, piece.rejects)
-        if self._count < taken:
+        if self.count < taken:
             raise self._unmatched()
 
     def _to_find(self) -> dict[str, str]:
@@ -126,19 +142,20 @@ class Records:
         }
 
     def _hold(self, record: Any, error: Exception, line: int, after: int) -> None:
-        if self._count + after + len(self._waiting) < self._taken["records"]:
+        if self.count + after + len(self._waiting) < self._taken["records"]:
             self._waiting.append((after, _sent_already))
         elif self._send is None:
             raise error
         else:
+            line += self._reading.lines_left_out
             self._waiting.append((after, partial(self._send, record, error, line, after)))
 
     def _all_pieces(self) -> Generator[Piece, None, None]:
         with closing(self._scan.items(self._file, self._reading)) as items:
             for item in items:
                 if isinstance(self._file.reader, ItemReader):
-                    self._count += 1
-                    yield Piece(item, self._count - 1, 1)
+                    self.count += 1
+                    yield Piece(item, self.count - 1, 1)
                 else:
                     yield from self._cut(item)
         if self._waiting:
@@ -150,14 +167,14 @@ class Records:
         waiting, self._waiting = self._waiting, []
         for after, send in waiting:
             if (end := min(after, len(table))) > start:
-                yield Piece(Batch(table.slice(start, end - start)), self._count, end - start, sends)
-                self._count += end - start
+                yield Piece(Batch(table.slice(start, end - start)), self.count, end - start, sends)
+                self.count += end - start
                 start, sends = end, []
-            self._count += 1
+            self.count += 1
             if send is not _sent_already:
                 sends.append(send)
-        self._count += (size := len(table) - start)
-        yield Piece(batch_of(self._file, table.slice(start)), self._count - size, size, sends)
+        self.count += (size := len(table) - start)
+        yield Piece(batch_of(self._file, table.slice(start)), self.count - size, size, sends)
 
 
 def _sent_already() -> None:

@@ -1,25 +1,28 @@
 """Going on from where a checkpoint left a `FileSource`. Each file is a split of the position:
 
-    "file:ADDRESS"  the file's `Fingerprint`; while it is half read, also what was "taken" of it
+    "file:ADDRESS"  the file's `Fingerprint`; while it is half read, also what was "taken" of it.
+                    With changed="append", the fields of its `Log`
     "columns"       what the finished files have shown: see `SoFar`
 
 A half-read file is read again from its start, and what was taken is passed over.
 """
 
 import re
-from collections.abc import Callable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-from more_itertools import unique_everseen
 from toolz import dissoc, valfilter
 
 from etlrelay.connectors.files.identity import Copies, Fingerprint, Seen, changed, recognised
 from etlrelay.connectors.files.listing import File
 from etlrelay.connectors.files.records import Piece, Records
 from etlrelay.connectors.files.scan import Scan, SoFar
+from etlrelay.connectors.files.watching import Unsteady
 from etlrelay.connectors.hive import schema_from_text
+from etlrelay.core.errors import warn
 from etlrelay.core.extension import NO_ITEM, Splits
 from etlrelay.core.run import Run
 from etlrelay.storage.places import Place
@@ -29,6 +32,9 @@ _FILE, _COLUMNS = "file:", "columns"
 _FORMAT_1 = ("files", "current", "schema")
 _match_small_local_version = re.compile(r"(\d+):(-?\d+):(\d+):([0-9a-f]{8})").fullmatch
 
+IF_GAPS_ARE_MEANT = "To go on without what is lost, run once with allow_gaps=True."
+
+Split = dict[str, Any]
 Pair = tuple[Any, Splits | Callable[[int], Splits]]
 
 
@@ -39,103 +45,157 @@ def cannot_resume(place: Place) -> ValueError:
     )
 
 
-class Resuming:
-    def __init__(self, position: dict[str, Any] | None) -> None:
+class Resuming(ABC):
+    """A position, which moves as the files are read. It may be given their listing many times."""
+
+    def __init__(
+        self, position: dict[str, Any] | None, reader: object, copies: Copies, *, allow_gaps: bool
+    ) -> None:
+        self._reader, self._copies, self._allow_gaps = reader, copies, allow_gaps
         self._moved = _from_format_1(position) if position and "files" in position else Splits()
         splits = {**(position or {}), **self._moved}
         self._columns: dict[str, Any] = splits.get(_COLUMNS) or SoFar().saved()
+        self.so_far = SoFar.restored(self._columns, reader)
         # The split of each file that was read, wholly or in part, by its address.
-        self.read: dict[str, dict[str, Any]] = {
+        self.read: dict[str, Split] = {
             name.removeprefix(_FILE): split
             for name, split in splits.items()
             if name.startswith(_FILE)
         }
 
-    def so_far(self, reader: object) -> SoFar:
-        return SoFar.restored(self._columns, reader)
+    @abstractmethod
+    def pairs(self, run: Run, scan: Scan, files: list[File]) -> Iterator[Pair]:
+        """What is new in `files`."""
 
-    def pairs(self, run: Run, scan: Scan, files: list[File], copies: Copies) -> Iterator[Pair]:
-        half_read, new = self._unread(files, copies)
-        if self._moved:
-            yield NO_ITEM, self._moved
-        for file, split in half_read:
-            yield from self._pairs_of(run, scan, file, _fingerprint_in(split), split["taken"])
-        for file in new:
-            before = scan.so_far.schema
-            # A file that is skipped does not count as read, as a later run may want it.
-            if (empty := scan.skipped(file)) is None:
-                yield from self._pairs_of(run, scan, file, Seen(file).fingerprint, None)
-            elif not scan.so_far.schema.equals(before):
-                yield Batch(empty), self._new_columns(scan)
+    def _move(self, splits: Mapping[str, Split | None]) -> None:
+        for address, split in splits.items():
+            if split != self.read.pop(address, None):
+                self._moved[_FILE + address] = split
+            if split is not None:
+                self.read[address] = split
 
-    def _unread(
-        self, files: list[File], copies: Copies
-    ) -> tuple[list[tuple[File, dict[str, Any]]], list[File]]:
-        """The half-read files with their splits, and the new ones. Notes those that have moved."""
-        files = list(unique_everseen(files, key=lambda file: file.place.address))
-        for file in files:
-            if not file.place.can_reopen():
-                raise cannot_resume(file.place)
-        listed = list(map(Seen, files)) if self.read else []
-        read = {address: _fingerprint_in(split) for address, split in self.read.items()}
-        old_addresses = recognised(listed, read, copies)
-        for address in self.read.keys() - old_addresses.values():
-            if taken := self.read[address].get("taken"):
-                raise FileNotFoundError(
-                    f"{address} is gone, and only its first {taken['records']:,} rows were read. "
-                    "Put it back, or delete the checkpoint to start over."
-                )
-        # First, since one file may have moved to where another has moved from.
-        self._moved.update((_FILE + old, None) for now, old in old_addresses.items() if old != now)
-        half_read = []
-        for seen in (seen for seen in listed if seen.address in old_addresses):
-            split = self.read[old := old_addresses[seen.address]]
-            if old != seen.address or not seen.is_untouched_since(read[old]):
-                split = self._moved[_FILE + seen.address] = split | _as_json(seen.fingerprint)
-            if "taken" in split:
-                half_read.append((seen.file, split))
-        return half_read, [file for file in files if file.place.address not in old_addresses]
+    def _moves(self) -> Iterator[Pair]:
+        moved, self._moved = self._moved, Splits()
+        if moved:
+            yield NO_ITEM, moved
 
     def _pairs_of(
         self,
-        run: Run,
         scan: Scan,
-        file: File,
-        fingerprint: Fingerprint,
-        taken: dict[str, Any] | None,
+        address: str,
+        records: Records,
+        half_read: Callable[[dict[str, Any]], Split],
+        finished: Callable[[], Split | None],
     ) -> Iterator[Pair]:
-        name, split = _FILE + file.place.address, _as_json(fingerprint)
-        before = self._new_columns(scan)
-        records = Records(run, scan, file, taken)
+        name, before = _FILE + address, self._new_columns(scan)
 
         def after(piece: Piece, done: Splits | None, rows: int) -> Splits:
             if done is not None and rows == piece.size:
-                return Splits(before | done)
+                return done
             if not piece.start + rows:
                 return before
-            return Splits(before | {name: split | {"taken": records.after(piece, rows)}})
+            return Splits(before | {name: half_read(records.after(piece, rows))})
 
-        def finished() -> Splits:
-            with suppress(FileNotFoundError):
-                if not Seen(file).is_still(fingerprint):
-                    raise changed(file.place, file.place.address)
-            return Splits({name: split, **self._new_columns(scan)})
+        def finish() -> Splits:
+            if (split := finished()) is None:
+                return before
+            self.read[address] = split
+            return Splits({**before, name: split, **self._new_columns(scan)})
 
         piece = None
         with closing(records.pieces()) as pieces:
             for piece, is_last in _marking_last(pieces):
-                # A file with nothing in it may yet be filled.
-                done = finished() if is_last and piece.start + piece.size else None
+                done = finish() if is_last else None
                 for send in piece.rejects:
                     send()
                 yield piece.item, partial(after, piece, done)
-        # New options may leave nothing after what was taken.
-        if piece is None and (taken or before):
-            yield NO_ITEM, Splits(before | finished()) if taken else before
+        if piece is None and (done := finish()):  # nothing was left after what was taken
+            yield NO_ITEM, done
 
     def _new_columns(self, scan: Scan) -> Splits:
         old, self._columns = self._columns, scan.so_far.saved()
         return Splits({} if self._columns == old else {_COLUMNS: self._columns})
+
+
+class WholeFiles(Resuming):
+    """Reads each file once. One that changes is an error."""
+
+    reloads = False
+
+    @cached_property
+    def _passed(self) -> dict[str, Fingerprint]:
+        """The files that were skipped or empty. A later run may want them, or find them filled."""
+        return {}
+
+    def pairs(self, run: Run, scan: Scan, files: list[File]) -> Iterator[Pair]:
+        half_read, new = self._unread(files)
+        yield from self._moves()
+        for seen in half_read:
+            yield from self._pairs_of_file(run, scan, seen.file, self.read[seen.address])
+        for seen in (seen for seen in new if self._passed.get(seen.address) != seen.outside):
+            before = scan.so_far.schema
+            if (empty := scan.skipped(seen.file)) is None:
+                split = _as_json(Seen(seen.file).fingerprint)
+                yield from self._pairs_of_file(run, scan, seen.file, split)
+            elif not scan.so_far.schema.equals(before):
+                yield Batch(empty), self._new_columns(scan)
+            if seen.address not in self.read:
+                self._passed[seen.address] = seen.outside
+
+    def _unread(self, files: list[File]) -> tuple[list[Seen], list[Seen]]:
+        """The half-read files, and the new ones. Notes those that have moved."""
+        if any("length" in split for split in self.read.values()):
+            raise ValueError(
+                "this checkpoint has read its files as logs. Pass changed='append', or delete the "
+                "checkpoint to start over."
+            )
+        listed = {file.place.address: Seen(file) for file in files}
+        read = {address: _fingerprint_in(split) for address, split in self.read.items()}
+        old_addresses = recognised(listed.values(), read, self._copies, may_change=self.reloads)
+        moves: dict[str, Split | None] = dict.fromkeys(old_addresses.values())
+        for address in self.read.keys() - moves.keys():
+            taken = self.read[address].get("taken")
+            if taken and self.reloads and address in listed:
+                warn(
+                    f"{listed[address].file.place.name} was overwritten when only its first "
+                    f"{taken['records']:,} rows had been read. The new version is read in full."
+                )
+            elif taken and not self._allow_gaps:
+                raise FileNotFoundError(
+                    f"{address} is gone, and only its first {taken['records']:,} rows were read. "
+                    f"Put it back. {IF_GAPS_ARE_MEANT}"
+                )
+            if taken or address in listed:
+                moves[address] = None
+        for address, old in old_addresses.items():
+            is_same = listed[address].is_untouched_since(read[old])
+            moves[address] = self.read[old] | (
+                {} if is_same else _as_json(listed[address].fingerprint)
+            )
+        self._move(moves)
+        half_read = [listed[at] for at in old_addresses if "taken" in self.read[at]]
+        return half_read, [seen for at, seen in listed.items() if at not in old_addresses]
+
+    def _pairs_of_file(self, run: Run, scan: Scan, file: File, split: Split) -> Iterator[Pair]:
+        records = Records(run, scan, file, split.get("taken"))
+
+        def finished() -> Split | None:
+            if not records.count:
+                return None
+            with suppress(FileNotFoundError, Unsteady):
+                if not Seen(file).is_still(_fingerprint_in(split)):
+                    raise changed(file.place, file.place.address, reloads=self.reloads)
+            whole: Split = dissoc(split, "taken")
+            return whole
+
+        address = file.place.address
+        return self._pairs_of(scan, address, records, lambda t: split | {"taken": t}, finished)
+
+
+class Reloading(WholeFiles):
+    """Reads a file again whenever its bytes have changed."""
+
+    reloads = True
 
 
 def _as_json(fingerprint: Fingerprint) -> dict[str, Any]:

@@ -13,7 +13,6 @@ import pyarrow.compute as pc
 
 from etlrelay.connectors.files.headers import FileReading, Needs, refuse_stranger
 from etlrelay.connectors.files.listing import File, Listing
-from etlrelay.connectors.files.responses import in_full
 from etlrelay.connectors.files.schemas import declared_type, is_of_format, outline
 from etlrelay.connectors.hive import (
     FOOTER_KEY,
@@ -24,7 +23,7 @@ from etlrelay.connectors.hive import (
 )
 from etlrelay.core.contracts import EVERYTHING, Wanted
 from etlrelay.formats.contract import ItemReader, Reading, SetAside, items_of, rejects_of, tables_of
-from etlrelay.storage.streams import decompressed
+from etlrelay.storage.streams import decompressed, in_full
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.tree import Expr, col
 from etlrelay.tables.values.batch import Batch, UnknownRows
@@ -96,6 +95,9 @@ class Scan:
         others = tuple(c for c in wanted.conditions if c.column not in self._supplied)
         self._wanted = wanted.every_row() if every_row else replace(wanted, conditions=others)
 
+    def has_key(self, name: str) -> bool:
+        return name in self._inferred
+
     def reading(self, file: File, set_aside: SetAside | None = None) -> FileReading:
         fields = {f.name: f for f in self.so_far.schema if f.name != self._path_column}
         for name in self._inferred:  # so that types= may name a key that the file lacks
@@ -141,11 +143,12 @@ class Scan:
             if name not in earlier or column.null_count < max(1, len(table))
         ]
         own = {**has, **{name: None for name in names if name not in self._supplied}}
-        if self._needs is not None:
+        needs = None if reading.is_later else self._needs
+        if needs is not None:
             refuse_stranger(reading.earlier, own.keys())
         if len(table):
-            if self._needs is not None:
-                self._needs.refuse_misfit(earlier, own.keys(), reading.header or table.column_names)
+            if needs is not None:
+                needs.refuse_misfit(earlier, own.keys(), reading.header or table.column_names)
             has.update(own)
             self.so_far.names.update(own)
 

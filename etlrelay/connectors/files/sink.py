@@ -3,10 +3,8 @@
 import os
 import re
 from collections.abc import Iterable, Sized
-from functools import partial
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
 
-import pyarrow as pa
 from more_itertools import side_effect, spy
 
 from etlrelay.connectors.blank import refuse_to_empty
@@ -26,7 +24,7 @@ from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemWriter, TableWriter, Writer
 from etlrelay.formats.registry import require_format
 from etlrelay.storage.places import OpenFile, Place
-from etlrelay.storage.streams import Lent, require_known_compression
+from etlrelay.storage.streams import compressing, require_known_compression
 from etlrelay.tables.values.widening import TableItem, as_batches
 
 if TYPE_CHECKING:
@@ -138,6 +136,6 @@ class _FileTransaction:
         if self._codec is None:
             writer.write(items, stream)
         else:
-            with Lent(stream, partial(pa.CompressedOutputStream, compression=self._codec)) as out:
+            with compressing(stream, self._codec) as out:
                 writer.write(items, out)
         self._draft.finish()

@@ -1,23 +1,27 @@
 """`FileSource`."""
 
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing
+from functools import cache, partial
 from itertools import repeat
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, overload
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, get_args, overload
 
 from etlrelay.connectors.blank import blank_inputs
 from etlrelay.connectors.files.headers import Needs
 from etlrelay.connectors.files.identity import Copies
-from etlrelay.connectors.files.listing import Listing, listing_of
+from etlrelay.connectors.files.listing import File, Listing, is_archive, listing_of
 from etlrelay.connectors.files.outputs import Outputs
 from etlrelay.connectors.files.paths import Listed, PathLike, listings_in
-from etlrelay.connectors.files.resuming import Resuming, cannot_resume
+from etlrelay.connectors.files.resuming import Reloading, Resuming, WholeFiles, cannot_resume
 from etlrelay.connectors.files.scan import Scan, SoFar, batch_of
 from etlrelay.connectors.files.schemas import batch_count, is_of_format
+from etlrelay.connectors.files.watching import being_written, looking
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described, describe
+from etlrelay.core.errors import require_amount
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.plan import Plan
 from etlrelay.core.run import Run
@@ -34,15 +38,22 @@ if TYPE_CHECKING:
 else:
     Out = TypeVar("Out", covariant=True)
 T = TypeVar("T")
+Changed = Literal["error", "reload", "append"]
+
+# Under watch=, a new file must stay as it is for so long, if the looks are no closer.
+_QUIET_SECONDS = 1
 
 
 class FileSource(Described, ResumableSource[Out]):
-    """The batches of a file, a folder, a glob or a list of those in sorted order, or a file object.
+    """The batches of a file, a folder, a zip, a glob, a URL, a list of those, or a file object.
 
     The format and compression go by the suffix, unless `reader` is given. Folders such as
     `month=2024-01` become columns, and `path_column` names a column for each row's path.
-    `mixed_columns=True` says that the files are meant to have different columns. Under a
-    checkpoint, `copies` says what to do with a file that may be a new one, or one that has moved.
+    `mixed_columns=True` says that the files are meant to have different columns.
+
+    With `watch`, it never ends, and looks for more every so many seconds. Then, or under a
+    checkpoint, `changed` says what to do with a file that has changed, and `copies` with one that
+    may be new or may have moved. `allow_gaps=True` goes on where unread rows are gone.
 
     >>> from io import BytesIO
     >>> from etlrelay import CsvReader
@@ -57,7 +68,10 @@ class FileSource(Described, ResumableSource[Out]):
         reader: ItemReader[T],
         *,
         filesystem: Any = None,
+        changed: Changed = "error",
+        watch: float | None = None,
         copies: Copies = None,
+        allow_gaps: bool = False,
     ) -> None: ...
 
     @overload
@@ -70,7 +84,10 @@ class FileSource(Described, ResumableSource[Out]):
         partitions: bool | None = None,
         path_column: str | None = None,
         mixed_columns: bool = False,
+        changed: Changed = "error",
+        watch: float | None = None,
         copies: Copies = None,
+        allow_gaps: bool = False,
     ) -> None: ...
 
     def __init__(
@@ -82,7 +99,10 @@ class FileSource(Described, ResumableSource[Out]):
         partitions: bool | None = None,
         path_column: str | None = None,
         mixed_columns: bool = False,
+        changed: Changed = "error",
+        watch: float | None = None,
         copies: Copies = None,
+        allow_gaps: bool = False,
     ) -> None:
         self._reader: Reader | ItemReader[Out] | None = reader and require_format(reader, "read")
         if not isinstance(partitions, bool | None):
@@ -93,6 +113,16 @@ class FileSource(Described, ResumableSource[Out]):
             raise TypeError(f"mixed_columns must be True or False, not {describe(mixed_columns)}")
         if copies not in (None, "load", "skip"):
             raise ValueError(f"copies must be 'load' or 'skip', not {describe(copies)}")
+        if changed not in get_args(Changed):
+            raise ValueError(
+                f"changed must be 'error', 'reload' or 'append', not {describe(changed)}"
+            )
+        if not isinstance(allow_gaps, bool):
+            raise TypeError(f"allow_gaps must be True or False, not {describe(allow_gaps)}")
+        if hasattr(path, "read") and (watch is not None or changed != "error"):
+            raise TypeError("watch= and changed= open a file again, so they need its path")
+        self._changed, self._allow_gaps = changed, allow_gaps
+        self._watch = None if watch is None else require_amount("watch", watch)
         if isinstance(reader, ItemReader):
             if partitions or path_column:
                 raise ValueError(
@@ -118,31 +148,32 @@ class FileSource(Described, ResumableSource[Out]):
         if self._file is not None:
             return [self._file]
         paths = [self._path] if isinstance(self._path, str) else self._path
-        return [locate(path, self._filesystem) for path in paths]
+        return [_place_at(path, self._filesystem) for path in paths]
 
-    def _listing(
-        self, plan: Plan = (), checkpoint: str | None = None, *, missing_ok: bool = False
-    ) -> Listing:
+    def _listing(self, plan: Plan = ()) -> Listing:
         """The files, without those that `plan` writes."""
-        if self._listed is not None:
-            return self._listed
-        given, outputs = self._given_places(), Outputs(plan, self, checkpoint)
-        return listing_of(given, self._reader, self._partitions, outputs, missing_ok=missing_ok)
+        return self.__finder(self._given_places(), Outputs(plan, self))()
 
-    def __listing_in(
-        self, run: Run, checkpoint: str | None = None, *, missing_ok: bool = False
-    ) -> Listing:
-        """The files, of which the run's sinks are told."""
-        find = partial(self._listing, run.plan, checkpoint)
-        listing = find(missing_ok=missing_ok)
-        listings_in(run).append(Listed(listing.places(), lambda: find(missing_ok=True).places()))
-        return listing
+    def __finder(self, given: list[Place], outputs: Outputs) -> Callable[..., Listing]:
+        if (listed := self._listed) is not None:
+            return lambda **_: listed
+        are_logs = self._changed == "append"
+        return partial(
+            listing_of, given, self._reader, self._partitions, outputs, are_logs=are_logs
+        )
 
     def __needs(self, run: Run, wanted: Wanted) -> Needs | None:
         return None if self._mixed_columns else Needs.of(run.plan, wanted)
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
-        return self.__scan_files(run, wanted, self.__listing_in(run))
+        if self._watch is not None or self._changed == "append":
+            return iter(super().read_in(run, wanted))
+        given = self._given_places()
+        if zips := [place for place in given if _is_remote(place) and is_archive(place.name)]:
+            _download(zips, run.temporary_folder())
+        find = self.__finder(given, Outputs(run.plan, self))
+        _tell_the_sinks(run, listing := find(), find)
+        return self.__scan_files(run, wanted, listing)
 
     def __scan_files(self, run: Run, wanted: Wanted, listing: Listing) -> Iterator[Any]:
         so_far = SoFar()
@@ -174,12 +205,71 @@ class FileSource(Described, ResumableSource[Out]):
         return addresses[0] if len(addresses) == 1 else addresses
 
     def resume_in(self, run: Run, position: Any, wanted: Wanted, /) -> Iterator[tuple[Out, Any]]:
-        resuming = Resuming(position)
-        listing = self.__listing_in(
-            run, run.segment and run.segment.checkpoint, missing_ok=position is not None
-        )
-        listing, so_far = listing.after(resuming.read), resuming.so_far(self._reader)
-        # Rows are counted, so a reader must leave out none.
-        needs = self.__needs(run, wanted)
-        scan = Scan(listing, self._path_column, wanted, needs, so_far, every_row=True)
-        yield from resuming.pairs(run, scan, listing.files, self._copies)
+        kind = _resuming_for(self._changed)
+        resuming = kind(position, self._reader, self._copies, allow_gaps=self._allow_gaps)
+        outputs = Outputs(run.plan, self, run.segment and run.segment.checkpoint)
+        needs, scratch = self.__needs(run, wanted), cache(run.temporary_folder)
+        missing_ok, is_first = position is not None or self._watch is not None, True
+        # A log is written all the time.
+        quiet = 0 if self._changed == "append" else min(self._watch or 0, _QUIET_SECONDS)
+
+        def look() -> Generator[tuple[Out, Any], None, None]:
+            nonlocal is_first
+            given = self._given_places()
+            with ExitStack() as stack:
+                if remote := list(filter(_is_remote, given)):
+                    _download(remote, Path(stack.enter_context(TemporaryDirectory(dir=scratch()))))
+                find = self.__finder(given, outputs)
+                listing = find(missing_ok=missing_ok, unfinished=partial(being_written, run, quiet))
+                if is_first:
+                    _tell_the_sinks(run, listing, find)
+                is_first, files = False, _each_once(listing.files)
+                # Rows are counted, so a reader must leave out none.
+                listing, so_far = listing.after(resuming.read), resuming.so_far
+                scan = Scan(listing, self._path_column, wanted, needs, so_far, every_row=True)
+                yield from resuming.pairs(run, scan, files)
+
+        yield from looking(run, look, self._watch)
+
+
+def _place_at(path: str, filesystem: Any) -> Place:
+    if filesystem is not None or not path.lower().startswith(("http://", "https://")):
+        return locate(path, filesystem)
+    from etlrelay.storage.web import WebFile
+
+    return WebFile(path)
+
+
+def _is_remote(place: Place) -> bool:
+    return hasattr(place, "keep_in")
+
+
+def _download(places: list[Any], folder: Path) -> None:
+    for place in places:
+        place.keep_in(folder)
+
+
+def _resuming_for(changed: Changed) -> type[Resuming]:
+    if changed != "append":
+        return Reloading if changed == "reload" else WholeFiles
+    from etlrelay.connectors.files.logs import Logs
+
+    return Logs
+
+
+def _tell_the_sinks(run: Run, listing: Listing, find: Callable[..., Listing]) -> None:
+    listings_in(run).append(Listed(listing.places(), lambda: find(missing_ok=True).places()))
+
+
+def _each_once(files: list[File]) -> list[File]:
+    first: dict[str, File] = {}
+    for file in files:
+        if not file.place.can_reopen():
+            raise cannot_resume(file.place)
+        if (twin := first.setdefault(file.place.address, file)) is not file:  # noqa: SIM102
+            if twin.place.identity != file.place.identity:
+                raise ValueError(
+                    f"two URLs of {file.place.name} differ only in their credentials, which a "
+                    "checkpoint does not keep. Give each a FileSource and a checkpoint of its own."
+                )
+    return list(first.values())

@@ -1,7 +1,7 @@
 """Folders in which a log says which of the files hold the table's rows."""
 
 from dataclasses import dataclass
-from posixpath import join
+from posixpath import basename, dirname, join
 
 from etlrelay.storage.folders import Folder
 
@@ -36,5 +36,13 @@ def table_at(folder: Folder, inner: str = "") -> TableFormat | None:
     """The format of the table whose folder is `inner`, if it is a table's."""
     for each in _FORMATS:
         if any(name.endswith(each.suffixes) for name, _ in folder.entries(join(inner, each.log))):
+            return each
+    return None
+
+
+def table_among(paths: list[str]) -> TableFormat | None:
+    """The format of a table whose log is among `paths`."""
+    for each in _FORMATS:
+        if any(basename(dirname(p)) == each.log and p.endswith(each.suffixes) for p in paths):
             return each
     return None
