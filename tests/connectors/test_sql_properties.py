@@ -1,7 +1,8 @@
 """Each value that is written to a database reads back equal, or is refused with nothing changed."""
 
 import json
-import warnings
+import re
+from base64 import b64decode
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from uuid import UUID
@@ -11,9 +12,11 @@ import pytest
 import sqlalchemy as sa
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import types as is_
 
-from etlrelay import SqlSink
-from tests.databases import backend, execute, table, tables
+from etlrelay import SqlSink, SqlSource
+from tests import values as generated
+from tests.databases import backend, execute, stored, table, tables
 
 AWKWARD = [
     "",
@@ -65,7 +68,8 @@ DOCUMENTS = {
         {"n": NUMBERS[pa.decimal128(38, 20)], "s": TEXT}
     )
 }
-EVERY = NUMBERS | MOMENTS | TIMES | SPANS | TEXTS | BYTES | UUIDS | TEXT_LISTS | DOCUMENTS
+NANOSECONDS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
+SPAN = re.compile(r"(?:(-?\d+) days? ?)?(?:([+-]?)(\d+):(\d+):(\d+)(?:\.\d+)?)?")
 
 COMMON = [
     ("SMALLINT, INTEGER, BIGINT, BOOLEAN, REAL, DOUBLE PRECISION, NUMERIC(10,2)", NUMBERS),
@@ -147,8 +151,7 @@ def was_stored(url, name, mode, values, rows):
         assert "column" in str(error), error  # noqa: PT017
         return False
     is_document = pa.types.is_struct(rows["v"].type)
-    with warnings.catch_warnings(action="ignore"):
-        read = [row["v"] for row in table(url, name, types={"v": str} if is_document else None)]
+    read = [row["v"] for row in table(url, name, types={"v": str} if is_document else None)]
     assert is_same(values, read), (values, read)
     return True
 
@@ -160,18 +163,124 @@ def engine(url):
     engine.dispose()
 
 
-def test_new_columns(engine):
+def as_python(array):
+    """The values, with times as counts of nanoseconds, which Python's own types would cut."""
+    kind = array.type
+    if is_.is_dictionary(kind):
+        return array.to_pylist()
+    if is_.is_date(kind):
+        return array.cast(pa.date32()).to_pylist()
+    if is_.is_temporal(kind):
+        return [each.value and each.value * NANOSECONDS[kind.unit] for each in array]
+    if is_.is_struct(kind):
+        fields = {field.name: as_python(array.field(n)) for n, field in enumerate(kind)}
+        rows = [{name: fields[name][n] for name in fields} for n in range(len(array))]
+        return [row if each.is_valid else None for row, each in zip(rows, array, strict=True)]
+    if is_.is_map(kind):
+        return [
+            list(zip(*map(as_python, each.values.flatten()), strict=True))
+            if each.is_valid
+            else None
+            for each in array
+        ]
+    if is_.is_nested(kind):
+        return [as_python(each.values) if each.is_valid else None for each in array]
+    return array.to_pylist()
+
+
+def meant_by(found, kind):
+    """What `as_python` would give for a value of `kind` that a database holds as `found`."""
+    if found is None:
+        return None
+    if is_.is_nested(kind):
+        return meant_by_document(found, kind)
+    if is_.is_boolean(kind):
+        return {"true": True, "false": False, "1": True, "0": False}.get(found, found)
+    if is_.is_floating(kind):
+        return pa.scalar(float(found)).cast(kind).as_py()
+    if is_.is_integer(kind) or is_.is_decimal(kind):
+        return Decimal(found)
+    if is_.is_date(kind):
+        return date.fromisoformat(str(found))
+    if is_.is_temporal(kind):
+        return nanoseconds(found, kind)
+    if isinstance(found, str) and kind in (pa.binary(), pa.binary(2)):
+        return bytes.fromhex(found[2:]) if found.startswith("\\x") else b64decode(found)
+    return found
+
+
+def meant_by_document(found, kind):
+    if isinstance(found, str):
+        found = json.loads(found, parse_float=Decimal, object_pairs_hook=tuple)
+    if is_.is_struct(kind):
+        return {name: meant_by(value, kind[name].type) for name, value in found}
+    if is_.is_map(kind):
+        return [(key, meant_by(value, kind.item_type)) for key, value in found]
+    return [meant_by(value, kind.value_type) for value in found]
+
+
+def nanoseconds(found, kind):
+    text = str(found)
+    if re.fullmatch(r"-?\d+", text):  # a duration, as a count of its unit
+        return int(text) * NANOSECONDS[kind.unit]
+    fraction = int("".join(re.findall(r"\.(\d+)", text)).ljust(9, "0"))
+    if is_.is_timestamp(kind):
+        moment = as_datetime(datetime.fromisoformat(re.sub(r"\.\d+", "", text)))
+        return (moment - datetime.fromtimestamp(0, UTC)) // timedelta(seconds=1) * 10**9 + fraction
+    days, sign, *clock = SPAN.fullmatch(text).groups("0")
+    seconds = sum(int(part) * size for part, size in zip(clock, (3600, 60, 1), strict=True))
+    return int(days) * 86_400 * 10**9 + (seconds * 10**9 + fraction) * (-1 if sign == "-" else 1)
+
+
+def own_text(engine, name, kind):
+    """The column as the database prints it. SQLite's driver has no types, and converts nothing."""
+    column = engine.dialect.identifier_preparer.quote_identifier(name)
+    is_bytes = kind in (pa.binary(), pa.binary(2))
+    text = {"postgresql": "CAST({} AS text)", "mysql": "{}" if is_bytes else "CAST({} AS CHAR)"}
+    return [
+        found for (found,) in stored(engine, text.get(backend(engine.url), "{}").format(column))
+    ]
+
+
+def read_by_us(column, kind):
+    if is_.is_temporal(column.type) or is_.is_floating(column.type):
+        return as_python(column.combine_chunks())
+    return [meant_by(found, kind) for found in column.to_pylist()]
+
+
+def test_a_new_table_holds_values_of_every_type_or_refuses_them(engine):
     outcomes = []
 
-    @settings(max_examples=40)
-    @given(st.data(), st.sampled_from(["append", "upsert"]))
-    def check(data, mode):
+    @generated.searching(50)
+    @given(generated.tables(min_rows=1), st.sampled_from(["append", "upsert"]))
+    def check(rows, mode):
         execute(engine.url, "DROP TABLE IF EXISTS t")
-        outcomes.append(was_stored(engine, "t", mode, *draw_rows(data, EVERY)))
-        assert outcomes[-1] or tables(engine.url) == []
+        try:
+            numbered = rows.append_column("id", pa.array(range(len(rows))))
+            SqlSink(engine, "t", mode, key="id").write([numbered])
+        except (ValueError, sa.exc.DBAPIError):
+            assert tables(engine.url) == []
+            return outcomes.append(False)
+        documents = {field.name: str for field in rows.schema if is_.is_nested(field.type)}
+        [read] = SqlSource(engine, "SELECT * FROM t ORDER BY id", types=documents)
+        assert read.table.column_names == numbered.column_names
+        for name, kind in zip(rows.column_names, rows.schema.types, strict=True):
+            written = as_python(rows[name].combine_chunks())
+            assert is_equal(written, read_by_us(read.table[name], kind)), read.table[name]
+            text = own_text(engine, name, kind)
+            assert is_equal(written, [meant_by(each, kind) for each in text]), text
+        return outcomes.append(True)
 
     check()
-    assert sum(outcomes) > 0.7 * len(outcomes)
+    assert sum(outcomes) > 0.4 * len(outcomes)
+
+
+def is_equal(written, read):
+    if isinstance(written, dict) and isinstance(read, dict):
+        return is_equal(list(written.items()), list(read.items()))
+    if isinstance(written, list | tuple) and isinstance(read, list | tuple):
+        return len(written) == len(read) and all(map(is_equal, written, read))
+    return written == read or (written != written and read != read)
 
 
 def test_existing_columns(engine):
