@@ -5,7 +5,21 @@ from contextlib import closing
 
 import pytest
 
-from etlrelay import Batch, Collect, Pipe, Rejects, SqlSink, ToBatches, ToRows, rows, source
+from etlrelay import (
+    Batch,
+    Collect,
+    Dedupe,
+    Join,
+    Pipe,
+    Query,
+    Rejects,
+    Sort,
+    SqlSink,
+    ToBatches,
+    ToRows,
+    rows,
+    source,
+)
 
 CHANGES = [{"id": 1, "name": "A"}, {"id": 2, "mail": "B"}]
 NUMBERS = source([Batch.from_rows([{"n": 0}, {"n": 1}])])
@@ -35,6 +49,10 @@ def upsert(tmp_path, database):
     [
         source(CHANGES) | ToBatches(1),
         source(CHANGES) | ToBatches(2),
+        source(CHANGES) | Sort("id"),
+        source(CHANGES) | Dedupe("id", latest="name"),
+        source(CHANGES) | Query("FROM input"),
+        source([{"id": 1}]) | Join(source(CHANGES), on="id"),
         NUMBERS | rows(change),
         NUMBERS | Pipe(rows(change), concurrency=2),
         NUMBERS | rows(change, rejects=Rejects(Collect())),

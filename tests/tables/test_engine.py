@@ -128,6 +128,23 @@ def test_a_sum_too_large_for_int64_is_a_decimal():
     assert small.schema.types == [pa.int64()]
 
 
+def test_a_suffix_keeps_both_columns():
+    theirs = pa.table({"k": ["a", "z"], "n": [7, 8], "m": [0, 1]})
+    assert rows_of(source([SALES]) | Join(theirs, on="k", how="full", suffix="_2"))[1::2] == [
+        {"k": "a", "n": 2, "n_2": 7, "m": 0},
+        {"k": "z", "n": None, "n_2": 8, "m": 1},
+    ]
+    with pytest.raises(ValueError, match="'n_2'.*another suffix="):
+        list(source([SALES]) | Join(theirs.rename_columns({"m": "n_2"}), on="k", suffix="_2"))
+
+
+def test_a_clash_of_names_is_found_at_the_first_batch():
+    stream = Tracked([SALES] * 3)
+    with pytest.raises(ValueError, match="both sides.*'n'.*suffix="):
+        list(source(stream.read) | Join(SALES, on="k"))
+    assert stream.pulled == 1
+
+
 def test_only_columns_are_pushed_through():
     later = Wanted(frozenset("x"), (Condition("x", "<", 1),), rows=1)
     assert [needs_of(step, later) for step in [*STEPS, Join(NAMES, "k", "semi")]] == [
@@ -257,17 +274,19 @@ def test_too_little_memory_names_the_setting(monkeypatch):
 
 def test_a_missing_duckdb_names_its_extra():
     result = run_python("""
-        import sys
+        import os, sys
         sys.modules["duckdb"] = None
-        from etlrelay import Dedupe, Query, Sort, source
-        list(source([]) | Dedupe("k"))
-        for step in Sort("k"), Dedupe("k", latest="n"), Query("SELECT 1"):
+        from etlrelay import Batch, Dedupe, GroupBy, Query, Sort, source
+        keys = source([Batch.from_rows({"k": n} for n in range(70_000))])
+        list(keys | Dedupe("k") | GroupBy("k") | Sort("k"))
+        os.environ["ETLRELAY_MEMORY"] = "1MB"
+        for step in Sort("k"), GroupBy("k"), Dedupe("k", latest="n"), Query("SELECT 1"):
             try:
-                list(source([]) | step)
+                list(keys | step)
             except ModuleNotFoundError as error:
                 print(error)
     """)
-    assert result.stdout.count("'duckdb' extra") == 3, result.stderr
+    assert result.stdout.count("'duckdb' extra") == 4, result.stderr
 
 
 def test_a_runs_stop_interrupts_duckdb(monkeypatch):
@@ -360,7 +379,7 @@ def test_keys_that_wait_in_memory_are_held_once(monkeypatch):
         return query(*args, **options)
 
     monkeypatch.setattr(workspace.Workspace, "query", measured)
-    list(Sort(*"abcd").stream([table]))
+    list(Dedupe(*"abc", latest="d").stream([table]))
     assert used[0] < 1.5 * table.nbytes
 
 

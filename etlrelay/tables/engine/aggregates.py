@@ -1,94 +1,164 @@
-"""Each aggregate as SQL, and how its values are made from DuckDB's answer."""
+"""Each aggregate as columns that can be merged, and how its value is made from those.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from decimal import Decimal
-from functools import partial
-from typing import Any
+A *part* is what a group remembers of an operand, such as its count or its least value.
+"""
+
+from collections.abc import Mapping
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
-from toolz import identity
 
+from etlrelay.tables.engine.grouping import Groups
+from etlrelay.tables.engine.keys import ordinals
+from etlrelay.tables.engine.sums import (
+    MOST_DIGITS,
+    NARROW_DIGITS,
+    SECOND_DIGITS,
+    as_floats,
+    as_terms,
+    exact_sums,
+    float_sums,
+    whole_digits,
+)
 from etlrelay.tables.expr import col
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.node import Node, brief
-from etlrelay.tables.values.cast import try_cast
-from etlrelay.tables.values.constants import floats
+from etlrelay.tables.values.cast import try_cast, whole
+from etlrelay.tables.values.constants import floats, integer
 from etlrelay.tables.values.types import is_number, plain, spell
 
-_DUCKDB_DIGITS = 38
-_MOST_DIGITS = 76
-# The compensated sum is the more exact, but it turns an infinity into NaN.
-_FLOAT_SUM = "CASE WHEN isfinite(fsum({v})) THEN fsum({v}) ELSE sum({v}) END"
+# An operand's parts, by name.
+Parts = Mapping[str, pa.Array]
+
+# These aggregates give one of their operand's values, and those remember a list of them.
+PICKS = ("first", "last", "min", "max")
+LISTS = ("median", "count_distinct")
+PARTS = ("count", "exact", "float", "rest", *PICKS, "first_at", "last_at", *LISTS)
 
 
-@dataclass(frozen=True)
-class Aggregate:
-    """In `selects`, `{v}` is the operand, `{rank}` its place in its group, and `{n}` their count.
-
-    `finish` gets a column for each select. With `picks`, the selects are row numbers, and it gets
-    the operand's values on those rows.
-    """
-
-    selects: Sequence[str]
-    finish: Callable[..., Any] = identity
-    picks: bool = False
-    # The type in which DuckDB gets the operand, if not in its own.
-    operand_type: pa.DataType | None = None
-    adds_floats: bool = False
-
-
-def plan(node: Node, kind: pa.DataType, rows: int) -> Aggregate:
-    """How to compute `node`, whose operand has `rows` values of the type `kind`."""
-    name, kind = node.operator, plain(kind)
-    if name in ("row_count", "count", "count_distinct"):
-        counted = {"row_count": "*", "count": "{v}", "count_distinct": "DISTINCT {v}"}[name]
-        return Aggregate([f"count({counted})"])
-    if name in ("first", "last") or is_.is_null(kind):
-        end = "max" if name == "last" else "min"
-        return Aggregate([end + "(CASE WHEN {v} IS NOT NULL THEN row END)"], picks=True)
-    if name in ("min", "max"):
-        if is_.is_primitive(kind) or is_.is_decimal128(kind):
-            return Aggregate([f"arg_{name}(row, {{v}})"], picks=True)
-        # DuckDB would hold each group's value in memory that cannot spill.
-        return Aggregate([_row_ranked("1" if name == "min" else "{n}")], picks=True)
-    if not (is_number(kind) or is_.is_boolean(kind) or is_.is_duration(kind)):
+def parts_of(node: Node, values: pa.Array, positions: pa.Array | None) -> Parts:
+    """What `node` remembers of each row. Without `positions`, merging must keep the rows' order."""
+    name, kind = node.operator, plain(values.type)
+    if name == "row_count":
+        return {"count": pa.repeat(integer(1), len(values))}
+    if name in ("first", "last") and positions is not None:
+        nowhere = pa.nulls(1, pa.int64())[0]
+        return {name: values, f"{name}_at": pc.if_else(values.is_valid(), positions, nowhere)}
+    if name in PICKS:
+        return {name: values}
+    is_addable = is_number(kind) or is_.is_boolean(kind) or is_.is_duration(kind)
+    if name in ("sum", "mean", "median") and not is_addable and not is_.is_null(kind):
         raise TypeError(
             f"{brief(node)} needs numbers or durations, not {spell(kind)}. Cast the column first."
         )
-    if name == "median":
-        middles = [_row_ranked("({n} + 1) // 2"), _row_ranked("{n} // 2 + 1")]
-        return Aggregate(middles, _halfway, picks=True)
+    values = values if kind == values.type else values.dictionary_decode()
+    if name in LISTS:
+        return {name: pa.LargeListArray.from_arrays(pa.arange(0, len(values) + 1), values)}
+    parts = {} if name == "sum" else {"count": values.is_valid().cast(pa.int64())}
+    if name == "count":
+        return parts
     if is_.is_floating(kind):
-        return Aggregate(
-            [_FLOAT_SUM + ("" if name == "sum" else " / count({v})")], adds_floats=True
-        )
-    if is_.is_integer(kind) or is_.is_boolean(kind):
-        whole_numbers = pa.int8() if is_.is_boolean(kind) else kind
-        if name == "mean":
-            return Aggregate(["avg({v})"], operand_type=whole_numbers)
-        return Aggregate(["sum({v})"], _integers, operand_type=whole_numbers)
-    total = _duration_sum(node, kind) if is_.is_duration(kind) else _decimal_sum(node, kind, rows)
+        return parts | {"float": values.cast(pa.float64())}
+    return parts | {"exact": as_terms(values)}
+
+
+def merged(parts: Parts, groups: Groups, label: str) -> Parts:
+    """The parts of each group, from those of its rows."""
+    result = {}
+    for name, values in parts.items():
+        if name == "count":
+            result[name] = pc.coalesce(groups.reduce("sum", values)[0], integer(0))
+        elif name == "exact":
+            result[name] = exact_sums(groups, values, label)
+        elif name == "float":
+            result["float"], result["rest"] = float_sums(groups, values, parts.get("rest"))
+        elif name in ("min", "max"):
+            result[name] = values.take(groups.rows_with("min" if name == "min" else "max", values))
+        elif name in PICKS and (at := parts.get(f"{name}_at")) is not None:
+            rows = groups.rows_with("min" if name == "first" else "max", at)
+            result[name], result[f"{name}_at"] = values.take(rows), at.take(rows)
+        elif name in PICKS:
+            find = groups.first_rows if name == "first" else groups.last_rows
+            result[name] = values.take(find(values.is_valid()))
+        elif name in LISTS:
+            result[name] = _joined(groups, values, distinct=name == "count_distinct")
+    return result
+
+
+def _joined(groups: Groups, lists: pa.Array, *, distinct: bool) -> pa.Array:
+    values, ids = lists.flatten(), groups.ids.take(pc.list_parent_indices(lists))
+    values, ids = values.filter(known := values.is_valid()), ids.filter(known)
+    if distinct:
+        rows = Groups.by([ids, values], len(ids)).first_rows()
+        values, ids = values.take(rows), ids.take(rows)
+    return Groups(ids, groups.count).lists(values)
+
+
+def value_of(node: Node, parts: Parts, kind: pa.DataType) -> pa.Array:
+    """From merged parts. `kind` is the widest type that the operand has had."""
+    name, kind = node.operator, plain(kind)
+    if name in ("row_count", "count"):
+        return parts["count"]
+    if name == "count_distinct":
+        return pc.list_value_length(parts[name])
+    if name in PICKS:
+        return parts[name]
+    if is_.is_null(kind):
+        return pa.nulls(len(parts["median" if name == "median" else "exact"]))
+    if name == "median":
+        return _medians(parts[name])
+    if is_.is_floating(kind):
+        total = pc.add(parts["float"], parts["rest"])
+        if "exact" in parts:  # from before the column widened
+            exact = as_floats(parts["exact"])
+            both = pc.add(pc.add(parts["float"], exact), parts["rest"])
+            total = pc.coalesce(both, total, exact)
+    elif name == "mean" and (is_.is_integer(kind) or is_.is_boolean(kind)):
+        total = as_floats(parts["exact"])
+    else:
+        total = _exact_total(node, parts["exact"], kind)
     if name == "sum":
         return total
-    return Aggregate(
-        ["nullif(count({v}), 0)", *total.selects],
-        lambda count, *parts: _computed(col("a") / col("b"), total.finish(*parts), count),
-        operand_type=total.operand_type,
-    )
+    counts = pc.max_element_wise(parts["count"], integer(1))  # for none, the total is null
+    if is_.is_floating(total.type):
+        return pc.divide(total, counts.cast(pa.float64()))
+    return _computed(col("a") / col("b"), total, counts)
 
 
-def _row_ranked(rank: str) -> str:
-    return f"min(CASE WHEN {{v}} IS NOT NULL AND {{rank}} = {rank} THEN row END)"
+def _exact_total(node: Node, totals: pa.Array, kind: pa.DataType) -> pa.Array:
+    if is_.is_decimal(kind):
+        is_wide = is_.is_decimal256(kind) or whole_digits(totals) + kind.scale > NARROW_DIGITS
+        wide, narrow = (
+            pa.decimal256(MOST_DIGITS, kind.scale),
+            pa.decimal128(NARROW_DIGITS, kind.scale),
+        )
+        return totals.cast(wide if is_wide else narrow)
+    if not is_.is_duration(kind):
+        narrow = try_cast(totals, pa.int64())
+        return totals.cast(pa.decimal128(NARROW_DIGITS)) if narrow is None else narrow
+    seconds = totals.cast(pa.decimal128(NARROW_DIGITS, SECOND_DIGITS[kind.unit]))
+    if (counts := try_cast(seconds.view(pa.decimal128(NARROW_DIGITS)), pa.int64())) is None:
+        raise ValueError(f"{brief(node)} overflows {kind}. Cast the column to a coarser unit.")
+    return counts.view(kind)
 
 
-def _computed(expression: Node, a: pa.Array, b: pa.Array) -> Any:
-    return evaluate(expression, pa.Table.from_arrays([a, b], ["a", "b"]))
+def _medians(lists: pa.Array) -> pa.Array:
+    values, sizes = lists.flatten(), pc.list_value_length(lists)
+    keys = pa.Table.from_arrays([pc.list_parent_indices(lists), ordinals(values)], ["id", "value"])
+    order = pc.sort_indices(keys, [("id", "ascending"), ("value", "ascending")])
+    ends = pc.if_else(sizes.cast(pa.bool_()), pc.cumulative_sum(sizes), pa.nulls(1, sizes.type)[0])
+    half = pc.divide(sizes, integer(2))
+    low = pc.subtract(pc.subtract(ends, half), integer(1))
+    high = pc.add(pc.subtract(ends, sizes), half)
+    return halfway(values.take(order.take(low)), values.take(order.take(high)))
 
 
-def _halfway(low: pa.Array, high: pa.Array) -> Any:
+def _computed(expression: Node, a: pa.Array, b: pa.Array) -> pa.Array:
+    return whole(evaluate(expression, pa.Table.from_arrays([a, b], ["a", "b"])))
+
+
+def halfway(low: pa.Array, high: pa.Array) -> pa.Array:
     kind = plain(low.type)
     if is_.is_decimal(kind) or is_.is_duration(kind):
         return _computed((col("a") + col("b")) / 2, low, high)
@@ -100,47 +170,3 @@ def _halfway(low: pa.Array, high: pa.Array) -> Any:
         low, high = low.cast(pa.int8()), high.cast(pa.int8())
     exact = pc.add(low.cast(pa.decimal128(20)), high.cast(pa.decimal128(20)))
     return pc.divide(exact.cast(pa.string()).cast(pa.float64()), two)
-
-
-def _integers(totals: pa.Array) -> pa.Array:
-    """As int64, or as they are, which is decimal, if one is too large for that."""
-    narrow = try_cast(totals, pa.int64())
-    return totals if narrow is None else narrow
-
-
-def _duration_sum(node: Node, kind: pa.DataType) -> Aggregate:
-    def finish(totals: pa.Array) -> pa.Array:
-        if (narrow := try_cast(totals, pa.int64())) is None:
-            raise ValueError(f"{brief(node)} overflows {kind}. Cast the column to a coarser unit.")
-        return narrow.view(kind)
-
-    return Aggregate(["sum({v})"], finish)
-
-
-def _decimal_sum(node: Node, kind: pa.DataType, rows: int) -> Aggregate:
-    narrow = pa.decimal128(_DUCKDB_DIGITS, kind.scale)
-    if kind.precision + len(str(rows)) <= _DUCKDB_DIGITS and not is_.is_decimal256(kind):
-        operand_type = pa.decimal128(kind.precision, kind.scale)
-        return Aggregate(["sum({v})"], lambda sums: sums.view(narrow), operand_type=operand_type)
-    # DuckDB's sum might overflow, so it adds each 64 bits on their own.
-    return Aggregate(
-        [f"sum({{v}}.f{limb})::VARCHAR" for limb in range(4)],
-        partial(_from_limbs, node, kind),
-        operand_type=pa.decimal256(kind.precision, kind.scale),
-    )
-
-
-def _from_limbs(node: Node, kind: pa.DataType, *limbs: pa.Array) -> pa.Array:
-    totals = [
-        None if a is None else (int(a) << 192) + (int(b) << 128) + (int(c) << 64) + int(d)
-        for a, b, c, d in zip(*(limb.to_pylist() for limb in limbs), strict=True)
-    ]
-    digits = len(str(max((abs(total or 0) for total in totals), default=0)))
-    if digits > _MOST_DIGITS:
-        raise ValueError(f"{brief(node)} needs more than the {_MOST_DIGITS} digits of a decimal")
-    is_wide = digits > _DUCKDB_DIGITS or is_.is_decimal256(kind)
-    decimal, precision = (
-        (pa.decimal256, _MOST_DIGITS) if is_wide else (pa.decimal128, _DUCKDB_DIGITS)
-    )
-    unscaled = pa.array([None if n is None else Decimal(n) for n in totals], decimal(precision))
-    return unscaled.view(decimal(precision, kind.scale))

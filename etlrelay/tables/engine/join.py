@@ -6,6 +6,7 @@ from itertools import chain
 from typing import Any, Literal
 
 import pyarrow as pa
+from more_itertools import duplicates_everseen
 from pyarrow import types as is_
 
 from etlrelay.core.contracts import EVERYTHING, Traits, Wanted
@@ -28,7 +29,8 @@ class Join(Described, RunStage[TableLike, Batch]):
     """Pair each row with the rows of `source` that have its key, in the stream's order.
 
     `how="left"` also keeps our rows with no match, and `"full"` adds theirs at the end. `"semi"`
-    and `"anti"` add no columns: they keep our rows that have a match, or that have none.
+    and `"anti"` add no columns: they keep our rows that have a match, or that have none. `suffix`
+    is added to the name of each of their columns that we have too.
 
     >>> tags = Batch.from_rows([{"of": 1, "tag": "a"}, {"of": 1, "tag": "b"}])
     >>> ids = Batch.from_rows([{"id": 1}, {"id": 2}])
@@ -43,9 +45,14 @@ class Join(Described, RunStage[TableLike, Batch]):
         source: Source[Any] | TableLike,
         on: On,
         how: Literal["inner", "left", "full", "semi", "anti"] = "inner",
+        *,
+        suffix: str | None = None,
     ) -> None:
         if how not in _HOWS:
             raise ValueError(f"how must be one of {', '.join(map(repr, _HOWS))}, not {how!r}")
+        if suffix is not None and (not isinstance(suffix, str) or not suffix):
+            raise ValueError(f"suffix must be some text, such as '_right', not {suffix!r}")
+        self._suffix = suffix or ""
         self._source = table_source(source)
         self._keys = paired_keys("Join", on)
         self._how = how
@@ -65,7 +72,13 @@ class Join(Described, RunStage[TableLike, Batch]):
             with closing(run.read(self._source, wanted)) as their_items:
                 theirs = work.drain(their_items)
             theirs.require(their_keys)
-            ours = work.drain(items)
+
+            def check_names(table: pa.Table) -> pa.Table:
+                if not self._only_filters:
+                    self._added_names(table.column_names, theirs.schema.names)
+                return table
+
+            ours = work.drain(items, check_names)
             if not ours.schema and not (self._how == "full" and theirs.rows):
                 return
             ours.require(list(self._keys))
@@ -78,7 +91,7 @@ class Join(Described, RunStage[TableLike, Batch]):
                 schema = self._joined_schema(ours.schema, theirs.schema)
                 tables = self._pairs(work, ours, theirs, keys, schema)
             if self._how == "full":
-                tables = chain(tables, self._unmatched(work, theirs, keys, schema))
+                tables = chain(tables, self._unmatched(work, ours, theirs, keys, schema))
             yield from as_output(tables, schema)
 
     def _common_types(self, ours: pa.Schema, theirs: pa.Schema) -> dict[str, pa.DataType]:
@@ -95,9 +108,17 @@ class Join(Described, RunStage[TableLike, Batch]):
         fields = list(map(pa.field, self._keys.values(), kinds))
         return ", ".join(work.register_keys("theirs", theirs, fields))
 
+    def _added_names(self, ours: list[str], theirs: list[str]) -> dict[str, str]:
+        """The name in the result of each of their columns but the keys."""
+        taken, keys = set(ours), set(self._keys.values())
+        names = {n: n + self._suffix * (n in taken) for n in theirs if n not in keys}
+        fix = f", or pass {'another ' * bool(self._suffix)}suffix=, such as '_theirs'"
+        refuse_clash("join", [*ours, *duplicates_everseen(names.values())], names.values(), fix)
+        return names
+
     def _joined_schema(self, ours: pa.Schema, theirs: pa.Schema) -> pa.Schema:
-        added = [field for field in theirs if field.name not in self._keys.values()]
-        refuse_clash("join", ours.names, (field.name for field in added))
+        names = self._added_names(ours.names, theirs.names)
+        added = [field.with_name(names[field.name]) for field in theirs if field.name in names]
         kept = list(ours)
         if self._how == "full":  # our key columns then hold their keys too
             common = self._common_types(ours, theirs)
@@ -119,7 +140,9 @@ class Join(Described, RunStage[TableLike, Batch]):
             order_by="our_row, their_row",
         )
         fields, width = list(schema), len(ours.schema)
-        kept, added = pa.schema(fields[:width]), pa.schema(fields[width:])
+        their_names = self._added_names(ours.schema.names, theirs.schema.names)
+        kept = pa.schema(fields[:width])
+        added = pa.schema(map(pa.Field.with_name, fields[width:], their_names))
         sides = [fetch(work, ours, numbers.blocks(["our_row"]), kept, ascending=True)]
         if added:
             sides.append(fetch(work, theirs, numbers.blocks(["their_row"]), added))
@@ -128,11 +151,12 @@ class Join(Described, RunStage[TableLike, Batch]):
             yield pa.Table.from_arrays(columns, schema=schema)
 
     def _unmatched(
-        self, work: Workspace, theirs: Pile, keys: str, schema: pa.Schema
+        self, work: Workspace, ours: Pile, theirs: Pile, keys: str, schema: pa.Schema
     ) -> Iterator[pa.Table]:
         numbers = _filtered(work, "theirs", "anti", "ours", keys)
         our_name = {other: key for key, other in self._keys.items()}
-        names = [our_name.get(name, name) for name in theirs.schema.names]
+        our_name |= self._added_names(ours.schema.names, theirs.schema.names)
+        names = [our_name[name] for name in theirs.schema.names]
         for table in fetch(work, theirs, numbers, theirs.schema, ascending=True):
             yield from restored(conform(table.rename_columns(names), stored(schema)), schema)
 

@@ -1,7 +1,8 @@
-"""Keys: how two sides name them, and a form of them in which DuckDB compares as Python does."""
+"""Keys: how two sides name them, and forms of them in which engines compare as Python does."""
 
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -9,7 +10,7 @@ from pyarrow import types as is_
 
 from etlrelay.core.describe import describe
 from etlrelay.tables.values.cast import as_entries, relist
-from etlrelay.tables.values.constants import integer
+from etlrelay.tables.values.constants import floats, integer, integers
 from etlrelay.tables.values.types import is_bytes, is_list, is_text, require_names, spell, widen
 
 On = str | Sequence[str] | Mapping[str, str]
@@ -41,11 +42,11 @@ def _storage(kind: pa.DataType) -> pa.DataType:
     return getattr(kind, "storage_type", kind)
 
 
-def refuse_clash(step: str, ours: Iterable[str], added: Iterable[str]) -> None:
+def refuse_clash(step: str, ours: Iterable[str], added: Iterable[str], fix: str = "") -> None:
     if clashes := set(ours).intersection(added):
         raise ValueError(
             f"both sides of the {step} have a column {min(clashes)!r}. "
-            "Use Rename(...) or Drop(...) on one side."
+            f"Use Rename(...) or Drop(...) on one side{fix}."
         )
 
 
@@ -73,6 +74,32 @@ def sortable(array: pa.Array) -> pa.Array:
     if is_.is_integer(kind) or is_.is_boolean(kind) or is_text(kind) or is_bytes(kind):
         return array
     raise TypeError(f"values of the type {kind} cannot be compared. Cast the column first.")
+
+
+def ordinals(array: pa.Array) -> pa.Array:
+    """Flat values that Arrow's kernels find equal, and order, as we do those of `array`.
+
+    Those of a nested type are ranks, so they compare only with each other.
+    """
+    if is_.is_decimal256(array.type):
+        return array
+    array = sortable(array)
+    if is_.is_floating(array.type):
+        bits = pc.add(array, floats([0])[0]).view(pa.int64())  # adding makes -0.0 into 0.0
+        highest = integer(2**63 - 1)
+        ordered = pc.if_else(pc.less(bits, integer(0)), pc.bit_wise_xor(bits, highest), bits)
+        return pc.if_else(pc.is_nan(array), highest, ordered)
+    if not is_.is_nested(array.type):
+        return array
+    keys = list(map(_sort_key, array.to_pylist()))
+    rank = {key: number for number, key in enumerate(sorted(set(keys)))}
+    return pc.if_else(array.is_valid(), integers([rank[key] for key in keys]), pa.nulls(len(array)))
+
+
+def _sort_key(value: Any) -> tuple[Any, ...]:
+    if isinstance(value, dict | list):
+        return 0, tuple(map(_sort_key, value.values() if isinstance(value, dict) else value))
+    return (2,) if value is None else (1,) if value != value else (0, value)
 
 
 def _struct(parts: Iterable[pa.Array], like: pa.Array) -> pa.Array:

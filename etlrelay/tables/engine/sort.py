@@ -2,13 +2,20 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import types as is_
+
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import RunStage
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.fetch import as_output, fetch
+from etlrelay.tables.engine.keys import ordinals
+from etlrelay.tables.engine.pile import Pile
 from etlrelay.tables.engine.workspace import UNDER_A_CHECKPOINT, WHOLE_TABLE, Workspace
 from etlrelay.tables.values.batch import Batch, TableLike
+from etlrelay.tables.values.cast import whole
 from etlrelay.tables.values.types import require_names
 
 
@@ -46,18 +53,32 @@ class Sort(Described, RunStage[TableLike, Batch]):
         return later.every_row(also=self._keys)
 
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
-        with Workspace(run) as work:
+        with Workspace(run, may_need_no_database=True) as work:
             rows = work.drain(items)
             if not rows.schema:
                 return
             rows.require(self._keys)
-            columns = work.register_keys("input", rows, [*map(rows.schema.field, self._keys)])
-            order = ", ".join(
-                f"{column} {'DESC' if key in self._descending else 'ASC'} NULLS LAST"
-                for key, column in zip(self._keys, columns, strict=True)
-            )
-            numbers = work.query(f"SELECT row FROM input ORDER BY {order}, row")
+            is_flat = not any(is_.is_nested(rows.schema.field(key).type) for key in self._keys)
+            fits = is_flat and rows.fits_memory()
+            numbers = self._by_arrow(rows) if fits else self._by_duckdb(work, rows)
             yield from as_output(fetch(work, rows, numbers, rows.schema), rows.schema)
+
+    def _by_arrow(self, rows: Pile) -> Iterable[pa.Table]:
+        table = rows.whole()
+        keys = pa.Table.from_arrays([ordinals(whole(table[k])) for k in self._keys], self._keys)
+        order = [
+            (pc.field(number), "descending" if key in self._descending else "ascending")
+            for number, key in enumerate(self._keys)
+        ]
+        return [pa.Table.from_arrays([pc.sort_indices(keys, order)], ["row"])]
+
+    def _by_duckdb(self, work: Workspace, rows: Pile) -> Iterable[pa.Table]:
+        columns = work.register_keys("input", rows, [*map(rows.schema.field, self._keys)])
+        order = ", ".join(
+            f"{column} {'DESC' if key in self._descending else 'ASC'} NULLS LAST"
+            for key, column in zip(self._keys, columns, strict=True)
+        )
+        return work.query(f"SELECT row FROM input ORDER BY {order}, row")
 
 
 def latest_rows(

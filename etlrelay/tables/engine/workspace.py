@@ -4,16 +4,18 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
 import pyarrow as pa
+from toolz import identity
 
 from etlrelay.core.errors import needs_extra
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.keys import sortable
 from etlrelay.tables.engine.pile import BLOCK_ROWS, Pile, Room, no_rows, stored
 from etlrelay.tables.engine.threads import ahead, interruptibly
+from etlrelay.tables.values.absent import feeds_an_upsert, with_every_key
 from etlrelay.tables.values.cast import cast_column, whole
 from etlrelay.tables.values.widening import tables_of
 
@@ -44,15 +46,20 @@ def memory_limit() -> int:
 class Workspace:
     """Open for the length of a `with` block."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: Run, *, may_need_no_database: bool = False) -> None:
+        self._run, self._limit = run, memory_limit()
+        size = min(int(self._limit * _ROOM_SHARE), _LARGEST_ROOM)
+        self.room = Room(size, run.temporary_folder(), partial(run.sleep, 0))
+        self._closing, self._closing_first = ExitStack(), ExitStack()
+        if not may_need_no_database:
+            self.database  # noqa: B018 - so that a missing extra is found before any row is read
+
+    @cached_property
+    def database(self) -> Any:
         with needs_extra("duckdb"):
             import duckdb
 
-        self._limit = memory_limit()
-        size = min(int(self._limit * _ROOM_SHARE), _LARGEST_ROOM)
-        self.room = Room(size, run.temporary_folder(), partial(run.sleep, 0))
-        self._closing = ExitStack()
-        self.database = duckdb.connect(
+        database = duckdb.connect(
             config={
                 "memory_limit": f"{self._limit}B",
                 "temp_directory": str(self.room.folder / "duckdb"),
@@ -63,23 +70,27 @@ class Workspace:
                 "python_enable_replacements": False,
             }
         )
-        self.database.execute("SET enable_progress_bar = false")
+        self._closing_first.callback(database.close)
+        database.execute("SET enable_progress_bar = false")
+        return database
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         with self._closing:
-            self.database.close()
+            self._closing_first.close()
 
     def pile(self, *, on_disk: bool = False) -> Pile:
         pile = Pile(self.room, on_disk=on_disk)
         self._closing.callback(pile.close)
         return pile
 
-    def drain(self, items: Iterable[Any]) -> Pile:
+    def drain(self, items: Iterable[Any], watch: Callable[[pa.Table], pa.Table] = identity) -> Pile:
         """All of a stream, pulled on this thread."""
-        return self.pile().fill(tables_of(items, guesses=False))
+        if feeds_an_upsert(self._run):
+            items = with_every_key(items, "leave out this step")
+        return self.pile().fill(map(watch, tables_of(items, guesses=False)))
 
     def register(self, name: str, pile: Pile) -> None:
         if not pile.is_uniform():

@@ -1,6 +1,6 @@
 """Working on rows as dicts."""
 
-from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import repeat
@@ -16,7 +16,6 @@ from etlrelay.core.contracts import EVERYTHING, InRun, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count
 from etlrelay.core.functions import named_like
-from etlrelay.core.inspect import sinks_of
 from etlrelay.core.kinds import Kind, cannot_take, kind_of
 from etlrelay.core.lift import Adapter, is_function
 from etlrelay.core.operator import BaseProcessor, BaseStage
@@ -27,6 +26,7 @@ from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.runtime.remote import Raised, guarded
 from etlrelay.stages.pipe.rowwise import Outcomes, Rowwise, SetAside
 from etlrelay.tables.steps.functions import texts_in
+from etlrelay.tables.values.absent import feeds_an_upsert, refuse_absent_keys
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables.values.convert import table_of, to_column, to_python, to_table
 from etlrelay.tables.values.detach import cannot_change
@@ -43,21 +43,6 @@ Part = Any
 
 # Few enough that the dicts stay in the processor's cache, and under the collector's threshold.
 _ROWS_AT_ONCE = 512
-
-
-def _updates(run: Run) -> bool:
-    return any(node.traits.updates for node in sinks_of(run.plan))
-
-
-def _refuse_absent_keys(rows: Sequence[Row], names: Collection[str], fix: str) -> None:
-    """In a batch, an absent key is a null, and an upsert would write that over a stored value."""
-    for row in rows:
-        if len(row) < len(names):
-            raise ValueError(
-                f"some rows lack the key {min(set(names).difference(row))!r}, so the upsert would "
-                "write null over its stored values. To leave those alone, give the sink the dicts "
-                f"themselves: {fix}. If null is meant, give every row that key, with None."
-            )
 
 
 class _RowFunction(Adapter, InRun, Rowwise):
@@ -106,7 +91,7 @@ class _RowFunction(Adapter, InRun, Rowwise):
                         raise
             return results
 
-        return self._convert(batch, apply, updates=_updates(run))
+        return self._convert(batch, apply, updates=feeds_an_upsert(run))
 
     def _convert(
         self, batch: Batch, apply: Callable[[int, list[Row]], list[Any]], *, updates: bool
@@ -129,7 +114,7 @@ class _RowFunction(Adapter, InRun, Rowwise):
             size += len(results)
             sparsest += [min(results, key=len)] if updates and results else []
         if self._schema is None:
-            _refuse_absent_keys(sparsest, after, f"ToRows() | Pipe({self.name})")
+            refuse_absent_keys(sparsest, after, f"ToRows() | Pipe({self.name})")
         if self._schema is not None or (size and not after):
             return Batch(table_of(valmap(_values, after), size, self._schema))
         if not size:
@@ -169,7 +154,7 @@ class _Rows(_RowFunction):
         return Traits(stateless=True, rejects_rows=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
-        return partial(self._process, updates=_updates(run))
+        return partial(self._process, updates=feeds_an_upsert(run))
 
     def _process(self, item: TableLike, *, updates: bool) -> Batch:
         batch = as_batch(item)
@@ -283,7 +268,7 @@ class ToBatches(Described, ItemStage[RowLike, Batch]):
     def feeder(self, run: Run, /) -> Feeder:
         waiting: list[Row] = []
         known: dict[str, pa.DataType] = {}
-        updates = _updates(run)
+        updates = feeds_an_upsert(run)
 
         def feed(item: RowLike) -> Iterable[Batch]:
             waiting.append(as_row(item))
@@ -295,7 +280,7 @@ class ToBatches(Described, ItemStage[RowLike, Batch]):
             table = to_table(waiting)
             if updates:
                 names = {*known, *table.column_names}
-                _refuse_absent_keys(waiting, names, "leave out ToBatches")
+                refuse_absent_keys(waiting, names, "leave out ToBatches")
             waiting.clear()
             # A key that no row of this chunk has must not make its column vanish.
             columns = {name: pa.nulls(len(table), kind) for name, kind in known.items()}
