@@ -75,7 +75,9 @@ PLAIN_TWINS = [
 ]
 
 
-@pytest.mark.parametrize(("steps", "plain"), PLAIN_TWINS, ids=lambda each: repr(each)[:30])
+@pytest.mark.parametrize(
+    ("steps", "plain"), PLAIN_TWINS, ids=lambda each: repr(each).partition(" at 0x")[0]
+)
 @settings(max_examples=15)
 @given(nights=st.lists(st.lists(st.integers(0, 6), max_size=6), max_size=3), rows=st.integers(1, 4))
 def test_the_output_is_that_of_plain_python_however_the_input_is_cut(
@@ -277,7 +279,7 @@ def test_state_follows_its_step_when_the_chain_changes(tmp_path):
         (Distinct(lambda n: n.real), Distinct(lambda n: n.imag)),
         (Distinct(lambda n: n % 10), Distinct(lambda n: n % 100)),
     ],
-    ids=lambda each: str(each).partition(" at 0x")[0],
+    ids=str,
 )
 def test_state_that_no_step_claims_is_an_error_whose_advice_works(tmp_path, before, after):
     run_over([[1]], before, tmp_path)

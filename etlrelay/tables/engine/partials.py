@@ -97,7 +97,7 @@ class Aggregation:
         """
         table = joined(partials)
         groups = Groups.by((whole(table[key]) for key in (*by, *self.keys)), len(table))
-        columns = {}
+        columns: dict[str, pa.Array] = {}
         for operand, names in self.names.items():
             parts = merged(self._parts(table, operand), groups, f"the sum of {operand!r}")
             columns |= {names[part]: column for part, column in parts.items()}
