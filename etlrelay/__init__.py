@@ -66,6 +66,7 @@ _LAZY = {
     "tables.steps.across": ("Dedupe", "SkipRows", "TakeRows"),
     "tables.steps.check": ("Check",),
     "tables.steps.columns": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
+    "tables.steps.expect": ("Expect",),
     "tables.steps.lookup": ("Lookup",),
     "tables.steps.nested": ("Explode", "Flatten"),
     "tables.steps.rows": ("ToBatches", "ToRows", "rows"),
@@ -114,6 +115,7 @@ if TYPE_CHECKING:
     from etlrelay.tables.steps.across import Dedupe, SkipRows, TakeRows
     from etlrelay.tables.steps.check import Check
     from etlrelay.tables.steps.columns import Cast, Derive, Drop, Rename, Select, Where
+    from etlrelay.tables.steps.expect import Expect
     from etlrelay.tables.steps.lookup import Lookup
     from etlrelay.tables.steps.nested import Explode, Flatten
     from etlrelay.tables.steps.rows import ToBatches, ToRows, rows
@@ -155,6 +157,7 @@ __all__ = [
     "Derive",
     "Distinct",
     "Drop",
+    "Expect",
     "Explode",
     "FileSink",
     "FileSource",

@@ -84,6 +84,7 @@ class Ledger(Member, Protocol):
 
     is_final: bool  # no later segment, of this run or of another, goes on from this one
     is_satisfied: bool  # a step wants no more of the source
+    rows: int  # that the source has given
 
     @property
     def segment(self) -> SegmentId: ...

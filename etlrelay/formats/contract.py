@@ -3,6 +3,7 @@
 import logging
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, BinaryIO, Generic, Protocol, Self, runtime_checkable
 
@@ -133,7 +134,9 @@ class TableReader(Described, ABC):
         return _alone(self, stream) if reading is None else _batches(self, stream, reading)
 
 
-def _batches(reader: TableReader, stream: BinaryIO, reading: Reading) -> Iterator[Batch]:
+def _batches(
+    reader: TableReader, stream: BinaryIO, reading: Reading
+) -> Generator[Batch, None, None]:
     tables = reader.read_tables(stream, reading)
     try:
         yield from map(Batch, tables)
@@ -147,7 +150,17 @@ def _alone(reader: TableReader, stream: BinaryIO) -> Iterator[Batch]:
             reader.rejects._open(run)
         name = str(getattr(stream, "name", "the stream"))
         reading = Reading(name, _set_aside=sender_of_rejects(run, reader, name))
-        yield from _batches(reader, stream, reading)
+        with closing(_batches(reader, stream, reading)) as batches:
+            yield from counting_rows(run, reader, batches)
+
+
+def counting_rows(run: Run, reader: object, tables: Iterator[Out]) -> Iterator[Out]:
+    """`tables`, of whose rows the reader's `rejects` are told. A checkpoint counts its own."""
+    rejects = rejects_of(reader) if run.held is None else None
+    for table in tables:
+        if rejects is not None:
+            rejects.count(run, len(table))  # type: ignore[arg-type]
+        yield table
 
 
 def rejects_of(reader: object) -> Rejects | None:
@@ -160,6 +173,7 @@ def sender_of_rejects(run: Run, reader: object, name: str) -> SetAside | None:
         return None
 
     def set_aside(record: Any, error: Exception, line: int, after: int) -> None:
+        rejects.count(run, 1)
         rejects.send(run, record, error, step=name, position=line)
 
     return set_aside

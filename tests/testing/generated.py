@@ -205,7 +205,11 @@ def prefetching(draft):
     return er.Prefetch(2)
 
 
-STEPS = [tee, tee, rejecting_step, rejecting_pipe, checking, filtering, prefetching]
+def expecting(draft):
+    return draft.to_batches(3) | er.Expect(unique="id", max_rows=len(ROWS))
+
+
+STEPS = [tee, tee, rejecting_step, rejecting_pipe, checking, filtering, prefetching, expecting]
 
 
 FIRST_STEPS = [
@@ -213,6 +217,7 @@ FIRST_STEPS = [
     lambda draft: draft.to_batches(2) | er.SkipRows(5),
     lambda draft: draft.to_rows() | er.Distinct(itemgetter("part", "slot")),
     lambda draft: draft.to_batches(2) | er.Dedupe("part", "slot"),
+    lambda draft: draft.to_batches(2) | er.Expect(unique=["part", "slot"], rejects=draft.rejects()),
 ]
 
 

@@ -68,6 +68,8 @@ CHUNKED = ["keeps_order"]
         (e.Cast({"age": float}), TABLE, []),
         (e.Lookup(SMALL, on="age"), TABLE, []),
         (e.Lookup(SMALL, on="age", how="inner"), TABLE, []),
+        (e.Lookup(SMALL, on="age", rejects=e.Rejects(e.Collect())), TABLE, []),
+        (e.Expect(unique="name", rejects=e.Rejects(e.Collect())), TABLE, []),
         (e.Dedupe("name"), TABLE, []),
         (e.Dedupe(), EVERY_TYPE, []),
         (e.TakeRows(3), TABLE, []),

@@ -25,7 +25,13 @@ from etlrelay.core.errors import require_amount
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.plan import Plan
 from etlrelay.core.run import Run
-from etlrelay.formats.contract import ItemReader, Reader, rejects_of, sender_of_rejects
+from etlrelay.formats.contract import (
+    ItemReader,
+    Reader,
+    counting_rows,
+    rejects_of,
+    sender_of_rejects,
+)
 from etlrelay.formats.registry import require_format
 from etlrelay.storage.places import OpenFile, Place
 from etlrelay.storage.stores import locate
@@ -190,7 +196,8 @@ class FileSource(Described, ResumableSource[Out]):
             reading = scan.reading(file, sender_of_rejects(run, file.reader, file.place.name))
             with closing(scan.items(file, reading)) as items:
                 is_table = not isinstance(file.reader, ItemReader)
-                yield from map(partial(batch_of, file), items) if is_table else items
+                batches = map(partial(batch_of, file), counting_rows(run, file.reader, items))
+                yield from batches if is_table else items
         with_headers = (f for f in listing.files if is_of_format(f.reader, ".csv", ".xlsx"))
         if not so_far.schema and (blank := next(with_headers, None)) is not None:
             blank_inputs(run).append(blank.place.name)

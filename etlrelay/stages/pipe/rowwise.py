@@ -74,7 +74,9 @@ class _RowCalls:
 
     def __call__(self, position: int, item: Any) -> Any:
         if self._step.rejects is not None:
-            self._work.reports.put(Deferred(position, partial(self._advance, item)))
+            self._work.reports.put(
+                Deferred(position, partial(self._advance, self._step.rejects, item))
+            )
         outcomes = partial(self._outcomes, position)
         return self._step.rebuild(item, outcomes, partial(self._set_aside, position), self._run)
 
@@ -100,9 +102,10 @@ class _RowCalls:
             raise error
         self._work.reports.put(Deferred(position, partial(self._send, rejects, index, row, error)))
 
-    def _advance(self, item: Any) -> None:
+    def _advance(self, rejects: Rejects, item: Any) -> None:
         self._start = self._end.count
         self._end.count += rows_in(item)
+        rejects.count(self._run, rows_in(item))
 
     def _send(self, rejects: Rejects, index: int, row: Any, error: Exception) -> None:
         rejects.send(self._run, row, error, step=self._step.name, position=self._start + index)

@@ -230,6 +230,8 @@ class Pipe(Described, RunStage[T, U], OnLoop):
         first = tally.count
         for event in work.reports:
             tally.count += event.ends_item
+            if self._rejects is not None:
+                self._rejects.count(run, event.ends_item)
             if type(event) is not Returned and type(event) is not Yielded:
                 self._set_aside(run, event, first)  # type: ignore[arg-type]
             elif type(event.value) is CoroutineType:

@@ -11,13 +11,13 @@ from etlrelay.tables.expr.node import Node, walk
 _COMPARISONS = {"==", "!=", "<", "<=", ">", ">="}
 _TESTS = {*_COMPARISONS, "&", "|", "~", "is_null", "isin", "between"}
 _TEXT_TESTS = {"startswith", "endswith", "contains", "matches"}
-_MAY_BE_TRUE = {*_TESTS, *_TEXT_TESTS, "col", "[]", "when", "fill_null", "cast", "apply"}
+_MAY_BE_TRUE = {*_TESTS, *_TEXT_TESTS, "col", "[]", "when", "fill_null", "cast", "apply", "map"}
 # These fail for the type of a column, if at all, and so also on a table with no rows.
 _FAIL_ON_NO_VALUE = {
     *_TESTS,
     *_TEXT_TESTS,
     *("col", "literal", "[]", "len", "lower", "upper", "title", "strip", "lstrip", "rstrip"),
-    *("replace", "removeprefix", "removesuffix", "split", "zfill", "extract"),
+    *("replace", "removeprefix", "removesuffix", "split", "zfill", "extract", "sha256"),
 }
 _PLAIN = (int, float, Decimal, str, bytes, date, time, timedelta)
 

@@ -15,6 +15,7 @@ from etlrelay.tables.expr import (
     durations,
     kernels,
     parts,
+    recoding,
     rounding,
     text,
     times,
@@ -34,6 +35,7 @@ _KERNELS: dict[str, Callable[..., Any]] = {
     **times.KERNELS,
     "apply": applied.apply,
     "cast": cast_column,
+    "map": recoding.recode,
     "round": rounding.round_to,
 }
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self, TypeVar
 
 from more_itertools import duplicates_everseen
@@ -13,7 +13,7 @@ from etlrelay.tables.expr.layouts import tokens_of
 from etlrelay.tables.expr.node import Node
 from etlrelay.tables.expr.patterns import Pattern, Replacement
 from etlrelay.tables.expr.times import UNITS
-from etlrelay.tables.expr.zones import zone_named
+from etlrelay.tables.expr.zones import PER_SECOND, zone_named
 
 T = TypeVar("T")
 _SAMPLE = datetime(2024, 1, 31, tzinfo=UTC)
@@ -112,6 +112,10 @@ class TextMethods(Node):
         """With zeros on the left, after any sign, up to `width` characters."""
         return self._method("zfill", require("zfill()", width, int, "a width"))
 
+    def sha256(self) -> Self:
+        """The SHA-256 digest of the text in UTF-8, as 64 hexadecimal digits."""
+        return self._method("sha256")
+
     def len(self) -> Self:
         """How many characters the text has, or how many elements the list has."""
         return self._method("len")
@@ -182,6 +186,14 @@ class TimeMethods(Node):
         shown = describe_call("", formats, options)[1:-1]
         return self._method("to_datetime", formats, zone, shown=shown)
 
+    def from_epoch(self, unit: str) -> Self:
+        """The time in UTC that is so many "s", "ms", "us" or "ns" after the start of 1970."""
+        if require("from_epoch()", unit, str, "a unit, such as 's'") not in PER_SECOND:
+            raise ValueError(
+                f"from_epoch() has no unit {unit!r}. The units are: {', '.join(PER_SECOND)}"
+            )
+        return self._method("from_epoch", unit)
+
     def to_zone(self, name: str) -> Self:
         """The same instant, as the clocks of another zone show it."""
         zone_named(require("to_zone()", name, str, "a zone's name, such as 'Europe/Paris'"))
@@ -215,9 +227,17 @@ class TimeMethods(Node):
         """The date or time as text."""
         return self._method("strftime", require("strftime()", format, str, "a format"))
 
-    def truncate(self, unit: str) -> Self:
-        """The start of its year, quarter, month, week, day, hour, minute or second."""
-        if require("truncate()", unit, str, "a unit, such as 'month'") not in UNITS:
+    def truncate(self, unit: str | timedelta) -> Self:
+        """The start of its year, quarter, month, week, day, hour, minute or second.
+
+        Given a `timedelta`, the start of its span of that length, counted from 1970 on the clock.
+        """
+        if isinstance(unit, timedelta):
+            if unit <= timedelta():
+                raise ValueError(f"truncate() takes a length of time above zero, not {unit!r}")
+        elif (
+            require("truncate()", unit, str, "a unit such as 'month', or a timedelta") not in UNITS
+        ):
             raise ValueError(
                 f"truncate() has no unit {unit!r}.{did_you_mean(unit, UNITS)} "
                 f"The units are: {', '.join(UNITS)}"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial, reduce
+from hashlib import sha256
 from operator import methodcaller
 from typing import Any
 
@@ -97,6 +98,7 @@ _METHODS: dict[str, Callable[..., Any]] = {
     "removesuffix": _removesuffix,
     "split": _split,
     "zfill": lambda text, width: pc.utf8_zero_fill(text, max(width, 0)),
+    "sha256": per_value(lambda text: sha256(text.encode()).hexdigest(), pa.string()),
     "matches": patterns.matches,
     "extract": patterns.extract,
     "sub": patterns.sub,

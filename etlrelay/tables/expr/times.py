@@ -1,6 +1,8 @@
 """Methods of dates and times on Arrow columns that give Python's answers."""
 
 from collections.abc import Callable, Sequence
+from datetime import timedelta
+from fractions import Fraction
 from functools import partial
 from operator import methodcaller
 from typing import Any
@@ -16,10 +18,12 @@ from etlrelay.tables.expr.text import as_text
 from etlrelay.tables.expr.zones import PER_SECOND, clock_of, in_zone, whole_units
 from etlrelay.tables.values.cast import whole
 from etlrelay.tables.values.constants import integer
-from etlrelay.tables.values.types import is_text, spell
+from etlrelay.tables.values.types import is_number, is_text, spell
 
 _WITHIN_A_DAY = ("hour", "minute", "second")
 UNITS = ("year", "quarter", "month", "week", "day", *_WITHIN_A_DAY)
+_DAY, _MICROSECOND = timedelta(days=1), timedelta(microseconds=1)
+_SECONDS_OF_PYTHON = range(-62_135_596_800, 253_402_300_800)  # the years 1 to 9999
 _OF_THE_DAY = frozenset(f"%{letter}" for letter in "aAbBdjmuUwWyYGV%")
 
 
@@ -81,17 +85,55 @@ def _field(kernel: Callable[[Any], Any], column: Any) -> pa.Array:
     return kernel(column if is_time_of_day else clock_of(_moments(column)))
 
 
-def _truncate(column: Any, unit: str) -> pa.Array:
+def _from_epoch(column: Any, unit: str) -> pa.Array:
+    counts = whole(column)
+    if not is_number(counts.type) and counts.type != pa.null():
+        raise WrongType(
+            f"it works on numbers, not on {spell(counts.type)}. Put .cast(int) before it."
+        )
+    kind = pa.timestamp("ns" if unit == "ns" else "us", "UTC")
+    if counts.null_count == len(counts):
+        return pa.nulls(len(counts), kind)
+    factor = PER_SECOND[kind.unit] // PER_SECOND[unit]
+
+    def ticks(count: Any) -> int:
+        whole_ticks = round(Fraction(str(count)) * factor)
+        if whole_ticks // PER_SECOND[kind.unit] not in _SECONDS_OF_PYTHON or whole_ticks >= 2**63:
+            raise ValueError(f"{count} is outside the years 1 to 9999. Is the unit {unit!r} right?")
+        return whole_ticks
+
+    if not is_.is_integer(counts.type):
+        return per_value(ticks, pa.int64())(counts).view(kind)
+    for extreme in pc.min_max(counts).as_py().values():
+        ticks(extreme)
+    return pc.multiply(counts.cast(pa.int64()), integer(factor)).view(kind)
+
+
+def _floor(clock: pa.Array, unit: str | timedelta) -> pa.Array:
+    if isinstance(unit, str):
+        return pc.floor_temporal(clock, unit=unit)
+    counts, size = (
+        clock.view(pa.int64()),
+        unit // _MICROSECOND * PER_SECOND[clock.type.unit] // 10**6,
+    )
+    return pc.subtract(counts, pc.modulo(counts, integer(size))).view(clock.type)
+
+
+def _truncate(column: Any, unit: str | timedelta) -> pa.Array:
     if column.type == pa.null():
         return column
-    moments = _moments(column)
+    moments, keeps_dates, is_short = _moments(column), True, unit in _WITHIN_A_DAY
+    if isinstance(unit, timedelta):
+        keeps_dates, is_short = not (unit % _DAY and _DAY % unit), bool(unit % _DAY)
+        if unit.microseconds and moments.type.unit != "ns":
+            moments = moments.cast(pa.timestamp("us", moments.type.tz))
     clock, zone = clock_of(moments), moments.type.tz
-    start = pc.floor_temporal(clock, unit=unit)
+    start = _floor(clock, unit)
     if pc.greater(start, clock).true_count:  # Arrow lets the earliest nanoseconds wrap around
         raise OverflowError("overflow")
     if zone is None:
-        return start if is_.is_timestamp(column.type) else _days(start)
-    if unit not in _WITHIN_A_DAY:
+        return _days(start) if is_.is_date(column.type) and keeps_dates else start
+    if not is_short:
         return in_zone(start, zone)
     # Going back by the difference keeps apart the two hours that read the same in autumn.
     earlier = pc.subtract(moments, pc.subtract(clock, start))
@@ -124,6 +166,7 @@ def _strftime(column: Any, format: str) -> pa.Array:
 KERNELS: dict[str, Callable[..., Any]] = {
     "to_date": _to_date,
     "to_datetime": _to_datetime,
+    "from_epoch": _from_epoch,
     "to_zone": _to_zone,
     "year": partial(_field, pc.year),
     "month": partial(_field, pc.month),

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NoReturn
 
 from etlrelay.core.describe import describe
 from etlrelay.tables.expr.applied import looks_across_rows
 from etlrelay.tables.expr.methods import TextMethods, TimeMethods, require
 from etlrelay.tables.expr.node import brief, refuse_aggregates
+from etlrelay.tables.values.convert import to_column
 from etlrelay.tables.values.types import TypeLike, to_type
 
 
@@ -91,9 +92,15 @@ class Expr(TextMethods, TimeMethods):
         before, after = self._brackets()
         return Expr("[]", [self], [key], [before, f"{after}[{shown}]"])
 
-    def round(self, digits: int = 0) -> Expr:
-        """The nearest number with `digits` decimal places, and the even one on a tie."""
-        return self._method("round", require("round()", digits, int, "a number of digits"))
+    def round(self, digits: int = 0, *, half_up: bool = False) -> Expr:
+        """The nearest number with `digits` decimal places, and the even one on a tie.
+
+        With `half_up`, a tie goes away from zero, and a float is taken as it prints.
+        """
+        require("round()", digits, int, "a number of digits")
+        if require("half_up=", half_up, bool, "True or False"):
+            return self._method("round", digits, True, shown=f"{digits}, half_up=True")
+        return self._method("round", digits)
 
     __round__ = round
 
@@ -114,6 +121,17 @@ class Expr(TextMethods, TimeMethods):
         if any(isinstance(value, Expr) for value in values):
             raise TypeError("isin() takes constants. To compare with columns, use == and |.")
         return self._method("isin", tuple(values), shown=describe(values))
+
+    def map(self, mapping: Mapping[Any, Any], default: Any = ...) -> Expr:
+        """What `mapping` has for the value. One that it lacks gives `default`, or else an error."""
+        require("map()", mapping, Mapping, "a dict, such as {'N': 'North'}")
+        if isinstance(default, Expr):
+            return when(self.isin(mapping) | self.is_null(), self.map(mapping), default)
+        values = [*mapping.values(), *([] if default is ... else [default])]
+        for value in values:
+            require("map()", value, object, "constants")
+        shown = describe(mapping) + ("" if default is ... else f", default={describe(default)}")
+        return self._method("map", tuple(mapping), to_column(values, "map(...)"), shown=shown)
 
     def between(self, low: Any, high: Any) -> Expr:
         """True where `low <= value <= high`."""

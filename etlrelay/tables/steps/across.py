@@ -1,6 +1,6 @@
 """Table steps that remember something from one batch to the next."""
 
-from collections.abc import Iterable, Iterator, MutableMapping
+from collections.abc import Callable, Iterable, Iterator, MutableMapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -20,6 +20,23 @@ from etlrelay.tables.values.batch import Batch, TableLike, as_batch
 from etlrelay.tables.values.constants import booleans
 from etlrelay.tables.values.equality import key_values, row_keys
 from etlrelay.tables.values.types import require_names
+
+
+def _keys_of(table: pa.Table, names: Sequence[str]) -> Iterable[Any]:
+    if not names:
+        return row_keys(dict(zip(table.column_names, table.columns, strict=True)), len(table))
+    columns = [key_values(table[name]) for name in names]
+    return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
+
+
+def first_rows(
+    run: Run, names: Sequence[str], expire: float | None = None
+) -> Callable[[pa.Table], list[bool]]:
+    """What tells, for each row of a table, whether the step's state has yet to see its key."""
+    seen, is_new = run.state(), first_sight(run, expire)
+    if isinstance(seen, State) and expire is None:
+        return lambda table: seen.add_new(_keys_of(table, names))
+    return lambda table: list(map(is_new, _keys_of(table, names)))
 
 
 class Dedupe(Described, ItemStage[TableLike, Batch]):
@@ -56,12 +73,6 @@ class Dedupe(Described, ItemStage[TableLike, Batch]):
     def needs(self, later: Wanted, /) -> Wanted:
         return later.every_row(also=self._uses) if self._keys else Wanted()
 
-    def _keys_of(self, table: pa.Table) -> Iterable[Any]:
-        if not self._keys:
-            return row_keys(dict(zip(table.column_names, table.columns, strict=True)), len(table))
-        columns = [key_values(table[name]) for name in self._keys]
-        return columns[0] if len(columns) == 1 else zip(*columns, strict=True)
-
     def stream_in(self, run: Run, items: Iterable[TableLike], /) -> Iterator[Batch]:
         if self._latest is None:
             return super().stream_in(run, items)
@@ -73,15 +84,11 @@ class Dedupe(Described, ItemStage[TableLike, Batch]):
                 f"{self!r} needs the whole stream, so astream cannot run it. "
                 "Write `async for item in source(async_iterable) | step`."
             )
-        seen, is_new = run.state(), first_sight(run, self._expire)
-        if isinstance(seen, State) and self._expire is None:
-            are_new = seen.add_new
-        else:
-            are_new = lambda keys: list(map(is_new, keys))  # noqa: E731
+        are_first = first_rows(run, self._keys, self._expire)
 
         def feed(item: TableLike) -> list[Batch]:
             batch = with_columns(item, self._keys)
-            first = are_new(self._keys_of(batch.table))
+            first = are_first(batch.table)
             return [batch if all(first) else Batch(batch.table.filter(booleans(first)))]
 
         return Feeder(feed)

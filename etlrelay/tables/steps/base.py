@@ -127,25 +127,34 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
         return Traits(inner=[self._rejects], stateless=True, rejects_rows=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
-        if (rejects := self._rejects) is None:
-            return lambda item: self._changed_batch(
-                item, lambda table: self._apply_to_table(table, None)
-            )
-        step = describe(self).replace(f", rejects={describe(rejects)}", "")
-        rows_seen, lock = run.tally(), threading.Lock()
+        set_aside_from = setting_aside(run, self, self._rejects)
+        return lambda item: self._changed_batch(
+            item, lambda table: self._apply_to_table(table, set_aside_from(table))
+        )
 
-        def sift(table: pa.Table) -> pa.Table:
-            with lock:
-                offset = rows_seen.count
-                rows_seen.count += len(table)
 
-            def set_aside(index: int, error: Exception, rules: Sequence[str]) -> None:
-                row = row_at(table, index)
-                rejects.send(run, row, error, step=step, position=offset + index, rules=rules)
+def setting_aside(
+    run: Run, step: object, rejects: Rejects | None
+) -> Callable[[pa.Table], SetAside | None]:
+    """To be called once with each table that `step` gets, so that its rows are numbered."""
+    if rejects is None:
+        return lambda table: None
+    name = describe(step).replace(f", rejects={describe(rejects)}", "")
+    rows_seen, lock = run.tally(), threading.Lock()
 
-            return self._apply_to_table(table, set_aside)
+    def for_table(table: pa.Table) -> SetAside:
+        with lock:
+            offset = rows_seen.count
+            rows_seen.count += len(table)
+        rejects.count(run, len(table))
 
-        return lambda item: self._changed_batch(item, sift)
+        def set_aside(index: int, error: Exception, rules: Sequence[str]) -> None:
+            row = row_at(table, index)
+            rejects.send(run, row, error, step=name, position=offset + index, rules=rules)
+
+        return set_aside
+
+    return for_table
 
 
 def compute_in_turn(

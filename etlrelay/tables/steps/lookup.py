@@ -15,9 +15,10 @@ from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import RunProcessor
 from etlrelay.core.protocols import Source
 from etlrelay.core.run import Run
+from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.tables.engine.keys import On, common_type, paired_keys, refuse_clash, sortable
 from etlrelay.tables.engine.sources import table_source
-from etlrelay.tables.steps.base import put, with_columns, without_columns
+from etlrelay.tables.steps.base import put, row_at, setting_aside, with_columns, without_columns
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows
 from etlrelay.tables.values.cast import cast_column, whole
 from etlrelay.tables.values.constants import floats, integer
@@ -34,6 +35,7 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
 
     `how="left"` keeps rows with no match, and `"inner"` drops them. A null key matches nothing.
     `on` is a name, several names, or a mapping from the stream's names to the table's.
+    With `rejects`, the rows with no match are set aside.
 
     >>> names = Batch.from_rows([{"id": 1, "name": "one"}])
     >>> Lookup(names, on="id").process(Batch.from_rows([{"id": 2}, {"id": 1}])).rows()
@@ -45,15 +47,18 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
         source: Source[Any] | TableLike,
         on: On,
         how: Literal["left", "inner"] = "left",
+        *,
+        rejects: Rejects | None = None,
     ) -> None:
         if how not in ("left", "inner"):
             raise ValueError(f"how must be 'left' or 'inner', not {how!r}")
         self._source = table_source(source)
         self._keys = paired_keys("Lookup", on)
-        self._inner = how == "inner"
+        self._rejects = require_rejects(rejects)
+        self._inner = how == "inner" or rejects is not None
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._source], stateless=True)
+        return Traits(inner=[self._source, self._rejects], stateless=True, rejects_rows=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         def load() -> tuple[_Index, pa.Table]:
@@ -65,6 +70,7 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
             return _Index(small, self._keys), small.drop_columns(their_keys).combine_chunks()
 
         index, added = run.resource((Lookup, id(self)), load)
+        set_aside_from = setting_aside(run, self, self._rejects)
 
         def join(item: TableLike) -> Batch:
             batch = with_columns(item, self._keys)
@@ -73,6 +79,11 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
                 table = without_columns(table, added.column_names)
             refuse_clash("lookup", table.column_names, added.column_names)
             positions = index.find(table)
+            if set_aside := set_aside_from(table):
+                keys = table.select(list(self._keys))
+                for row in pc.indices_nonzero(positions.is_null()).to_pylist():
+                    key = describe(row_at(keys, row))
+                    set_aside(row, ValueError(f"the lookup table has no match for {key}"), ())
             if self._inner:
                 table, positions = table.filter(positions.is_valid()), positions.drop_null()
             found = added.take(positions).columns

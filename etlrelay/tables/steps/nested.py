@@ -49,6 +49,8 @@ class Flatten(TableStep):
         return passing_on(later, None, but={each.column for each in later.conditions})
 
     def _leaves(self, name: str, column: Any) -> Iterator[tuple[str, Any]]:
+        if column.type == pa.null():  # a later batch may show that these are objects
+            return
         if not is_.is_struct(column.type):
             yield name, column
             return
@@ -59,11 +61,11 @@ class Flatten(TableStep):
         leaves: list[tuple[str, Any]] = []
         named = set(self._uses)
         for name, column in zip(table.column_names, table.columns, strict=True):
-            if is_.is_struct(column.type) and (name in named or not named):
-                leaves += self._leaves(name, column)
-            elif name not in named:
+            if named and name not in named:
                 leaves.append((name, column))
-            elif column.type != pa.null():  # which stands for objects with no keys so far
+            elif not named or is_.is_struct(column.type) or column.type == pa.null():
+                leaves += self._leaves(name, column)
+            else:
                 raise _wrong_type(self, name, column.type, "objects")
         for name in duplicates_everseen(name for name, _ in leaves):
             raise ValueError(

@@ -198,6 +198,7 @@ class _RejectingRows(_RowFunction):
         for batch in map(as_batch, items):
             rebuilt = self.rebuild(batch, outcomes, set_aside, run)
             rows_seen.count += len(batch)
+            self.rejects.count(run, len(batch))
             yield rebuilt
 
 
