@@ -63,6 +63,7 @@ _LAZY = {
     "tables.engine.sort": ("Sort",),
     "tables.expr": ("col", "row_count", "when"),
     "tables.route": ("Route",),
+    "tables.windows.window": ("Window",),
     "tables.steps.across": ("Dedupe", "SkipRows", "TakeRows"),
     "tables.steps.check": ("Check",),
     "tables.steps.columns": ("Cast", "Derive", "Drop", "Rename", "Select", "Where"),
@@ -120,6 +121,7 @@ if TYPE_CHECKING:
     from etlrelay.tables.steps.nested import Explode, Flatten
     from etlrelay.tables.steps.rows import ToBatches, ToRows, rows
     from etlrelay.tables.values.batch import Batch
+    from etlrelay.tables.windows.window import Window
 else:
 
     def __getattr__(name):
@@ -211,6 +213,7 @@ __all__ = [
     "ToBatches",
     "ToRows",
     "Where",
+    "Window",
     "Writer",
     "Zip",
     "col",

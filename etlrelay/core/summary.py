@@ -22,7 +22,8 @@ class Summary:
 
     `read` came from the source, and `written` reached the main sink. `sinks` has what reached each
     sink, and `rules` what each rule or step rejected. `warnings` has each `DataWarning`'s text.
-    `retries` counts the calls that were made again, and `error` is what ended a failed run.
+    `retries` counts the calls that were made again, and `held` the rows in windows that are still
+    open. `error` is what ended a failed run.
 
     >>> from etlrelay import Collect, Take, source
     >>> (source("a b c".split()) | Take(2) | Collect()).run(summary=(summary := Summary()))
@@ -34,7 +35,7 @@ class Summary:
         self._reset()
 
     def _reset(self) -> None:
-        self.read = self.written = self.rejected = self.retries = 0
+        self.read = self.written = self.rejected = self.retries = self.held = 0
         self.seconds = 0.0
         self.sinks: dict[str, int] = {}
         self.rules: dict[str, int] = {}
@@ -82,6 +83,10 @@ class Summary:
         with _counting:
             self.retries += 1
 
+    def _count_held(self, more: int) -> None:
+        with _counting:
+            self.held += more
+
     def _count_read(self, rows: int) -> None:
         self.read += rows
 
@@ -104,6 +109,7 @@ class Summary:
             *((f"  to {name}", count) for name, count in self.sinks.items()),
             ("rejected", self.rejected),
             *((f"  by {name}", count) for name, count in self.rules.items()),
+            *([("held", self.held)] if self.held else []),
             *([("retries", self.retries)] if self.retries else []),
             *([("warnings", len(self.warnings))] if self.warnings else []),
         ]

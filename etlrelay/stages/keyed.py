@@ -72,12 +72,12 @@ def _compares_fields(record: Any) -> bool:
     return record.__dataclass_params__.eq or record.__hash__ is None
 
 
-def seconds_to_expire(expire: Expire) -> float | None:
-    if isinstance(expire, timedelta):
-        expire = expire.total_seconds()
-    elif isinstance(expire, str):
-        raise ValueError(f"expire must be a timedelta, or a number of seconds, not {expire!r}")
-    return None if expire is None else require_amount("expire", expire)
+def seconds_in(name: str, span: Expire) -> float | None:
+    if isinstance(span, timedelta):
+        span = span.total_seconds()
+    elif isinstance(span, str):
+        raise ValueError(f"{name} must be a timedelta, or a number of seconds, not {span!r}")
+    return None if span is None else require_amount(name, span)
 
 
 class Memory(Protocol):
@@ -158,7 +158,7 @@ class Distinct(Described, ItemStage[In, Out], Typed[In, Out, Same]):
         name: str | None = None,
     ) -> None:
         self._key = None if key is None else require_function(key, "key", "the item")
-        self._expire, self._name = seconds_to_expire(expire), name
+        self._expire, self._name = seconds_in("expire", expire), name
 
     def traits(self) -> Traits:
         return Traits(stateful=True, name=self._name, settings=(self._key, self._expire is None))
@@ -192,7 +192,7 @@ class Scan(Described, ItemStage[T, U]):
         self._fn: Callable[[Any, T], Any] = require_function(fn, "fn", "the state", "the item")
         self._initial = deepcopy(initial)
         self._key = None if key is None else require_function(key, "key", "the item")
-        self._expire, self._name = seconds_to_expire(expire), name
+        self._expire, self._name = seconds_in("expire", expire), name
 
     def traits(self) -> Traits:
         settings = self._fn, self._initial, self._key, self._expire is None

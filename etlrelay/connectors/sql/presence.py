@@ -25,7 +25,7 @@ class Presence:
         self._sets, self._counts = array("q"), array("q")
 
     def watching(self, items: Iterable[Any]) -> Iterator[Any]:
-        last: Names | None = None
+        last: Set[str] | None = None
         names: Set[str]
         for item in items:
             if type(item) is not dict and not isinstance(item, Mapping):

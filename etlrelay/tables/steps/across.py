@@ -12,7 +12,7 @@ from etlrelay.core.describe import Described
 from etlrelay.core.errors import require_count
 from etlrelay.core.run import Run
 from etlrelay.runtime.item_stage import ItemStage
-from etlrelay.stages.keyed import Expire, first_sight, seconds_to_expire
+from etlrelay.stages.keyed import Expire, first_sight, seconds_in
 from etlrelay.tables.engine.sort import latest_rows
 from etlrelay.tables.engine.workspace import UNDER_A_CHECKPOINT, WHOLE_TABLE
 from etlrelay.tables.steps.base import with_columns
@@ -58,7 +58,7 @@ class Dedupe(Described, ItemStage[TableLike, Batch]):
     ) -> None:
         self._uses = require_names("Dedupe", keys if latest is None else [*keys, latest])
         self._keys, self._latest = tuple(sorted(keys)), latest
-        self._expire, self._name = seconds_to_expire(expire), name
+        self._expire, self._name = seconds_in("expire", expire), name
         if latest is not None and expire is not None:
             raise ValueError(
                 "Dedupe(latest=...) compares all the rows once the stream has ended, so no key "
