@@ -105,7 +105,7 @@ def test_importing_is_light():
         ("pyiceberg", "from etlrelay import IcebergSink", "iceberg"),
         ("yaml", "from etlrelay import load_pipeline", "clickhouse"),
         ("chdb", "list(ClickHouseSource('SELECT 1'))", "clickhouse"),
-        ("duckdb", "list(source([]) | Sort('a'))", "duckdb"),
+        ("duckdb", "list(source([]) | Query('SELECT 1'))", "duckdb"),
         ("python_calamine", "FileSink('a.xlsx')", "excel"),
         ("tqdm", "Progress()", "progress"),
     ],

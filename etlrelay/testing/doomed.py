@@ -183,7 +183,7 @@ def _run(job: Job, log: TextIO) -> None:
         raise TypeError(f"build must return `source | ... | sink`, not {describe(pipeline)}")
     if job.checkpoint is not None:
         _Watch(job, log).start()
-        pipeline.run(checkpoint=Checkpoint(job.checkpoint, rows=job.rows))
+        pipeline.run(checkpoint=Checkpoint(job.checkpoint, rows=job.rows, final=True))
     elif refusal := _refusal_of(pipeline, job.folder.with_suffix(".unused")):
         _record(log, "refused", refusal)  # now, since a source that cannot resume may have no end
     else:

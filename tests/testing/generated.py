@@ -236,8 +236,22 @@ def numbers(draft):
     return draft.to_rows() | er.Scan(lambda count, _: (count + 1, {"number": count}), 0)
 
 
+def windows_of_items(draft):
+    windows = er.Window(itemgetter("number"), size=4, every=2)
+    return numbers(draft) | windows | (lambda w: {"start": w.start, "n": len(w.items)})
+
+
+def windows_of_tables(draft, **length):
+    windows = er.Window("number", **length).group_by(total=col("number").sum())
+    thinned = er.Filter(lambda row: row["number"] % 4)
+    return numbers(draft) | thinned | er.ToBatches(2) | windows
+
+
 SUMMARIES = [
     counts_by_part,
+    partial(windows_of_tables, size=3, wait=1),
+    windows_of_items,
+    partial(windows_of_tables, gap=2),
     lambda draft: draft.to_batches(2) | er.Select("part") | er.Dedupe("part"),
     lambda draft: numbers(draft) | er.Skip(1) | er.Take(4),
     lambda draft: draft.to_rows() | (lambda row: {"slot": row["slot"]}) | er.Distinct(),

@@ -121,6 +121,8 @@ UNAIDED = [
     (e.Explode("tags"), NESTED),
     (e.Check(adult=col("age") > 17, rejects=e.Rejects(e.Collect())), TABLE),
     (e.GroupBy("name", total=col("age").sum()), TABLE),
+    (e.Window(abs, size=10, every=5, rejects=e.Rejects(e.Collect())), int),
+    (e.Window("age", gap=3, rejects=e.Rejects(e.Collect())).group_by(n=e.row_count()), TABLE),
     (e.Sort("age"), TABLE),
     (e.Join(SMALL, on="age"), TABLE),
     (e.Query("SELECT age, count(*) AS n FROM input GROUP BY age"), TABLE),
