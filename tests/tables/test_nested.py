@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from etlrelay import Batch, Explode, Flatten
+from etlrelay import Batch, Explode, Flatten, source
 
 ORDERS = Batch.from_rows(
     [
@@ -72,3 +72,10 @@ def test_explode_takes_pairs_maps_and_columns_with_no_value_yet():
 def test_a_column_of_another_type_says_what_to_write(step, value, advice):
     with pytest.raises(TypeError, match=advice):
         step("v")(Batch.from_rows([{"v": value}]))
+
+
+@pytest.mark.parametrize("later", [{"id": 1}, 1])
+def test_flatten_gives_the_same_columns_wherever_batches_end(later):
+    rows = [{"n": 0, "user": None}, {"n": 1, "user": later}]
+    apart = source([Batch.from_rows([row]) for row in rows]) | Flatten()
+    assert apart.to_batch().rows() == Flatten()(Batch.from_rows(rows)).rows()

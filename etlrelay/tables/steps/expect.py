@@ -95,7 +95,8 @@ class Expect(Described, ItemStage[TableLike, Batch]):
         return EVERYTHING
 
     def feeder(self, run: Run, /) -> Feeder:
-        columns, counts = _Columns(self._types), run.state("counts")
+        columns = _Columns(self._types)
+        counts = run.state("counts") if self.traits().stateful else {}
         without_repeats = self._without_repeats(run) if self._keys else as_batch
 
         def feed(item: TableLike) -> list[Batch]:
