@@ -1,4 +1,4 @@
-"""Take a messy export to its report: clean it, check it, join the customers, and total by month.
+"""Take a messy workbook to its report: clean it, check it, join the customers, and total it twice.
 
 Usage: python examples/monthly_report.py     (makes its own inputs, and writes, under output/)
 """
@@ -9,13 +9,16 @@ from datetime import date, timedelta
 from pathlib import Path
 
 import pyarrow as pa
+import xlsxwriter
 
 from etlrelay import (
     Cast,
     Check,
-    CsvReader,
     Dedupe,
     Derive,
+    ExcelReader,
+    ExcelWriter,
+    Expect,
     FileSink,
     FileSource,
     GroupBy,
@@ -23,17 +26,27 @@ from etlrelay import (
     Rejects,
     Sort,
     Summary,
+    Tee,
     Where,
     col,
     row_count,
 )
 
 FOLDER = Path("output/monthly_report")
-ORDERS, CUSTOMERS = 20_000, 200_000
+ORDERS, CUSTOMERS = 6_000, 200_000
+CHANNELS = ["Web", "Shops", "Phone"]  # a sheet for each
 DATE_FORMATS = ("%Y-%m-%d", "%d/%m/%Y", "%b %d, %Y")
 
-rejects = Rejects(FileSink(FOLDER / "rejects.jsonl"), limit=ORDERS // 10)
-export = FileSource(FOLDER / "export.csv", CsvReader(types={"placed": str, "amount": str}))
+rejects = Rejects(FileSink(FOLDER / "rejects.jsonl"), limit=0.05)
+export = FileSource(
+    FOLDER / "export.xlsx",
+    ExcelReader(
+        CHANNELS,
+        sheet_column="channel",
+        skip_footer=1,
+        types={"customer": str, "placed": str, "amount": str},
+    ),
+) | Expect(unique=["order", "revision"], min_rows=1000)
 
 clean = (
     Dedupe("order", latest="revision")
@@ -48,18 +61,26 @@ clean = (
 )
 check = Check(positive=col("amount") > 0, in_2024=col("placed").year() == 2024, rejects=rejects)
 join = Join(FileSource(FOLDER / "customers.csv"), on={"customer": "id"}, how="left")
-total = (
-    Derive(month=col("placed").strftime("%Y-%m"), region=col("region").fill_null("unknown"))
-    | GroupBy(
-        "month",
-        "region",
-        orders=row_count(),
-        customers=col("customer").count_distinct(),
-        total=col("amount").sum(),
-    )
-    | Sort("month", "region")
+totals = {
+    "orders": row_count(),
+    "customers": col("customer").count_distinct(),
+    "total": col("amount").sum(),
+}
+formats = {"orders": "#,##0", "customers": "#,##0", "total": "$#,##0.00"}
+by_channel = (
+    GroupBy("channel", **totals)
+    | Sort("channel")
+    | FileSink(FOLDER / "report.xlsx", ExcelWriter("By channel", formats=formats))
 )
-report = export | clean | check | join | total | FileSink(FOLDER / "report.csv")
+by_month = (
+    Derive(month=col("placed").truncate("month"), region=col("region").fill_null("unknown"))
+    | GroupBy("region", "month", **totals)
+    | Sort("region", "month")
+    | FileSink(
+        FOLDER / "report.xlsx", ExcelWriter("By month", formats=formats | {"month": "mmm yyyy"})
+    )
+)
+report = export | clean | check | join | Tee(by_channel) | by_month
 
 
 def messy_orders(chance):
@@ -79,18 +100,26 @@ def messy_orders(chance):
             ]
 
 
-def write_csv(name, header, rows):
-    with open(FOLDER / name, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *rows])
+def write_export(orders):
+    """As a person would lay it out: a title above each table, and a total below."""
+    header = ["order", "revision", "customer", "placed", "amount", "status"]
+    with xlsxwriter.Workbook(FOLDER / "export.xlsx") as book:
+        book.add_worksheet("Notes").write("A1", "Amounts are in dollars.")
+        for number, channel in enumerate(CHANNELS):
+            own = [order for order in orders if order[0] % len(CHANNELS) == number]
+            rows = [[f"{channel} orders, 2024"], [], header, *own, [], ["Total rows", len(own)]]
+            sheet = book.add_worksheet(channel)
+            for line, row in enumerate(rows):
+                sheet.write_row(line, 0, row)
 
 
 def make_inputs():
     chance = random.Random(2024)
     FOLDER.mkdir(parents=True, exist_ok=True)
-    header = ["order", "revision", "customer", "placed", "amount", "status"]
-    write_csv("export.csv", header, messy_orders(chance))
+    write_export(list(messy_orders(chance)))
     regions = chance.choices(["Americas", "Asia", "Europe"], k=CUSTOMERS)
-    write_csv("customers.csv", ["id", "region"], enumerate(regions))
+    with open(FOLDER / "customers.csv", "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([["id", "region"], *enumerate(regions)])
 
 
 if __name__ == "__main__":
@@ -98,4 +127,4 @@ if __name__ == "__main__":
     summary = Summary()
     report.run(summary=summary)
     print(f"Read {summary.read:,} rows, rejected {summary.rejected}, and wrote {summary.written}")
-    print(FileSource(FOLDER / "report.csv").head(4))
+    print(FileSource(FOLDER / "report.xlsx", ExcelReader("By channel")).to_batch())

@@ -4,15 +4,16 @@ import os
 import pty
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from datetime import UTC, date, datetime
 
 import pytest
 
-from etlrelay import Batch, Checkpoint, FileSink, FileSource, FolderSink, source
+from etlrelay import Batch, Checkpoint, ExcelWriter, FileSink, FileSource, FolderSink, Tee, source
 from etlrelay.cli import main
-from tests.helpers import rows_of, run_python
+from tests.helpers import ROOT, rows_of, run_python
 
 COMMAND = [sys.executable, "-m", "etlrelay"]
 FLAG = r"""--[a-z-]+(?:[ =](?!--)(?:'[^']*'(?:"'"'[^']*')*|\S*[^\s.,;]))?"""
@@ -137,7 +138,7 @@ def test_a_refused_header_and_joined_lines_can_be_meant(run, tmp_path):
         ("head a.csv -n -1", "-n must be a whole number"),
         ("convert a.csv a.unknown", "--to csv"),
         ("convert a.csv out/", "--to csv.\n"),
-        ("head a.txt", "--format csv.\n"),
+        ("convert a.txt b.csv", "--format csv.\n"),
         ("checkpoint .", "not a folder that holds a checkpoint"),
     ],
 )
@@ -216,3 +217,35 @@ def test_a_writers_refusal_names_a_flag_that_works(run, tmp_path, values, output
     assert (status, flag in err, "Writer(" in err) == (1, True, False)
     assert run(f"convert a.parquet {output} {flag}")[0] == 0
     assert (tmp_path / output).read_text().endswith(ending)
+
+
+@pytest.mark.parametrize("suffix", ["parquet", "arrow", "xlsx"])
+@pytest.mark.parametrize("name", ["download", "wrong.csv", "-"])
+def test_first_bytes_tell_the_format(run, monkeypatch, suffix, name):
+    FileSink(f"a.{suffix}").write([{"a": 1, "b": "x"}])
+    expected = run(f"head a.{suffix}")
+    os.rename(f"a.{suffix}", name)
+    with open(name) as file:
+        monkeypatch.setattr(sys, "stdin", file)
+        assert run(f"head {name}") == expected
+
+
+@pytest.mark.parametrize("suffix", ["ods", "xls", "xlsx"])
+def test_first_bytes_tell_the_workbooks_of_other_programs(run, suffix):
+    shutil.copy(original := ROOT / f"tests/formats/workbooks/orders.{suffix}", "download")
+    assert run("head download")[:2] == run(f"head {original}")[:2]
+
+
+@pytest.mark.parametrize("name", ["a.txt", "a.DAT"])
+def test_a_look_at_text_tries_delimiters(run, tmp_path, name):
+    (tmp_path / name).write_text("PAR1|PAR2\n1|2\ntotal\n")
+    assert run(f"head {name} --skip-footer 1") == (0, "PAR1   PAR2\nint64  int64\n1      2\n", "")
+
+
+def test_several_sheets_by_flags(run):
+    a, b = (FileSink("in.xlsx", ExcelWriter(name)) for name in "ab")
+    (source([{"x": 1, "y": 2}]) | Tee(a) | b).run()
+    assert "--sheet a --sheet b" in run("head in.xlsx")[2]
+    assert run("convert in.xlsx - --to csv --sheet a --sheet b --sheet-column s")[1] == (
+        "x,y,s\n1,2,a\n1,2,b\n"
+    )

@@ -59,7 +59,7 @@ def test_links(page):
 EXAMPLES = sorted([*ROOT.glob("examples/*.py"), *ROOT.glob("examples/*/run.py")])
 PRINTS = {
     "endless_source.py": "Stopped, with every reading stored: True",
-    "monthly_report.py": "Read 21,926 rows, rejected 400, and wrote 48",
+    "monthly_report.py": "Read 6,586 rows, rejected 111, and wrote 48",
     "nightly_load.py": "Night 2 loaded 2 rows, and the lake has 5",
     "resumable_enrichment.py": "100 users enriched in 106 calls",
     "asyncio_service.py": "[['tea=3.00', 'coffee=6.00'], ['milk=4.00']]",

@@ -1,4 +1,4 @@
-"""The monthly report, computed again with the standard library alone."""
+"""The monthly report, computed again with the standard library and openpyxl alone."""
 
 import csv
 import json
@@ -8,6 +8,8 @@ from collections import defaultdict
 from contextlib import suppress
 from datetime import datetime
 from decimal import Decimal, InvalidOperation
+
+import openpyxl
 
 from tests.helpers import ROOT
 
@@ -30,28 +32,40 @@ def test_the_report_agrees_with_plain_python(tmp_path):
     folder = tmp_path / "output/monthly_report"
 
     regions = {int(row["id"]): row["region"] for row in read(folder / "customers.csv")}
-    revisions = sorted(read(folder / "export.csv"), key=lambda row: int(row["revision"]))
+    exported = []
+    for sheet in openpyxl.load_workbook(folder / "export.xlsx").worksheets[1:]:
+        _, _, header, *rows, _, (_, count, *_) = sheet.values
+        assert len(rows) == count
+        exported += [dict(zip(header, row, strict=True), channel=sheet.title) for row in rows]
+    revisions = sorted(exported, key=lambda row: row["revision"])
     latest = {row["order"]: row for row in revisions}
     paid = [row for row in latest.values() if "paid" in row["status"].lower()]
-    groups, unusable = defaultdict(list), {int(row["order"]) for row in paid}
+    groups = {"By channel": defaultdict(list), "By month": defaultdict(list)}
+    unusable = {int(row["order"]) for row in paid}
     for row in paid:
         with suppress(ValueError, InvalidOperation):
-            day, amount = day_of(row["placed"]), Decimal(row["amount"].lstrip("$").replace(",", ""))
+            day, amount = (
+                day_of(row["placed"]),
+                Decimal((row["amount"] or "").lstrip("$").replace(",", "")),
+            )
             customer = int(row["customer"].rpartition("-")[2])
             if amount > 0 and day.year == 2024:
-                groups[f"{day:%Y-%m}", regions.get(customer, "unknown")].append((customer, amount))
+                month = (regions.get(customer, "unknown"), day.replace(day=1))
+                groups["By month"][month].append((customer, amount))
+                groups["By channel"][row["channel"],].append((customer, amount))
                 unusable.remove(int(row["order"]))
 
-    assert len(groups) == 12 * 4
-    assert read(folder / "report.csv") == [
-        {
-            "month": month,
-            "region": region,
-            "orders": str(len(orders)),
-            "customers": str(len({customer for customer, _ in orders})),
-            "total": str(sum(amount for _, amount in orders)),
-        }
-        for (month, region), orders in sorted(groups.items())
-    ]
+    report = openpyxl.load_workbook(folder / "report.xlsx")
+    assert report.sheetnames == list(groups)
+    for sheet in report:
+        assert (
+            list(sheet.values)[1:]
+            == [
+                (*key, len(orders), len(dict(orders)), float(sum(amount for _, amount in orders)))
+                for key, orders in sorted(groups[sheet.title].items())
+            ]
+            != []
+        )
+        assert sheet[2][-1].number_format == "$#,##0.00"
     rejects = map(json.loads, (folder / "rejects.jsonl").read_text("utf-8").splitlines())
     assert sorted(record["item"]["order"] for record in rejects) == sorted(unusable) != []

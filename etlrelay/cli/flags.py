@@ -6,6 +6,7 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 _TYPE_NAMES = {"int": "int64", "float": "float64", "str": "string", "date": "date32"}
@@ -66,6 +67,12 @@ def _names(values: list[str]) -> list[str]:
     return values[0].split(",") if len(values) == 1 else values
 
 
+def _count(option: str, values: list[str]) -> int:
+    if not (text := values[-1]).isdecimal():
+        raise ValueError(f"{option}= takes a whole number, not {text!r}")
+    return int(text)
+
+
 class Flag(NamedTuple):
     metavar: str
     help: str
@@ -74,7 +81,8 @@ class Flag(NamedTuple):
 
 FLAGS = {
     "types": Flag("COLUMN=TYPE", "declare a column's type; `str` alone is all of them", _types),
-    "skip_rows": Flag("N", "pass over this many lines", lambda values: _count(values[-1])),
+    "skip_rows": Flag("N", "pass over this many lines", partial(_count, "skip_rows")),
+    "skip_footer": Flag("N", "leave out this many last rows", partial(_count, "skip_footer")),
     "names": Flag("A,B,C", "name the columns of a file that has no header", _names),
     "null_values": Flag("[COLUMN=]TEXT", "read this as null", _by_column),
     "encoding": Flag("NAME", "such as cp1252 or utf-16"),
@@ -86,7 +94,8 @@ FLAGS = {
     "currency": Flag("[COLUMN=]SIGN", "a sign beside the numbers", _one_by_column),
     "date_format": Flag("[COLUMN=]FORMAT", "such as %%d/%%m/%%Y", _by_column),
     "at": Flag("KEY", "where the records are in a JSON file; repeat it to go deeper", tuple),
-    "sheet": Flag("NAME", "the sheet of a workbook"),
+    "sheet": Flag("NAME", "a sheet of a workbook; repeat it to read several as one", list),
+    "sheet_column": Flag("NAME", "add a column with each row's sheet"),
 }
 SWITCHES = {
     "trim": "strip the spaces around values",
@@ -101,12 +110,6 @@ WRITER_SWITCHES = {
     "allow_nan": "write NaN and infinity to JSON, which makes it invalid",
     "allow_blank_rows": "write a row of only nulls, though it will not read back as that",
 }
-
-
-def _count(text: str) -> int:
-    if not text.isdecimal():
-        raise ValueError(f"skip_rows= takes a whole number, not {text!r}")
-    return int(text)
 
 
 def format_name(text: str) -> str:

@@ -2,12 +2,14 @@
 
 import argparse
 import inspect
+import re
 import sys
 import time
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -21,6 +23,7 @@ from etlrelay.core.functions import stage
 from etlrelay.core.summary import Summary
 from etlrelay.formats.registry import Method, format_for, known_suffixes
 from etlrelay.runtime.rejects import Rejects
+from etlrelay.storage.streams import split_name
 from etlrelay.tables.steps.across import TakeRows
 from etlrelay.tables.values.batch import Batch, _cell
 from etlrelay.tables.values.cast import cast
@@ -28,6 +31,14 @@ from etlrelay.tables.values.types import plain
 from etlrelay.tables.values.widening import widening
 
 _REDRAW_SECONDS = 0.1
+_START_BYTES = 128
+_STARTS = {
+    "parquet": rb"PAR1\x15",
+    "arrow": rb"ARROW1\0\0|\xff{4}",
+    # An .xls file, or a zip whose first member is a part of a workbook.
+    "xlsx": rb"\xd0\xcf\x11\xe0|PK\x03\x04(?s:.){26}"
+    rb"(?:\[Content_Types]\.xml|_rels/|docProps/|xl/|mimetype.*opendocument\.spreadsheet)",
+}
 
 
 def _format(name: str, method: Method) -> Any:
@@ -38,8 +49,25 @@ def _format(name: str, method: Method) -> Any:
     return type(found)(delimiter="\t") if name == "tsv" else found
 
 
+def _evident_format(arguments: argparse.Namespace) -> str | None:
+    """What the first bytes of the input show, whatever its name; or else a guess, to look at."""
+    suffix, start = split_name(arguments.input)[1], b""
+    by_name = format_for(suffix, "read")
+    if by_name is not None and not type(by_name).__module__.startswith("etlrelay."):
+        return None  # a plug-in's format may be built on one of ours
+    if arguments.input == "-":
+        start = getattr(sys.stdin.buffer, "peek", lambda _: b"")(_START_BYTES)
+    elif (path := Path(arguments.input)).is_file():
+        with suppress(OSError), path.open("rb") as file:  # the source explains a failure
+            start = file.read(_START_BYTES)
+    may_be_text = by_name is None and suffix in (".txt", ".dat") and arguments.command != "convert"
+    shown = (name for name, pattern in _STARTS.items() if re.match(pattern, start))
+    return next(shown, "csv" if may_be_text else None)
+
+
 def _source(arguments: argparse.Namespace, format_name: str | None) -> FileSource[Batch]:
     path = sys.stdin.buffer if arguments.input == "-" else arguments.input
+    format_name = format_name or _evident_format(arguments)
     if arguments.input == "-" and format_name is None:
         raise ValueError("standard input has no suffix to go by: pass --format, as in --format csv")
     options = reader_options(arguments)

@@ -66,6 +66,8 @@ class Traits:
     threaded: bool = False
     # A sink that overwrites what an earlier run wrote: a key that is equal for the same target.
     replaces: Hashable = None
+    # Where the sinks of one run can share that target: this one's part of it, such as a sheet.
+    part: Hashable = None
     # A sink that writes over stored values, so that a null differs from an absent column.
     updates: bool = False
     # A sink whose commit hardly ever fails, such as a rename, and so can wait for the others.

@@ -26,6 +26,7 @@ from etlrelay.core.stream import close_iterator
 from etlrelay.formats.advice import Advice, message_of
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.tables.values.batch import Batch, TableLike
+from etlrelay.tables.values.spool import Spool
 from etlrelay.tables.values.widening import as_batches
 
 
@@ -206,6 +207,30 @@ class TableWriter(Described, ABC):
     def for_file(self, name: str) -> Self:
         """The writer to use for the file `name`."""
         return self
+
+
+class SheetWriter(TableWriter):
+    """A writer of one named `sheet`, so that several sinks of a run can make one file."""
+
+    sheet: str
+
+    @abstractmethod
+    def _tables(self, batches: Iterable[Batch], /) -> Iterator[pa.Table]:
+        """`batches`, checked, as ever wider tables."""
+
+    @abstractmethod
+    def _write_sheets(self, sheets: Sequence[tuple[Self, Spool]], stream: BinaryIO, /) -> None:
+        """Write each writer's `_tables` to `stream`, in this order."""
+
+    @abstractmethod
+    def _sheets_in(self, stream: BinaryIO, name: str, /) -> list[str]:
+        """The names of the sheets of a file that is there already."""
+
+    def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
+        """Write a header and all of `batches` to `stream`."""
+        with Spool() as spool:
+            spool.extend(self._tables(batches))
+            self._write_sheets([(self, spool)], stream)
 
 
 class ItemReader(Described, ABC, Generic[Out]):

@@ -32,7 +32,9 @@ class SideCapture:
         *steps, sink = side._plan
         target = sink.traits.replaces
         with self._lock:
-            if (key := id(sink.part) if target is None else target) not in self._names:
+            if (
+                key := id(sink.part) if target is None else (target, sink.traits.part)
+            ) not in self._names:
                 numbered = (sink.label + f" #{n}" * (n > 1) for n in count(1))
                 name = next(name for name in numbered if name not in self.written)
                 self._names[key], self.written[name] = (name, sink), []
@@ -68,7 +70,9 @@ class _StandIn(TransactionalSink[Any]):
 
     def begin(self, run: Run, /) -> Transaction[Any]:
         if (target := self._sink.traits.replaces) is not None:
-            run.claim(target, self._sink.label)  # as the sink itself would
+            run.claim(
+                (target, self._sink.traits.part), self._sink.label
+            )  # as the sink itself would
         return _Keeping(self._kept, replaces=target is not None)
 
 

@@ -112,3 +112,28 @@ def test_a_formula_is_refused_in_a_value_and_in_the_header(text):
 def test_text_that_only_starts_like_a_formula_is_written():
     rows = [{"a": text} for text in PLAIN]
     assert read_bytes(written(rows), CsvReader(types=str)) == rows
+
+
+@pytest.mark.parametrize(
+    ("options", "line"),
+    [
+        ({"encoding": "cp1252"}, "Köln €1.5;-1,5;1,250;3"),
+        ({"encoding": "utf-16", "delimiter": ","}, 'Köln €1.5,"-1,5","1,250",3'),
+        ({"encoding": "utf-8-sig", "delimiter": "\t"}, "Köln €1.5\t-1,5\t1,250\t3"),
+    ],
+)
+def test_a_european_file_is_written_back(options, line):
+    row = {"é": "Köln €1.5", "x": -1.5, "d": Decimal("1.250"), "n": 3}
+    batches = [Batch.from_rows([row])] * 2
+    CsvWriter(decimal=",", **options).write(batches, file := io.BytesIO())
+    assert file.getvalue().decode(options["encoding"]).splitlines()[1:] == [line] * 2
+    assert read_bytes(file.getvalue(), CsvReader(decimal=",", **options)) == [row] * 2
+
+
+@pytest.mark.parametrize(("encoding", "lacking"), [("cp1252", "Ł"), ("shift_jis", "¥")])
+def test_a_character_that_the_encoding_lacks_is_an_error(encoding, lacking):
+    for row in ({"a": f"x{lacking}y"}, {f"x{lacking}y": 1}):
+        with pytest.raises(
+            ValueError, match=f"no character '{lacking}', which is in 'x{lacking}y'"
+        ):
+            CsvWriter(encoding=encoding).write([Batch.from_rows([row])], io.BytesIO())

@@ -7,6 +7,7 @@ import pytest
 from etlrelay import (
     Collect,
     CsvReader,
+    ExcelWriter,
     FileSink,
     FileSource,
     Filter,
@@ -67,6 +68,13 @@ def test_side_sinks_are_captured_after_their_own_steps(tmp_path, parallel):
     assert result.side_written["FileSink('all.csv')"] == [2, 4]
     assert [record["item"] for record in result.side_written["FileSink('bad.jsonl')"]] == ["x"]
     assert list(tmp_path.iterdir()) == []
+
+
+def test_the_sheets_of_a_workbook_are_captured_apart():
+    a, b = (FileSink("r.xlsx", ExcelWriter(name)) for name in "ab")
+    graph = numbers().with_write_step(Tee(a, Take(1) | b) | Collect(), inputs=["n"]).build()
+    result = graph.to_testable(mock_side_sinks=True).run(CTX)
+    assert list(result.side_written.values()) == [[1, 2], [1]]
 
 
 def test_by_default_and_after_a_test_run_side_sinks_are_real():

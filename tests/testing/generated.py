@@ -146,15 +146,28 @@ def files(suffix, draft):
         ".jsonl": (er.JsonlReader, "{broken"),
     }.get(suffix, (None, None))
     count = draft.random.choice([1, 3])
+    options = {"skip_footer": 1} if suffix == ".csv" else {}
     paths = [draft.inputs / "in" / f"{number}{suffix}" for number in range(count)]
     for path, rows in zip(paths, divide(count, ROWS), strict=True):
         if draft.makes_input:
             FileSink(path).write(rows)
         if draft.makes_input and bad:
             lines = path.read_text().splitlines()
-            path.write_text("\n".join([*lines[:3], bad, *lines[3:], bad, ""]))
-    reader = reader and reader(rejects=draft.rejects(of_reader=True))
+            path.write_text(
+                "\n".join([*lines[:3], bad, *lines[3:], bad, *["total"] * len(options), ""])
+            )
+    reader = reader and reader(rejects=draft.rejects(of_reader=True), **options)
     return FileSource(paths[0] if count == 1 else paths[0].parent, reader)
+
+
+def sheets(draft):
+    """A workbook of three sheets, each with a total."""
+    path = draft.inputs / "sheets.xlsx"
+    if draft.makes_input:
+        sinks = {n: FileSink(path, er.ExcelWriter(f"part {n}")) for n in range(3)}
+        totals = [{"name": "total", "part": n} for n in sinks]
+        (er.source(ROWS + totals) | Route(itemgetter("part"), sinks)).run()
+    return FileSource(path, er.ExcelReader(all, skip_footer=1))
 
 
 def sql_cursor(kind, draft):
@@ -174,6 +187,7 @@ SOURCES = [
     listed_batches,
     *(partial(files, suffix) for suffix in WRITERS),
     *(partial(sql_cursor, kind) for kind in DATABASES),
+    sheets,
 ]
 
 
@@ -205,11 +219,26 @@ def prefetching(draft):
     return er.Prefetch(2)
 
 
+def looking_up(draft):
+    known = Batch.from_rows([{"id": row["id"]} for row in ROWS if row["id"] % 4])
+    return draft.to_batches(3) | er.Lookup(known, on="id", rejects=draft.rejects())
+
+
 def expecting(draft):
     return draft.to_batches(3) | er.Expect(unique="id", max_rows=len(ROWS))
 
 
-STEPS = [tee, tee, rejecting_step, rejecting_pipe, checking, filtering, prefetching, expecting]
+STEPS = [
+    tee,
+    tee,
+    rejecting_step,
+    rejecting_pipe,
+    checking,
+    filtering,
+    prefetching,
+    looking_up,
+    expecting,
+]
 
 
 FIRST_STEPS = [

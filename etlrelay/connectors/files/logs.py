@@ -136,6 +136,11 @@ def _require_lines(file: File) -> None:
             f"changed='append' reads new lines, and {file.place.name} is not made of lines. To "
             "read all of it whenever it changes, pass changed='reload'."
         )
+    if isinstance(file.reader, CsvReader) and file.reader._dialect.skip_footer:
+        raise ValueError(
+            "changed='append' reads new lines, and a file that grows has no footer. Leave out "
+            "skip_footer=, or pass changed='reload'."
+        )
 
 
 def _require_steady(looks: list[Look], later: list[Look]) -> None:

@@ -60,6 +60,7 @@ class Dialect:
     header: bool
     names: tuple[str, ...] | None
     commas_in_numbers: bool
+    skip_footer: int
 
 
 @dataclass(frozen=True)
@@ -116,11 +117,26 @@ class HeaderReader:
         self._cutter.put_back(head := self._cutter.take(_HEAD_BYTES))
         if len(head) > _HEAD_BYTES // 4 and count_lines(head) < 5:
             self._cutter.put_back(head := self._cutter.take(5 * len(head)))
-        return head
+        return self._above_footer(head)
+
+    def _above_footer(self, ahead: bytes) -> bytes:
+        """`ahead`, which has been put back, without lines that would be no sign of the layout."""
+        if not (footer := self._dialect.skip_footer):
+            return ahead
+        self._cutter.put_back(longer := self._cutter.take_bytes(len(ahead) + 1))
+        lines = ahead.splitlines(keepends=True)
+        used = [number for number, text in enumerate(lines) if text.strip(self._blank)]
+        if longer != ahead or len(used) <= footer:
+            return ahead
+        return b"".join(lines[: used[-footer - 1] + 1])
+
+    @property
+    def _blank(self) -> bytes:
+        return f" {DELIMITERS}\r\n{self._delimiter or ''}".encode()
 
     def _skip(self, count: int) -> bytes:
         """Pass `count` lines and any blank ones. Gives what comes next, without consuming it."""
-        blank = f" {DELIMITERS}\r\n{self._delimiter or ''}".encode()
+        blank = self._blank
         while block := self._cutter.take(_HEAD_BYTES):
             offset = 0
             for text in block.splitlines(keepends=True):
@@ -175,7 +191,8 @@ class HeaderReader:
             raise self._explained(fault, Top(head, syntax, self.line)) from None
         self._cutter.put_back(block[end:])
         needlessly = any(quoted and not re.search(NEEDS_QUOTES, name) for name, quoted in fields)
-        if needlessly and syntax.plain.quotes_every_field(syntax.standard(block)):
+        top = block[:end] + self._above_footer(block[end:])
+        if needlessly and syntax.plain.quotes_every_field(syntax.standard(top)):
             syntax = replace(syntax, all_quoted=True)
         cells = [name if quoted and not syntax.trim else name.strip() for name, quoted in fields]
         width = len(cells)

@@ -10,6 +10,7 @@ import pyarrow as pa
 
 from etlrelay.core.errors import require_count
 from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
+from etlrelay.formats.csv.footer import take_above_footer
 from etlrelay.formats.csv.header import Dialect, Header, HeaderReader
 from etlrelay.formats.csv.parse import BlockParser, Cells, Parsed
 from etlrelay.formats.csv.syntax import require_mark
@@ -60,6 +61,7 @@ class CsvReader(TableReader):
         trim: bool = False,
         encoding: str = "utf-8",
         skip_rows: int | None = None,
+        skip_footer: int = 0,
         header: bool = False,
         names: Sequence[str] | None = None,
         null_values: Texts = (),
@@ -89,6 +91,7 @@ class CsvReader(TableReader):
             _require_switch("header", header),
             None if names is None else _require_names(names),
             self._options.commas_in_numbers,
+            require_count("skip_footer", skip_footer, 0),
         )
         if header and names is not None:
             raise ValueError("to replace a header, pass names= with skip_rows=1, not header=True")
@@ -109,7 +112,7 @@ class CsvReader(TableReader):
                 return
             wanted = reading.choose([name for name in header.names if name])
             parser = BlockParser(header, wanted, multiline=self._multiline or reading.literal)
-            take = partial(cutter.take, record_end=header.syntax.record_end)
+            take = partial(take_above_footer, cutter, header.syntax, self._dialect.skip_footer)
             cutter.put_back(start := take(SAMPLE_BYTES))
             sample = parser.sample(start, SAMPLE_ROWS)
             semicolons = header.syntax.delimiter == ";"

@@ -1,16 +1,18 @@
 """`CsvWriter`."""
 
+import codecs
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from copy import copy
 from functools import cache, reduce
+from itertools import chain
 from typing import BinaryIO, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
-from more_itertools import peekable
+from more_itertools import ilen, longest_common_prefix, peekable
 
 from etlrelay.core.describe import describe
 from etlrelay.formats.contract import TableWriter
@@ -18,7 +20,7 @@ from etlrelay.formats.csv.formulas import defused, first_formula
 from etlrelay.formats.csv.header import MAX_COLUMNS
 from etlrelay.formats.csv.syntax import DELIMITERS, delimiter_by_name, require_mark
 from etlrelay.formats.nesting import require_depth
-from etlrelay.formats.text.blocks import MAX_RECORD_BYTES
+from etlrelay.formats.text.blocks import MAX_RECORD_BYTES, require_encoding
 from etlrelay.formats.text.render import (
     TEXT,
     as_text,
@@ -50,7 +52,8 @@ class CsvWriter(TableWriter):
     """Writes delimited text, with null as nothing and empty text as `""`.
 
     Text that a spreadsheet would run as a formula is refused, unless `for_spreadsheet` is True,
-    which puts `'` before it, or False, which writes it as it is.
+    which puts `'` before it, or False, which writes it as it is. With `decimal=","`, the
+    delimiter is by default `;`.
 
     >>> from io import BytesIO
     >>> CsvWriter().write([Batch.from_rows([{"a": None, "b": "", "c": "x,y"}])], out := BytesIO())
@@ -62,13 +65,18 @@ class CsvWriter(TableWriter):
         self,
         *,
         delimiter: str | None = None,
+        decimal: str = ".",
+        encoding: str = "utf-8",
         schema: SchemaLike | None = None,
         for_spreadsheet: bool | None = None,
         allow_blank_rows: bool = False,
     ) -> None:
-        self._chosen = delimiter is not None
+        if decimal not in (".", ","):
+            raise ValueError(f"decimal must be '.' or ',', not {describe(decimal)}")
+        self._decimal, self._encoding = decimal, require_encoding(encoding)
+        self._chosen, usual = delimiter is not None, ";" if decimal == "," else ","
         self._delimiter = delimiter = require_mark(
-            "delimiter", "," if delimiter is None else delimiter
+            "delimiter", usual if delimiter is None else delimiter
         )
         if delimiter == '"' or delimiter.isalnum() or delimiter in ".+-":
             raise ValueError(f"delimiter cannot be {delimiter!r}, which is part of values")
@@ -91,9 +99,10 @@ class CsvWriter(TableWriter):
         schema = tables.peek(pa.table({})).schema
         if not (names := schema.names):
             return
-        out.write(self._header(schema))
+        header = self._header(schema)
         with closing(rendered(self._lines, (_within(names, table) for table in tables))) as lines:
-            out.writelines(lines)
+            parts = chain([header], lines)
+            out.writelines(parts if self._encoding == "utf-8" else _encoded(parts, self._encoding))
 
     def _header(self, schema: pa.Schema) -> bytes:
         if len(names := schema.names) > MAX_COLUMNS:
@@ -148,6 +157,11 @@ class CsvWriter(TableWriter):
 
     def _cells(self, column: pa.Array | pa.ChunkedArray, place: str) -> pa.Array:
         cells, kind = as_text(column), plain(column.type)
+        if self._decimal != "." and (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
+            cells = pc.replace_substring(cells, ".", self._decimal)
+            if self._delimiter != self._decimal:
+                return cells
+            return changed_where(cells, needs_quotes(cells, self._delimiter), _quoted)
         is_primitive = pa.types.is_primitive(kind)
         if is_primitive and self._delimiter != ":":
             return cells
@@ -163,6 +177,23 @@ class CsvWriter(TableWriter):
                 "CsvWriter(for_spreadsheet=False) to write it as it is."
             )
         return changed_where(cells, needs_quotes(cells, self._delimiter), _quoted)
+
+
+def _encoded(parts: Iterable[bytes | pa.Buffer], encoding: str) -> Iterator[bytes]:
+    """Each is decoded again, as some encodings put a like character for one that they lack."""
+    encoder = codecs.getincrementalencoder(encoding)("replace")
+    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    for part in parts:
+        data = encoder.encode(lines := bytes(part).decode())
+        if (again := decoder.decode(data)) != lines:
+            at = ilen(longest_common_prefix([lines, again]))
+            around = lines[max(lines.rfind("\n", 0, at) + 1, at - 20) : at + 20].partition("\n")[0]
+            raise ValueError(
+                f"{encoding} has no character {lines[at : at + 1]!r}, which is in {around!r}. "
+                "Replace it, or pass CsvWriter(encoding='utf-8-sig'), which Excel reads too."
+            )
+        yield data
+    yield encoder.encode("", final=True)
 
 
 def needs_quotes(cells: pa.Array, delimiter: str) -> pa.Array:

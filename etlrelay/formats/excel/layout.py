@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from xlsxwriter.utility import xl_col_to_name
@@ -26,6 +26,7 @@ class Layout:
     skip_rows: int | None
     header: bool
     names: Sequence[str] | None
+    skip_footer: int
 
 
 @dataclass
@@ -35,8 +36,11 @@ class Grid:
     columns: Mapping[str, Sequence[Any]]
     numbers: list[int]
     places: Mapping[str, int]  # each column's number on the sheet, from 0
+    texts: frozenset[str]  # the columns that the sheet marks as text
 
     def place(self, row: int, name: str) -> str:
+        if name not in self.places:  # the column of the sheet's name
+            return f"{name!r} of row {self.numbers[row]}"
         return f"{xl_col_to_name(self.places[name])}{self.numbers[row]}"
 
     def merged_rows(self, merges: Iterable[Merge]) -> Iterator[tuple[str, range]]:
@@ -52,15 +56,31 @@ def _has_value(cells: Sequence[Any]) -> bool:
     return any(not isinstance(cell, str) or cell.strip() for cell in cells)
 
 
-def _grid(names: Sequence[str], columns: Sequence[Any], numbers: list[int], first: int) -> Grid:
+def _grid(
+    sheet: Sheet, names: Sequence[str], columns: Sequence[Any], numbers: list[int], first: int
+) -> Grid:
     places = {name: place for place, name in enumerate(names, first)}
-    return Grid(dict(zip(names, columns, strict=False)), numbers, places)
+    texts = frozenset(name for name, place in places.items() if place in sheet.text_columns)
+    return Grid(dict(zip(names, columns, strict=False)), numbers, places, texts)
 
 
-def grid_of(sheet: Sheet, layout: Layout, options: ValueOptions, reading: Reading) -> Grid | None:
-    """None for a sheet with nothing on it."""
+def _above_footer(sheet: Sheet, footer: int, reading: Reading) -> Sheet:
+    used = [number for number, row in enumerate(sheet.rows) if _has_value(row)] if footer else []
+    if 0 < len(used) <= footer:
+        raise reading.error(
+            f"skip_footer={footer} leaves nothing of the sheet {sheet.name!r}. Count only the rows "
+            "below the table that are not blank."
+        )
+    return replace(sheet, rows=sheet.rows[: used[-footer]]) if used else sheet
+
+
+def grid_of(
+    sheet: Sheet, layout: Layout, options: ValueOptions, reading: Reading, earlier: Iterable[str]
+) -> Grid | None:
+    """None for a sheet with nothing on it. `earlier` are the columns of other sheets."""
+    sheet = _above_footer(sheet, layout.skip_footer, reading)
     skipped, names = layout.skip_rows or 0, layout.names
-    known = {*reading.known.names, *options.named_columns()} - reading.supplied
+    known = {*reading.known.names, *options.named_columns(), *earlier} - reading.supplied
     is_sure = layout.header or names is not None or reading.literal
     is_sure |= sheet.starts_with_header and not skipped
     if not is_sure:
@@ -69,7 +89,7 @@ def grid_of(sheet: Sheet, layout: Layout, options: ValueOptions, reading: Readin
     if not numbers:
         if skipped > len(sheet.rows) or (skipped and names is None):
             raise reading.error(f"the sheet {sheet.name!r} has nothing below row {skipped}.")
-        return None if names is None else _grid(names, [()] * len(names), [], 0)
+        return None if names is None else _grid(sheet, names, [()] * len(names), [], 0)
     columns = list(zip(*(sheet.rows[number - 1] for number in numbers), strict=True))
     used = [place for place, column in enumerate(columns) if _has_value(column)]
     first = used[0]
@@ -77,14 +97,18 @@ def grid_of(sheet: Sheet, layout: Layout, options: ValueOptions, reading: Readin
         first = 0 if used[-1] < len(names) else first
         if (width := used[-1] + 1 - first) > len(names):
             raise reading.error(f"names= has {len(names)} names, and the sheet {width} columns.")
-        return _grid(names, columns[first:] + [("",) * len(numbers)] * len(names), numbers, first)
+        return _grid(
+            sheet, names, columns[first:] + [("",) * len(numbers)] * len(names), numbers, first
+        )
     columns = columns[first : used[-1] + 1]
     for column in columns:
         if isinstance(column[0], ErrorCell):
             raise reading.error(f"the header holds {column[0].shown}. Mend that cell.", numbers[0])
     header = [text_of(column[0]).strip() for column in columns]
     names = unique_names(header)
-    grid = _grid(reading.respell(names), [column[1:] for column in columns], numbers[1:], first)
+    grid = _grid(
+        sheet, reading.respell(names), [column[1:] for column in columns], numbers[1:], first
+    )
     if not is_sure and known.isdisjoint(grid.columns):
         sample = {name: _sample_of(column) for name, column in grid.columns.items()}
         typed = [options.column(name, text) for name, text in sample.items()]

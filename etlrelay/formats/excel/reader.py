@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, BinaryIO
 
 import pyarrow as pa
-from more_itertools import map_reduce
+from more_itertools import first, map_reduce
 
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import require_count
@@ -13,8 +13,9 @@ from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
 from etlrelay.formats.excel.cells import Cells, holds_text, text_of, texts_of
 from etlrelay.formats.excel.layout import Grid, Layout, grid_of
+from etlrelay.formats.excel.stack import Stack, with_sheet_column
 from etlrelay.formats.excel.survey import NEGATIVE, UNCALCULATED, Merge
-from etlrelay.formats.excel.workbook import ErrorCell, TextCell, read_sheet
+from etlrelay.formats.excel.workbook import ErrorCell, Sheet, Sheets, TextCell, read_sheets
 from etlrelay.formats.text.adviser import Adviser
 from etlrelay.formats.text.columns import Column
 from etlrelay.formats.text.declared import Declared, TypesOption
@@ -29,9 +30,11 @@ _BATCH_ROWS = 65_536
 
 
 class ExcelReader(TableReader):
-    """Reads one sheet of an `.xlsx`, `.xlsm`, `.xls` or `.ods` workbook.
+    """Reads the sheets of an `.xlsx`, `.xlsm`, `.xls` or `.ods` workbook.
 
     `sheet` is a name, or a number from 0. By default it is the one that holds a table.
+    A list of those, or a function of the name such as `all`, reads several as one table, and
+    `sheet_column` names a column for each row's sheet.
     `fill_merged` says whether a cell that is merged over several rows gives its value to them all.
     The other options are those of `CsvReader`, and its rules apply to the cells that hold text.
 
@@ -44,9 +47,11 @@ class ExcelReader(TableReader):
 
     def __init__(
         self,
-        sheet: str | int | None = None,
+        sheet: Sheets | None = None,
         *,
+        sheet_column: str | None = None,
         skip_rows: int | None = None,
+        skip_footer: int = 0,
         header: bool = False,
         names: Sequence[str] | None = None,
         types: TypesOption = None,
@@ -59,13 +64,17 @@ class ExcelReader(TableReader):
         fill_merged: bool | None = None,
         rejects: Rejects | None = None,
     ) -> None:
-        self._sheet = sheet if isinstance(sheet, str | None) else require_count("sheet", sheet, 0)
+        self._sheet = None if sheet is None else _require_sheets(sheet)
+        if not isinstance(sheet_column, str | None) or sheet_column == "":
+            raise TypeError(f"sheet_column must be a column's name, not {describe(sheet_column)}")
+        self._sheet_column = sheet_column
         if names is not None and (isinstance(names, str) or not names or not all(names)):
             raise ValueError(f"names must be a list with a name for each column, not {names!r}")
         self._layout = Layout(
             None if skip_rows is None else require_count("skip_rows", skip_rows, 0),
             require_flag("header", header),
             None if names is None else require_names("names=", names),
+            require_count("skip_footer", skip_footer, 0),
         )
         if header and names is not None:
             raise ValueError("to replace a header, pass names= with skip_rows=1, not header=True")
@@ -86,27 +95,56 @@ class ExcelReader(TableReader):
         return str if self._declared.all_text else self._declared.types
 
     def read_tables(self, stream: BinaryIO, reading: Reading, /) -> Iterator[pa.Table]:
-        sheet = read_sheet(stream, self._sheet, reading)
-        if sheet.others:
-            reason = (
-                f"only the sheet {sheet.name!r} is read, and not the notes or hidden cells in "
-                f"{', '.join(map(repr, sheet.others))}."
-            )
-            reading.warn(Advice(reason, Way("To say that this is meant", sheet=sheet.name)))
-        if (grid := grid_of(sheet, self._layout, self._options, reading)) is None:
+        if (grid := self._grid_in(stream, reading)) is None:
             return
-        if self._fill:
-            grid = _filled(grid, sheet.merges)
-        elif self._fill is None:
-            _require_unmerged(grid, sheet.merges, reading)
         options = self._options.for_file(reading, list(grid.columns))
-        conversion = _Conversion(grid, sheet.text_columns, options, reading)
+        conversion = _Conversion(grid, options, reading)
         if self.rejects is not None:
             conversion.forget_bad_rows()
         table = conversion.table()
         # The rejects stand among the rows of the next table, so with rejects there is only one.
         size = _BATCH_ROWS if len(table) == len(grid.numbers) else len(grid.numbers)
         yield from (table.slice(start, size) for start in range(0, len(table) or 1, size))
+
+    def _grid_in(self, stream: BinaryIO, reading: Reading) -> Grid | None:
+        sheets = read_sheets(stream, self._sheet, reading)
+        grids: dict[str, Grid] = {}
+        for sheet in sheets:
+            name = reading.name + f", sheet {sheet.name!r}" * (len(sheets) > 1)
+            earlier = next(
+                (grid.columns.keys() - {self._sheet_column} for grid in grids.values()), set()
+            )
+            if (grid := self._grid_of(sheet, replace(reading, name=name), earlier)) is not None:
+                grids[sheet.name] = grid
+        return Stack(grids, reading) if grids and len(sheets) > 1 else first(grids.values(), None)
+
+    def _grid_of(self, sheet: Sheet, reading: Reading, earlier: Collection[str]) -> Grid | None:
+        if sheet.others:
+            reason = (
+                f"only the sheet {sheet.name!r} is read, and not the notes or hidden cells in "
+                f"{', '.join(map(repr, sheet.others))}."
+            )
+            reading.warn(Advice(reason, Way("To say that this is meant", sheet=sheet.name)))
+        if (grid := grid_of(sheet, self._layout, self._options, reading, earlier)) is None:
+            return None
+        if self._sheet_column is not None:
+            grid = with_sheet_column(grid, self._sheet_column, sheet.name, reading)
+        if self._fill is None:
+            _require_unmerged(grid, sheet.merges, reading)
+        return _filled(grid, sheet.merges) if self._fill else grid
+
+
+def _require_sheets(sheet: Sheets) -> Sheets:
+    def one(each: Any) -> str | int:
+        return each if isinstance(each, str) else require_count("sheet", each, 0)
+
+    if callable(sheet):
+        return sheet
+    if not isinstance(sheet, list | tuple | range):
+        return one(sheet)
+    if not sheet:
+        raise ValueError("sheet= is an empty list. To read every sheet, pass the function all.")
+    return list(map(one, sheet))
 
 
 def _filled(grid: Grid, merges: Sequence[Merge]) -> Grid:
@@ -132,14 +170,12 @@ def _require_unmerged(grid: Grid, merges: Sequence[Merge], reading: Reading) -> 
 class _Conversion:
     """The cells of one grid on their way to a table."""
 
-    def __init__(
-        self, grid: Grid, text_columns: Collection[int], options: ValueOptions, reading: Reading
-    ) -> None:
+    def __init__(self, grid: Grid, options: ValueOptions, reading: Reading) -> None:
         self._grid, self._options, self._reading = grid, options, reading
         self._wanted = dict.fromkeys(reading.choose(list(grid.columns)))
         self._errors: dict[tuple[int, str], str] = {}  # what each shows, by row and column
         values = {name: self._cleaned(name) for name in grid.columns}
-        self._texts = {n for n in values if self._is_text(n, values[n], text_columns)}
+        self._texts = {n for n in values if self._is_text(n, values[n])}
         self._cells = {n: Cells(each, is_text=n in self._texts) for n, each in values.items()}
 
     def _cleaned(self, name: str) -> list[Any]:
@@ -154,7 +190,7 @@ class _Conversion:
             values[row] = None
         return values
 
-    def _is_text(self, name: str, values: Sequence[Any], text_columns: Collection[int]) -> bool:
+    def _is_text(self, name: str, values: Sequence[Any]) -> bool:
         """True if the column is text, whatever its values look like."""
         options = self._options
         for kind in (options.declared.get(name), options.known.get(name)):
@@ -164,7 +200,7 @@ class _Conversion:
             return False
         if options.literal and str in set(map(type, values)):
             return True
-        return self._grid.places[name] in text_columns or TextCell in set(map(type, values))
+        return name in self._grid.texts or TextCell in set(map(type, values))
 
     def forget_bad_rows(self) -> None:
         """So that rows which are set aside have no say in the types of the others."""

@@ -1,7 +1,8 @@
-"""One sheet of a workbook, as rows of cells."""
+"""The sheets of a workbook, as rows of cells."""
 
 import io
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import time
 from functools import partial
@@ -9,7 +10,7 @@ from itertools import islice
 from typing import Any, BinaryIO
 from zipfile import ZipFile, is_zipfile
 
-from more_itertools import ilen
+from more_itertools import duplicates_everseen, ilen
 from python_calamine import CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
 
 from etlrelay.core.errors import did_you_mean
@@ -22,6 +23,9 @@ _ZIP, _OLE = b"PK", b"\xd0\xcf\x11\xe0"
 _ENCRYPTED_XLSX = "EncryptedPackage".encode("utf-16-le")  # the name of its one large stream
 _PASSWORD = "the workbook has a password. Save a copy without one."
 _ROWS_EXAMINED = 200
+
+# A name or a number, several of those, or a test of the name.
+Sheets = str | int | Sequence[str | int] | Callable[[str], object]
 
 
 @dataclass(frozen=True)
@@ -47,15 +51,36 @@ class Sheet:
     others: list[str]  # the sheets that also hold values, if this one was not asked for
 
 
-def read_sheet(stream: BinaryIO, wanted: str | int | None, reading: Reading) -> Sheet:
+def read_sheets(stream: BinaryIO, wanted: Sheets | None, reading: Reading) -> list[Sheet]:
     data = stream.read(survey.MAX_UNPACKED_BYTES + 1)
     if not data.startswith((_ZIP, _OLE)) and not is_zipfile(io.BytesIO(data)):
         raise reading.error(
             "this is no workbook, whatever its name says. If it is delimited text, pass "
             "CsvReader(); if it is HTML or XML, open it and save it as .xlsx."
         )
+    if callable(is_wanted := wanted):  # called out here, so that its error is not taken for damage
+        names = sheet_names(data, reading)
+        if not (wanted := [name for name in names if is_wanted(name)]):
+            raise reading.error(f"sheet= chose none of the sheets {', '.join(map(repr, names))}.")
+    with _explained(data, reading):
+        return _sheets_in(data, wanted)  # type: ignore[arg-type]
+
+
+def sheet_names(data: bytes, reading: Reading) -> list[str]:
+    with _explained(data, reading):
+        _archive_of(data)
+        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
+            return [each.name for each in _worksheets(book)]
+
+
+def _worksheets(book: CalamineWorkbook) -> list[Any]:
+    return [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+
+
+@contextmanager
+def _explained(data: bytes, reading: Reading) -> Iterator[None]:
     try:
-        return _sheet_in(data, wanted)
+        yield
     except Refused as error:
         raise reading.error(error.args[0]) from None
     except (ImportError, MemoryError):
@@ -81,18 +106,16 @@ def _is_encrypted(data: bytes) -> bool:
     return False
 
 
-def _sheet_in(data: bytes, wanted: str | int | None) -> Sheet:
-    survey.require_size(len(data))
+def _sheets_in(data: bytes, wanted: str | int | Sequence[str | int] | None) -> list[Sheet]:
     survey_of: Callable[[str], Survey] = partial(survey.survey_xls, data)
     xlsx = None
-    if not data.startswith(_OLE):
-        archive = _sound_archive(data)
+    if (archive := _archive_of(data)) is not None:
         if "content.xml" in archive.namelist():
             survey_of = survey.survey_ods(archive).__getitem__
         else:
             survey_of = (xlsx := survey.Xlsx(archive)).survey
     with CalamineWorkbook.from_filelike(io.BytesIO(data)) as book:
-        sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+        sheets = _worksheets(book)
         names = [each.name for each in sheets]
         if wanted is None:
             values_by_row = xlsx.values_by_row if xlsx else partial(_values_by_row, book)
@@ -100,18 +123,28 @@ def _sheet_in(data: bytes, wanted: str | int | None) -> Sheet:
                 n: list(islice(filter(None, values_by_row(n)), _ROWS_EXAMINED)) for n in names
             }
             shown = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
-            name = _sheet_with_the_table({n: widths[n] for n in shown or names})
-            others = [other for other in names if other != name and widths[other]]
+            chosen = [_sheet_with_the_table({n: widths[n] for n in shown or names})]
+            others = [other for other in names if other not in chosen and widths[other]]
         else:
-            name, others = _sheet_called(wanted, names), []
-        found = survey_of(name)
-        cells = book.get_sheet_by_name(name)
-        rows = _as_surveyed(cells.to_python(skip_empty_area=False), found)
-        merges = cells.merged_cell_ranges or found.merges
+            several = [wanted] if isinstance(wanted, str | int) else wanted
+            chosen, others = [_sheet_called(each, names) for each in several], []
+        for name in duplicates_everseen(chosen):
+            raise Refused(f"sheet= has the sheet {name!r} twice.")
+        return [_sheet(book, name, survey_of(name), others) for name in chosen]
+
+
+def _sheet(book: CalamineWorkbook, name: str, found: Survey, others: list[str]) -> Sheet:
+    cells = book.get_sheet_by_name(name)
+    rows = _as_surveyed(cells.to_python(skip_empty_area=False), found)
+    merges = cells.merged_cell_ranges or found.merges
     return Sheet(name, rows, found.text_columns, found.starts_with_header, merges, others)
 
 
-def _sound_archive(data: bytes) -> ZipFile:
+def _archive_of(data: bytes) -> ZipFile | None:
+    """Checked to be sound. An `.xls` file is no archive."""
+    survey.require_size(len(data))
+    if data.startswith(_OLE):
+        return None
     archive = ZipFile(io.BytesIO(data))
     survey.require_size(sum(member.file_size for member in archive.infolist()))
     if any(member.flag_bits & 1 for member in archive.infolist()):
@@ -142,7 +175,7 @@ def _sheet_with_the_table(widths: dict[str, list[int]]) -> str:
                 f"the sheets {', '.join(map(repr, choices))} could each be the table.",
                 Way("To read the first", sheet=choices[0]),
                 Way("For the next", sheet=choices[1]),
-                "To read several, give each a FileSource, and join them with Concat.",
+                Way("If they have the same columns, to read them as one", sheet=choices),
             )
         )
     return (choices or list(widths))[0]

@@ -3,7 +3,8 @@
 import math
 import re
 import tempfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from functools import cache, reduce
@@ -15,9 +16,10 @@ from pyarrow import types as is_
 
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import needs_extra
-from etlrelay.formats.contract import TableWriter
+from etlrelay.formats.contract import Reading, SheetWriter
 from etlrelay.formats.excel.cells import holds_text, text_of
 from etlrelay.formats.excel.survey import FIRST_ROW_RANGE, LAST_ROW
+from etlrelay.formats.excel.workbook import sheet_names
 from etlrelay.formats.text.render import as_text
 from etlrelay.formats.writing import require_flag, tables_to_write
 from etlrelay.storage.streams import Borrowed, split_name
@@ -30,6 +32,8 @@ from etlrelay.tables.values.types import (
     is_number,
     optional_schema,
     plain,
+    require_columns,
+    spell,
 )
 
 with needs_extra("excel"):
@@ -57,13 +61,18 @@ class _Exact(float):
         return float.__repr__(self)
 
 
-class ExcelWriter(TableWriter):
-    """Writes an `.xlsx` workbook of one sheet, with a bold header that stays in view."""
+class ExcelWriter(SheetWriter):
+    """Writes a sheet of an `.xlsx` workbook, with a bold header that stays in view.
+
+    `formats` has Excel's number formats by column, such as `{"total": "#,##0.00"}`.
+    The `FileSink`s of one run that have the same path make one workbook.
+    """
 
     def __init__(
         self,
         sheet: str = "Sheet1",
         *,
+        formats: Mapping[str, str] | None = None,
         schema: SchemaLike | None = None,
         allow_blank_rows: bool = False,
     ) -> None:
@@ -74,7 +83,8 @@ class ExcelWriter(TableWriter):
                 f"a sheet's name has 1 to 31 characters, none of []:*?/\\, and no ' at either "
                 f"end, so it cannot be {describe(sheet)}"
             )
-        self._sheet, self.schema = sheet, optional_schema(schema)
+        self.sheet, self.schema = sheet, optional_schema(schema)
+        self._formats = {} if formats is None else _require_formats(formats)
         self._allow_blank_rows = require_flag("allow_blank_rows", allow_blank_rows)
 
     def for_file(self, name: str) -> Self:
@@ -82,23 +92,56 @@ class ExcelWriter(TableWriter):
             raise ValueError(f"{name}: {suffix} files can only be read. Name it .xlsx instead.")
         return self
 
-    def write(self, batches: Iterable[Batch], stream: BinaryIO, /) -> None:
-        """Write a header and all of `batches` to `stream`."""
+    def _tables(self, batches: Iterable[Batch], /) -> Iterator[pa.Table]:
         # The rows wait on disk, so that the header is whole, and too many are refused early.
-        with Spool() as spool, tempfile.TemporaryDirectory() as folder:
-            tables = _within_limits(tables_to_write(batches, self.schema))
-            spool.extend(tables if self._allow_blank_rows else map(_without_blank_rows, tables))
+        tables = _within_limits(tables_to_write(batches, self.schema))
+        return tables if self._allow_blank_rows else map(_without_blank_rows, tables)
+
+    def _write_sheets(self, sheets: Sequence[tuple[Self, Spool]], stream: BinaryIO, /) -> None:
+        with tempfile.TemporaryDirectory() as folder, ExitStack() as stack:
             options = {"constant_memory": True, "tmpdir": folder, "use_zip64": True}
             book = xlsxwriter.Workbook(Borrowed(stream), options)
-            sheet = _Sheet(book, self._sheet, spool.schema)
-            try:
-                sheet.start()
-                for table in spool:
-                    sheet.add(table)
-                sheet.finish()
-                book.close()
-            finally:
-                sheet.release()
+            for writer, spool in sheets:
+                sheet = _Sheet(book, writer.sheet, spool.schema, writer._formats)
+                stack.callback(sheet.release)
+                try:
+                    sheet.fill(spool)
+                except ValueError as error:
+                    if len(sheets) == 1:
+                        raise
+                    raise ValueError(f"the sheet {writer.sheet!r}: {error}") from None
+            book.close()
+
+    def _sheets_in(self, stream: BinaryIO, name: str, /) -> list[str]:
+        return sheet_names(stream.read(), Reading(name))
+
+
+def _require_formats(formats: object) -> dict[str, str]:
+    if not isinstance(formats, Mapping) or not all(
+        isinstance(text, str) and text for pair in formats.items() for text in pair
+    ):
+        raise TypeError(
+            "formats takes Excel's number formats by column, such as {'total': '#,##0.00'}, not "
+            f"{describe(formats)}"
+        )
+    return dict(formats)
+
+
+def _is_native(kind: pa.DataType) -> bool:
+    """True for numbers, booleans and times with no zone, which are not written as text."""
+    is_time = is_.is_temporal(kind) and not is_.is_interval(kind)
+    return (is_number(kind) or is_.is_boolean(kind) or is_time) and not getattr(kind, "tz", None)
+
+
+def _width(value: Any, code: str | None) -> int:
+    """Roughly, and rather too much, since Excel shows ### for a number that does not fit."""
+    if code is None or isinstance(value, str):
+        return len(text_of(value))
+    code = max(code.split(";"), key=len)
+    if isinstance(value, date | time | timedelta):
+        return len(code) + 5 * (code.count("mmmm") + code.count("dddd"))
+    around = re.sub("[#0,]+", "", code, count=1)
+    return max(len(code), len(f"{value * (100 if '%' in code else 1):,.0f}{around}"))
 
 
 def _within_limits(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
@@ -125,19 +168,39 @@ def _without_blank_rows(table: pa.Table) -> pa.Table:
 
 
 class _Sheet:
-    def __init__(self, book: Any, name: str, schema: pa.Schema) -> None:
+    def __init__(self, book: Any, name: str, schema: pa.Schema, formats: Mapping[str, str]) -> None:
+        self._formats, self._codes = formats, list(map(formats.get, schema.names))
         self._sheet, self._names = book.add_worksheet(name), schema.names
         self._style: Callable[[str], Any] = cache(
             lambda code: book.add_format({"num_format": code})
         )
         self._widths = [len(name) for name in schema.names]
-        self._row, self._bold = 0, book.add_format({"bold": True})
+        # A name stands over its values, and Excel puts numbers and times on the right.
+        self._row, bold = 0, cache(lambda side: book.add_format({"bold": True, "align": side}))
+        self._heads = [bold("right" if _is_native(plain(k)) else "left") for k in schema.types]
         # Excel then puts no warning on text that looks like a number, and we read it back as text.
         letters = [xl_col_to_name(n) for n, kind in enumerate(schema.types) if holds_text(kind)]
         ranges = [FIRST_ROW_RANGE, *(f"{letter}2:{letter}{LAST_ROW}" for letter in letters)]
         self._sheet.ignore_errors({"number_stored_as_text": " ".join(ranges)})
 
-    def start(self) -> None:
+    def fill(self, spool: Spool) -> None:
+        self._check_formats(spool)
+        self._start()
+        for table in spool:
+            self._add(table)
+        for column, width in enumerate(self._widths):
+            self._sheet.set_column(column, column, min(max(width, _NARROWEST), _WIDEST) + 2)
+
+    def _check_formats(self, spool: Spool) -> None:
+        for name in self._formats if spool.rows else ():
+            require_columns([name], self._names, "formats= names it. ")
+            if (kind := plain(spool.schema.field(name).type)) != pa.null() and not _is_native(kind):
+                raise ValueError(
+                    f"formats= names the column {name!r}, which is {spell(kind)}, and is written "
+                    "as text. Make it a number, a date or a time with no zone, or leave it out."
+                )
+
+    def _start(self) -> None:
         self._sheet.freeze_panes(1, 0)
         for column, name in enumerate(self._names):
             if not name or name != name.strip():
@@ -145,15 +208,15 @@ class _Sheet:
                     f"the column name {name!r} is empty or has spaces around it, and would not "
                     f"read back. Change it, with Rename({{{name!r}: {name.strip() or 'name'!r}}})."
                 )
-            self._put_text(column, name, self._bold)
+            self._put_text(column, name, self._heads[column])
 
-    def add(self, table: pa.Table) -> None:
+    def _add(self, table: pa.Table) -> None:
         for start in range(0, len(table), _ROWS_AT_ONCE):
             part = table.slice(start, _ROWS_AT_ONCE)
             columns = list(map(self._values_of, self._names, part.columns))
-            if not self._row:
-                for column, values in enumerate(columns):
-                    shown = (len(text_of(value)) for value in values if value is not None)
+            for column, (values, code) in enumerate(zip(columns, self._codes, strict=True)):
+                if code or not self._row:
+                    shown = (_width(value, code) for value in values if value is not None)
                     self._widths[column] = max(self._widths[column], *shown, 0)
             for row in zip(*columns, strict=True):
                 self._row += 1
@@ -165,9 +228,7 @@ class _Sheet:
         """Numbers, booleans and times with no zone as they are, and all else as text."""
         kind = plain(column.type)
         array = whole(cast(column, kind))
-        is_time = is_.is_temporal(kind) and not is_.is_interval(kind)
-        is_native = is_number(kind) or is_.is_boolean(kind) or is_time
-        if not is_native or getattr(kind, "tz", None):
+        if not _is_native(kind):
             return list(as_text(array).to_pylist())
         if is_.is_floating(kind) and kind != pa.float64():  # so that 0.1 is not 0.10000000149
             array = as_text(array).cast(pa.float64())
@@ -188,7 +249,8 @@ class _Sheet:
         elif isinstance(value, float):
             if not math.isfinite(value):
                 raise self._unfit(column, f"the number {value}")
-            sheet.write_number(row, column, _Exact(value))
+            code = self._codes[column]
+            sheet.write_number(row, column, _Exact(value), code and self._style(code))
         elif isinstance(value, int | Decimal):
             self._put_exact(column, Decimal(value))
         else:
@@ -218,7 +280,9 @@ class _Sheet:
             self._put_text(column, text)
             return
         code = f"0.{'0' * min(len(fraction), 30)}" if fraction else "0"
-        self._sheet.write_number(self._row, column, _Exact(number), self._style(code))
+        self._sheet.write_number(
+            self._row, column, _Exact(number), self._style(self._codes[column] or code)
+        )
 
     def _put_time(self, column: int, value: date | time | timedelta) -> None:
         fraction = getattr(value, "microsecond", getattr(value, "microseconds", 0))
@@ -236,7 +300,7 @@ class _Sheet:
             raise self._unfit(column, f"the day {value}, which is before March 1900")
         else:
             code = "yyyy-mm-dd hh:mm:ss" if isinstance(value, datetime) else "yyyy-mm-dd"
-        style = self._style(code + ".000" * bool(fraction))
+        style = self._style(self._codes[column] or code + ".000" * bool(fraction))
         self._sheet.write_datetime(self._row, column, value, style)
 
     def _unfit(self, column: int, what: str) -> ValueError:
@@ -245,10 +309,6 @@ class _Sheet:
             f"column {name!r}, row {self._row + 1}: Excel cannot hold {what}. Replace it, or write "
             f"the column as text with Cast({{{name!r}: str}})."
         )
-
-    def finish(self) -> None:
-        for column, width in enumerate(self._widths):
-            self._sheet.set_column(column, column, min(max(width, _NARROWEST), _WIDEST) + 2)
 
     def release(self) -> None:
         """XlsxWriter closes its file of rows only when it succeeds."""
