@@ -365,7 +365,7 @@ class Run:
         *nodes, sink = plan
         stream = self.link(nodes, _wanted_of(plan, EVERYTHING))
         self.on_close(stream.shut)
-        if (summary := self.summary) is not None and not sink.inherited:
+        if (summary := self.summary) is not None and (is_main or not sink.inherited):
             if is_main:
                 stream.first().tap(summary._source_counter(), at_start=True)
             stream.tap(summary._sink_counter(sink, is_main=is_main))

@@ -18,6 +18,7 @@ from etlrelay import (
     Collect,
     Concat,
     DataWarning,
+    FileSink,
     FileSource,
     Filter,
     ForEach,
@@ -185,6 +186,12 @@ def test_a_run_logs_its_start_each_commit_and_its_end(caplog):
         finished,
     ]
     assert [line.split()[0] for line in lines[7:]] == ["started", "Boom"]
+
+
+def test_a_sink_that_is_called_directly_logs_its_rows(caplog, tmp_path):
+    with caplog.at_level(logging.INFO, "etlrelay.run"):
+        FileSink(tmp_path / "a.csv").write([{"n": 1}, {"n": 2}])
+    assert caplog.messages[-1].endswith("2 read, 2 written, 0 rejected")
 
 
 def test_a_summary_lists_the_warnings_even_if_they_are_filtered_and_is_json(tmp_path):
