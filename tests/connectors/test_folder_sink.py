@@ -522,3 +522,26 @@ def test_any_table_and_key_read_back_the_same_or_are_refused(tmp_path, table, da
     assert (back.column_names, back["k"].type) == (table.column_names, key.type)
     assert Batch(conform(back, table.schema)) == Batch(table)
     assert by_duckdb(folder, table) == 0
+
+
+@pytest.mark.parametrize("writer", [CsvWriter, JsonlWriter])
+def test_an_append_keeps_a_folder_of_text_files_readable(tmp_path, writer):
+    def append(value, **options):
+        sink = FolderSink(tmp_path, writer(**options), partition_by="k", mode="append")
+        sink.write([{"k": 1, "day": date(2024, 1, 2), "b": value}])
+
+    for value in (None, 5, 0.5):
+        append(value)
+    with pytest.raises(ValueError, match="'b' reads as (int|float) .* is str .*schema="):
+        append("x")
+    assert [row["b"] for row in rows_of(FileSource(tmp_path))] == [None, 5, 0.5]
+    append("x", schema={"day": date, "b": str})
+
+
+def test_text_that_looks_like_numbers_in_one_segment_is_appended(tmp_path):
+    codes = source([{"zip": "10115"}, {"zip": "00742"}])
+    for _ in range(2):
+        (codes | FolderSink(tmp_path, CsvWriter(), mode="append")).run(
+            checkpoint=Checkpoint(None, rows=1)
+        )
+    assert len(list(tmp_path.glob("*.csv"))) == 4

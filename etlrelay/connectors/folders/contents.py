@@ -24,10 +24,12 @@ from etlrelay.ext import SegmentId
 from etlrelay.formats.registry import known_suffixes
 from etlrelay.storage.commits import folders_above, segment_of, token_and_label
 from etlrelay.storage.folders import Folder
+from etlrelay.storage.places import Place
 from etlrelay.storage.streams import split_name
 from etlrelay.tables.values.types import is_text, plain, spell
 
 _MOST_SAMPLED = 100
+_MOST_READ = 10  # of files with no footer, whose rows must be parsed
 
 
 def require_new(folder: Folder, segment: SegmentId) -> None:
@@ -58,7 +60,7 @@ def _require_no_table(folder: Folder, inner: str) -> None:
             )
 
 
-def _sample_of(paths: Iterable[str]) -> list[str]:
+def _sample_of(paths: Iterable[str], most: int = _MOST_SAMPLED) -> list[str]:
     """One file for each schema that a name tells of, and an even spread of the others."""
     labelled, others = {}, {}
     for path in paths:
@@ -67,11 +69,13 @@ def _sample_of(paths: Iterable[str]) -> list[str]:
             labelled[label] = path
         else:
             others[token or path] = path  # the files of one commit have one schema
-    return sorted({*labelled.values(), *spread(list(others.values()))}, key=posixpath.basename)
+    return sorted(
+        {*labelled.values(), *spread(list(others.values()), most)}, key=posixpath.basename
+    )
 
 
-def spread(paths: list[str]) -> list[str]:
-    return paths[:: len(paths) // _MOST_SAMPLED + 1] + paths[-1:]
+def spread(paths: list[str], most: int = _MOST_SAMPLED) -> list[str]:
+    return paths[:: len(paths) // most + 1] + paths[-1:]
 
 
 @dataclass(frozen=True)
@@ -168,6 +172,11 @@ class Contents:
                 )
         footers = filter(None, map(self._footer, sample)) if self.has_footers else ()
         return reduce(partial(joined, folder=self.folder.name), footers, pa.schema([]))
+
+    def unlike(self, label: str, paths: list[str]) -> list[Place]:
+        """Some files that stand for all of `paths` which were not written with this `label`."""
+        others = (p for p in paths if token_and_label(p)[1] != label and p.endswith(self.suffix))
+        return list(map(self.folder.place, _sample_of(others, _MOST_READ)))
 
     def _footer(self, path: str) -> pa.Schema | None:
         import pyarrow.parquet as pq

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import closing
 from copy import copy
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Literal
 
 import pyarrow as pa
@@ -14,6 +15,7 @@ from more_itertools import duplicates_everseen, peekable
 
 from etlrelay.connectors.blank import refuse_to_empty
 from etlrelay.connectors.folders.contents import Contents, spread
+from etlrelay.connectors.folders.inferred import require_readable_beside
 from etlrelay.connectors.folders.partitions import Partitions, without
 from etlrelay.connectors.folders.rewriting import Rewrite, rewrite_in
 from etlrelay.connectors.folders.schemas import cannot_widen, fitted, joined, require_agreeing
@@ -27,6 +29,7 @@ Mode = Literal["replace", "append", "replace_partitions"]
 
 # Of rows in memory. It keeps a file under the 5 GB that S3 can move.
 _FILE_BYTES = 512 << 20
+_SAMPLED_ROWS = 10_000
 
 
 @dataclass
@@ -37,6 +40,7 @@ class _Known:
     layout: object = None  # the suffix and the keys, once they were found to fit
     schema: pa.Schema = field(default_factory=lambda: pa.schema([]))
     permissions: int | None = None
+    labels: set[str] = field(default_factory=set)  # of the schemas that fit files with no footer
 
 
 class FolderTransaction:
@@ -99,6 +103,8 @@ class FolderTransaction:
             self._require_apart()
         for path, rows in by_folder.items():
             tables = peekable(rows if self._declared is not None else map(self._narrowed, rows))
+            if tables and not self._contents.has_footers and self._declared is None:
+                self._require_readable(tables.peek())
             while tables:
                 self._write_file(path, _one_file_of(tables))
 
@@ -148,6 +154,22 @@ class FolderTransaction:
             table = table.set_column(at, stored, column)
         return table
 
+    def _require_readable(self, first: pa.Table) -> None:
+        """For a format that records no types. Each schema is checked once, by its `first` rows."""
+        contents, label = self._contents, self._label()
+        if self._mode == "replace" or label in self._known.labels:
+            return
+        files = contents.files()
+        old = contents.unlike(label, _minus(files, self._covered(files)))
+        write_some = partial(self._writer.write, [Batch(first.slice(0, _SAMPLED_ROWS))])
+        require_readable_beside(old, contents.suffix, first.schema, write_some)
+        self._known.labels.add(label)
+
+    def _label(self) -> str:
+        """For a file's name, so that a later sink need open only one file of each schema."""
+        described = [schema_to_text(self._schema.remove_metadata()), *self._contents.keys]
+        return f"{zlib.crc32(ascii(described).encode()):08x}"
+
     def _require_apart(self) -> None:
         staying = [] if self._mode == "replace" else self._contents.files()
         folders = {*folders_above(staying), *folders_above(f"{p}/" for p in self._written)}
@@ -164,9 +186,7 @@ class FolderTransaction:
         if self._declared is not None:
             writer = copy(writer)
             writer.schema = without(writer.schema, contents.keys).with_metadata(footer)
-        # So that a later sink need open only one file of each schema.
-        checksum = zlib.crc32(ascii([footer[FOOTER_KEY], *contents.keys]).encode())
-        label, mode = f"{checksum:08x}" if contents.has_footers else "", self._known.permissions
+        label, mode = self._label(), self._known.permissions
         with self._change.add(folder, contents.suffix, label=label, mode=mode) as stream:
             writer.write((Batch(table.replace_schema_metadata(footer)) for table in tables), stream)
 
