@@ -93,6 +93,30 @@ def test_a_stray_quote_that_joins_many_rows_beside_a_quoted_value():
         read(text)
 
 
+@pytest.mark.parametrize(
+    "text",
+    [
+        'a,b\nq,"u, v"\nann,"x\nbob,y\ncy,z"\n',
+        'a,b,c\r\nann,"x,k\r\nbob,y,k\r\ncy,z",k\r\nd,"e",f\r\n',
+        'a;b\nq;"u; v"\nann;"x\nbob;y"\n',
+        "a,b\n" + 'q,"u, v"\n' * 40 + 'ann,"x\n' + "bob,y\n" * 40 + 'cy,z"\n',
+    ],
+    ids=range(4),
+)
+def test_a_stray_pair_of_quotes_among_text_and_quoted_values(text):
+    with pytest.raises(ValueError, match="a quote joins.*multiline=True"):
+        read(text)
+    delimiter = text[1]
+    assert read(text, multiline=True) == list(
+        csv.DictReader(io.StringIO(text), delimiter=delimiter)
+    )
+
+
+def test_addresses_that_span_lines_need_no_option():
+    assert len(read("name,address\n" + 'Ann,"1 Main St\nTown, ST\nLand, Far"\n' * 50)) == 50
+    assert len(read('name,address\nAnn,"1 Main St\nTown, ST"\n')) == 1
+
+
 @pytest.mark.parametrize("sample", [1, 10])
 def test_floats_of_17_digits_early_or_late(sample):
     texts = ["1.5", "-72.886806000000007", "-8.625272885994111"]

@@ -485,3 +485,9 @@ def test_spaces_are_null_except_among_text():
         {"n": 1, "day": None, "text": " "},
         {"n": None, "day": date(2024, 1, 2), "text": "x"},
     ]
+
+
+def test_versions_typed_as_text_stay_text_and_prices_do_not():
+    rows = [["version", "price"], ["1.10", "1.10"], ["1.1", "2.25"]]
+    assert read(rows) == [{"version": "1.10", "price": 1.1}, {"version": "1.1", "price": 2.25}]
+    assert [row["version"] for row in read(rows, types={"version": float})] == [1.1, 1.1]

@@ -18,6 +18,7 @@ TEXT_AFTER_QUOTE = "text follows a closing quote"
 QUOTE_PROPERLY = "Put quotes around the whole field, and double each quote inside it."
 AS_PLAIN_TEXT = Way("If quotes are plain text in this file", quote=None)
 _RARE = 10  # one line in so many
+_MANY_LINES = 6
 _BYTES_EXAMINED = 2 << 20
 
 
@@ -111,10 +112,16 @@ def swallowed_rows(
         with suppress(pa.ArrowInvalid):
             if len(unquoted.split(block, width, first)) > records + is_comma:
                 return next((line for line, _ in joined), None)
+    # The more usual it is for values to span lines, the more lines it takes to tell.
     most_joined = min(count_lines(block) - records, quotes // 2)
-    if not typed or _RARE * most_joined > max(records, _RARE * _RARE):
-        return None  # values that span lines are usual here
-    return next((n for n, record in joined if _are_rows(syntax, record, width, typed)), None)
+    least = 3 if is_comma and not typed else 2
+    if _RARE * most_joined > max(records, _RARE * _RARE):
+        least, text = _MANY_LINES, rf"[^{q}{d}\r\n]*"
+        row = rf"[\r\n]+(?:{text}{d}){{{min(width - 1, 30)}}}[^{q}\r\n]*"
+        if not found_in(block, rf"(?:^|[{d}\r\n]){q}[^{q}\r\n]+(?:{row}){{{least - 2}}}[\r\n]"):
+            return None
+    long = ((n, record) for n, record in joined if count_lines(record) >= least - 1)
+    return next((n for n, record in long if _are_rows(syntax, record, width, typed)), None)
 
 
 def _spans_lines(record: bytes) -> bool:

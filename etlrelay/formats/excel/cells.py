@@ -27,6 +27,9 @@ def _is_whole(number: float) -> bool:
     return abs(number) <= _EXACT_IN_FLOAT and number == int(number)
 
 
+_dotted = re.compile(r"[0-9]+(?:\.([0-9]+))?").fullmatch
+
+
 def text_of(cell: Any) -> str:
     """
     >>> [text_of(cell) for cell in (7.0, 0.5, True, date(2024, 1, 31))]
@@ -51,6 +54,24 @@ def holds_text(kind: pa.DataType) -> bool:
     """True if cells of `kind` are text, in which even nothing is a value."""
     stored = getattr(kind, "storage_type", plain(kind))
     return is_text(stored) or is_bytes(stored)
+
+
+def is_versions(cells: Sequence[Any]) -> bool:
+    """True for text such as 1.9 and 1.10. Numbers are padded with zeros all alike, or not at all.
+
+    >>> [is_versions(cells) for cells in (["1.9", "1.10"], ["1.90", "1.10", "2"], [1.9, "1.10"])]
+    [True, False, False]
+    """
+    places, is_padded = set(), False
+    for cell in cells:
+        if cell is None or cell == "":
+            continue
+        if type(cell) is not str or (match := _dotted(cell)) is None:
+            return False
+        if fraction := match[1]:
+            places.add(len(fraction))
+            is_padded |= len(fraction) > 1 and fraction.endswith("0")
+    return is_padded and len(places) > 1
 
 
 class Cells:

@@ -11,7 +11,7 @@ from etlrelay.core.describe import describe
 from etlrelay.core.errors import require_count
 from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
-from etlrelay.formats.excel.cells import Cells, holds_text, text_of, texts_of
+from etlrelay.formats.excel.cells import Cells, holds_text, is_versions, text_of, texts_of
 from etlrelay.formats.excel.layout import Grid, Layout, grid_of
 from etlrelay.formats.excel.stack import Stack, with_sheet_column
 from etlrelay.formats.excel.survey import NEGATIVE, UNCALCULATED, Merge
@@ -198,7 +198,7 @@ class _Conversion:
                 return holds_text(kind)
         if options.named_columns().get(name, "null_values") != "null_values":
             return False
-        if options.literal and str in set(map(type, values)):
+        if is_versions(values) or (options.literal and str in set(map(type, values))):
             return True
         return name in self._grid.texts or TextCell in set(map(type, values))
 
