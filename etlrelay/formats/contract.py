@@ -70,6 +70,11 @@ class Reading:
     # adds to it before its first table, and obeys what earlier files and runs have put there.
     notations: dict[str, Any] = field(default_factory=dict)
     literal: bool = False  # True if the reader must choose no spelling and skip no title
+    # The columns whose nulls an upsert would write over stored values. None stands for all.
+    updated: frozenset[str] | None = frozenset()
+
+    def is_updated(self, name: str) -> bool:
+        return name not in self.supplied and (self.updated is None or name in self.updated)
 
     @property
     def columns(self) -> frozenset[str] | None:

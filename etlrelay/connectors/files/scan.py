@@ -111,6 +111,7 @@ class Scan:
             set_aside,
             self._supplied,
             notations=self.so_far.notations,
+            updated=self._needs.updated if self._needs else frozenset(),
             earlier=earlier - self._supplied,
         )
 

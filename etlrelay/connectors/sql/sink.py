@@ -12,6 +12,7 @@ from etlrelay.connectors.sql.recovery import can_recover, recover
 from etlrelay.connectors.sql.tables import Destination
 from etlrelay.connectors.sql.transaction import Member, Transactions
 from etlrelay.ext import RecoverableSink, Run, TableItem, Traits, Transaction, as_tables
+from etlrelay.tables.values.absent import without_gaps
 from etlrelay.tables.values.types import require_columns, require_names
 
 _MODES = ("append", "replace", "upsert")
@@ -68,6 +69,10 @@ class SqlSink(RecoverableSink[TableItem]):
         shown = "".join(f", {name}={value!r}" for name, value in options.items() if value)
         return f"SqlSink({self.__database!r}, {table}{shown})"
 
+    @property
+    def _dialect(self) -> type:
+        return self.__database.dialect
+
     def __target(self) -> Hashable:
         database, table = self.__database, self.__table
         name = table.name.lower() if database.is_sqlite else table.name
@@ -104,6 +109,8 @@ class _Share(Transaction[TableItem]):
         self._shared, self._member, self._table = shared, member, member.load.table
 
     def write(self, items: Iterable[TableItem], /) -> None:
+        if self._table.mode == "upsert":
+            items = map(without_gaps, items)
         rows, watched = self._member.load.rows, self._member.load.presence.watching(items)
         rows.extend(map(self._with_keys, as_tables(watched)))
         if self._table.newer is not None and rows.rows:

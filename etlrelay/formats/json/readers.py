@@ -118,7 +118,7 @@ class JsonlReader(_JsonReader):
                         raise block
                     if list(tried.items()) != list(expected.items()):
                         table = read_directly(block, lines, expected, self._declared)
-                    if table is None:
+                    if table is None or builder.nulls_to_update(table):
                         yield from builder.build(*_decoded(block, line, decoder))
                     else:
                         builder.types = dict(expected)

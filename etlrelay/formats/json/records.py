@@ -116,7 +116,28 @@ class TableBuilder:
             except _Misfit as misfit:
                 advice = Advice(f"{misfit}.", self._advice(kept))
                 raise self._reading.error(advice, kept[0].line) from None
+        if names := self.nulls_to_update(table):
+            self._require_keys(names, (r for place, r in enumerate(records) if place not in lost))
         yield table
+
+    def nulls_to_update(self, table: pa.Table) -> list[str]:
+        """The columns in which it matters whether a null was written, or the key was absent."""
+        names = filter(self._reading.is_updated, table.column_names)
+        return [name for name in names if table[name].null_count]
+
+    def _require_keys(self, names: Sequence[str], records: Iterable[Record]) -> None:
+        for record in records:
+            if all(name in record.value for name in names):
+                continue
+            keys = set(self._reading.respell(list(record.value)))
+            for name, spelled in zip(names, self._reading.respell(names), strict=True):
+                if spelled not in keys and name not in record.value:
+                    raise self._reading.error(
+                        f"the record lacks the key {name!r}, so the upsert would write null over "
+                        "its stored value. To leave that alone, give the sink dicts, as from "
+                        "json.loads. If null is meant, pass mixed_columns=True to the FileSource.",
+                        record.line,
+                    )
 
     def expected(self) -> dict[str, pa.DataType]:
         """The columns of the next table, unless it has new ones. Nothing if that is unknown."""

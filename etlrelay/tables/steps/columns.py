@@ -31,6 +31,7 @@ from etlrelay.tables.steps.computations import (
     value_for,
     without,
 )
+from etlrelay.tables.values.gaps import gaps_in, with_gaps
 from etlrelay.tables.values.types import SchemaLike, require_names, to_schema
 
 
@@ -237,4 +238,4 @@ class Rename(TableStep):
                 f"two columns are named {name!r} after {self!r}: {old[0]!r} and {old[1]!r}. "
                 "Drop or Rename one of them first."
             )
-        return table.rename_columns(names)
+        return with_gaps(table.rename_columns(names), map(self._new_name, gaps_in(table)))

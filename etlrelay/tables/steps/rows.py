@@ -26,7 +26,7 @@ from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.runtime.remote import Raised, guarded
 from etlrelay.stages.pipe.rowwise import Outcomes, Rowwise, SetAside
 from etlrelay.tables.steps.functions import texts_in
-from etlrelay.tables.values.absent import feeds_an_upsert, refuse_absent_keys
+from etlrelay.tables.values.absent import feeds_an_upsert, refuse_absent_keys, without_gaps
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch, name_the_row
 from etlrelay.tables.values.convert import table_of, to_column, to_python, to_table
 from etlrelay.tables.values.detach import cannot_change
@@ -96,7 +96,7 @@ class _RowFunction(Adapter, InRun, Rowwise):
     def _convert(
         self, batch: Batch, apply: Callable[[int, list[Row]], list[Any]], *, updates: bool
     ) -> Batch:
-        table = batch.table
+        table = (without_gaps(batch) if updates else batch).table
         after: dict[str, list[Part]] = {}
         size, sparsest = 0, list[Row]()  # the row with the fewest keys, of each piece
         for start in range(0, len(table), _ROWS_AT_ONCE):
@@ -250,6 +250,8 @@ class ToRows(Described, ItemStage[TableLike, Row]):
         return EVERYTHING  # and, unlike most stages, it counts no batches
 
     def feeder(self, run: Run, /) -> Feeder:
+        if feeds_an_upsert(run):
+            return Feeder(lambda item: without_gaps(as_batch(item)).rows())
         return Feeder(lambda item: as_batch(item).rows())
 
 

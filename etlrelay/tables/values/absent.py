@@ -1,10 +1,14 @@
 """Keys that some dicts lack, where those dicts become a table on their way to an upsert."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from etlrelay.core.inspect import sinks_of
 from etlrelay.core.run import Run
+from etlrelay.tables.values.batch import Batch
+from etlrelay.tables.values.gaps import gaps_in
+
+T = TypeVar("T")
 
 
 def feeds_an_upsert(run: Run) -> bool:
@@ -15,11 +19,22 @@ def refuse_absent_keys(rows: Sequence[Collection[str]], names: Collection[str], 
     """In a batch, an absent key is a null, and an upsert would write that over a stored value."""
     for row in rows:
         if len(row) < len(names):
-            raise ValueError(
-                f"some rows lack the key {min(set(names).difference(row))!r}, so the upsert would "
-                "write null over its stored values. To leave those alone, give the sink the dicts "
-                f"themselves: {fix}. If null is meant, give every row that key, with None."
-            )
+            raise _would_write_null(min(set(names).difference(row)), fix)
+
+
+def without_gaps(item: T) -> T:
+    """`item`, unless it is a batch that was made from dicts with absent keys."""
+    if isinstance(item, Batch) and (gaps := gaps_in(item.table)):
+        raise _would_write_null(gaps[0], "leave out Batch.from_rows")
+    return item
+
+
+def _would_write_null(name: str, fix: str) -> ValueError:
+    return ValueError(
+        f"some rows lack the key {name!r}, so the upsert would write null over its stored values. "
+        f"To leave those alone, give the sink the dicts themselves: {fix}. If null is meant, give "
+        "every row that key, with None."
+    )
 
 
 def with_every_key(items: Iterable[Any], fix: str) -> Iterator[Any]:
@@ -30,4 +45,4 @@ def with_every_key(items: Iterable[Any], fix: str) -> Iterator[Any]:
             first = set(item) if first is None else first
             if item.keys() != first:
                 refuse_absent_keys([first, item], first.union(item), fix)
-        yield item
+        yield without_gaps(item)

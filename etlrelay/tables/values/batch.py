@@ -13,6 +13,7 @@ from etlrelay.tables.values.detach import detached
 from etlrelay.tables.values.dicts import to_dicts
 from etlrelay.tables.values.equality import key_values
 from etlrelay.tables.values.frames import arrow_table
+from etlrelay.tables.values.gaps import with_gaps
 from etlrelay.tables.values.types import SchemaLike, optional_schema, require_columns
 
 _SHOWN_ROWS = 10
@@ -48,7 +49,11 @@ class Batch:
     @classmethod
     def from_rows(cls, rows: Iterable[Mapping[str, Any]], schema: SchemaLike | None = None) -> Self:
         """A batch with a column for every key of any row, or with the columns of `schema`."""
-        return cls(to_table(list(map(detached, rows)), optional_schema(schema)))
+        given = list(map(detached, rows))
+        table = to_table(given, optional_schema(schema))
+        sparse = [row for row in given if len(row) < table.num_columns] if schema is None else []
+        gaps = (name for name in table.column_names if any(name not in row for row in sparse))
+        return cls(with_gaps(table, gaps))
 
     @property
     def table(self) -> pa.Table:

@@ -15,6 +15,7 @@ from etlrelay.tables.values.cast import conform, stack
 from etlrelay.tables.values.convert import to_table
 from etlrelay.tables.values.detach import IMMUTABLE, cannot_change, detached
 from etlrelay.tables.values.dicts import MAX_DEPTH
+from etlrelay.tables.values.gaps import with_gaps
 from etlrelay.tables.values.json import dumps
 from etlrelay.tables.values.types import Widest, widen_schema
 
@@ -128,9 +129,9 @@ def tables_of(
     for batch in as_batches(items, schema):
         if len(batch):
             has_rows = True
-            yield batch.table
+            yield with_gaps(batch.table, ())  # they are not for a file to store
         elif guesses or not isinstance(batch, UnknownRows):
-            empty = batch.table
+            empty = with_gaps(batch.table, ())
     if not has_rows and (schema is not None or empty is not None):
         yield empty if schema is None else schema.empty_table()
 
