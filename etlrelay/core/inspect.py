@@ -44,10 +44,11 @@ def all_nodes(plan: Plan) -> Iterator[Node]:
         yield from all_nodes(side._plan)
 
 
-def sinks_of(plan: Plan) -> Iterator[Node]:
-    """Every sink that a run of `plan` writes to, at any depth."""
+def sinks_of(plan: Plan, leaving_out: type[Side] | tuple[()] = ()) -> Iterator[Node]:
+    """Every sink that a run of `plan` writes to, at any depth, but for one kind of side."""
     for side in sides_of(plan):
-        yield from sinks_of(side._plan)
+        if not isinstance(side, leaving_out):
+            yield from sinks_of(side._plan, leaving_out)
     yield from (node for node in main_nodes(plan) if node.role is Role.SINK)
 
 

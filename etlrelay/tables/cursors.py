@@ -28,6 +28,7 @@ from etlrelay.core.errors import require_amount
 from etlrelay.core.extension import NO_ITEM, RecoverableSink, Splits
 from etlrelay.core.inspect import sinks_of
 from etlrelay.core.run import Run
+from etlrelay.runtime.rejects import Rejects
 from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.cast import conform, whole
 from etlrelay.tables.values.convert import as_printed, to_python
@@ -46,6 +47,15 @@ _SAFE_WIDTH = 8  # so many digits, as in 20240131, are not about to become more
 _is_number = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?").fullmatch
 _numbered = re.compile(r"(\D*[^\d.])?(\d+)").fullmatch
 _BATCH_ROWS = 10_000
+_UNCLEAR = (
+    " or has given way to another, and nothing tells which. Pass key=, the column or columns that "
+    "identify a row, such as key='id'."
+)
+_WOULD_DOUBLE = (
+    ". The upsert needs it again, and a sink that appends would then have it twice. If that sink "
+    "is to keep each version, pass reload_changed=True. Otherwise give each sink a pipeline of its "
+    "own, with a copy of the checkpoint's folder."
+)
 _EXACT = Context(prec=MAX_PREC)
 _MICROSECOND = timedelta(microseconds=1)
 # For each type of cursor value, how it is written in a position and read back.
@@ -67,12 +77,19 @@ def value_from_json(saved: Any) -> Any:
 
 
 class Cursor:
-    """A source's `cursor=`, `key=` and `lag=`, which mean what they do for `SqlSource`."""
+    """A source's `cursor=`, `key=`, `lag=` and `reload_changed=`, as `SqlSource` has them."""
 
-    def __init__(self, name: str, key: str | Sequence[str] | None = None, lag: Lag = None) -> None:
+    def __init__(
+        self,
+        name: str,
+        key: str | Sequence[str] | None = None,
+        lag: Lag = None,
+        *,
+        reload_changed: bool = False,
+    ) -> None:
         if not isinstance(name, str):
             raise TypeError(f"cursor= is the name of one column, not {describe(name)}")
-        self.name, self.lag = name, lag
+        self.name, self.lag, self.reload_changed = name, lag, reload_changed
         self.key = tuple(require_names("key=", [key] if isinstance(key, str) else key or ()))
         if lag is not None:
             amount = lag.total_seconds() if isinstance(lag, timedelta) else lag
@@ -298,12 +315,13 @@ class Follower:
         require_columns(cursor.key, columns, "It is named in key=. ")
         self._cursor, self._start, self._columns = cursor, start, tuple(columns)
         self._mark, self._decode = mark, decode
-        self._updates = has_upsert(run)
+        self._updates = cursor.reload_changed or has_upsert(run)
+        self._would_double = self._updates and not takes_changes(run, cursor)
         # A sink that we know nothing of may be waiting for the change, so it gets it.
         self._skips_changes = not self._updates and (cursor.name in cursor.key or _appends(run))
         self._positions = _Positions(cursor, start, self._columns)
         self._opening = Splits()  # what `compare` moved, to be saved before any row
-        self._is_unclear = False
+        self._has_changed = False  # a row has, or may have, and the sinks cannot be given it
         self._late: Iterable[tuple[pa.Table, list[bytes]]] = ()
         self._settled: Any = None
         self.knows_a_row = False  # `compare` met a row that an earlier run had read
@@ -348,13 +366,16 @@ class Follower:
             self.knows_a_row |= key != (self._cursor.name,) and not all(has_new_key)
             if self._skips_changes:
                 return has_new_key
-        if self._updates:
+            self._has_changed = self._would_double and not all(has_new_key)
+        if self._would_double:
+            self._has_changed |= bool(unchanged)
+        elif self._updates:
             return is_new
         if not has_key:
             vacated = {mark[:_CELL_BYTES] for mark in missing.elements()}
             # Or rows differ only in a new column, and just some of them were there before.
             twins = Counter(dict(zip(rows.rows, in_shared, strict=True)).values())
-            self._is_unclear = any(
+            self._has_changed |= any(
                 mark[:_CELL_BYTES] in vacated or (mark in unchanged and twins[mark] > 1)
                 for mark in compress(in_shared, differs)
             )
@@ -367,12 +388,11 @@ class Follower:
 
         `facts` are splits of the source's own, which are saved before any row.
         """
-        if self._is_unclear:
+        if self._has_changed:
             raise ValueError(
                 f"a row that an earlier run read, with {self._cursor.name!r} at or near "
-                f"{describe(self._start.last)}, has changed or has given way to another, and "
-                "nothing tells which. Pass key=, the column or columns that identify a row, such "
-                "as key='id'."
+                f"{describe(self._start.last)}, has changed"
+                + (_WOULD_DOUBLE if self._would_double else _UNCLEAR)
             )
         yield NO_ITEM, Splits({**facts, **self._opening})
         positions, has_rows = self._positions, False
@@ -390,6 +410,13 @@ class Follower:
 
 def has_upsert(run: Run) -> bool:
     return any(node.traits.updates for node in sinks_of(run.plan))
+
+
+def takes_changes(run: Run, cursor: Cursor) -> bool:
+    """True if a row that has changed can be loaded again, and is doubled nowhere."""
+    sinks = sinks_of(run.plan, leaving_out=Rejects)
+    appends = any(isinstance(n.part, RecoverableSink) and not n.traits.updates for n in sinks)
+    return cursor.reload_changed or (has_upsert(run) and not appends)
 
 
 def _appends(run: Run) -> bool:

@@ -1,5 +1,6 @@
 import json
 import random
+import shutil
 import time
 from collections import Counter
 from datetime import UTC, date, datetime, timedelta
@@ -9,7 +10,7 @@ import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from etlrelay import Checkpoint, SqlSink, SqlSource
+from etlrelay import Cast, Checkpoint, Rejects, SqlSink, SqlSource, Tee
 from etlrelay.checkpoints.store import Store
 from tests.connectors.following import following, new_rows, no_lag, position_in
 from tests.databases import backend, engine_of, execute, in_zone, table, tables
@@ -284,6 +285,32 @@ def test_an_upsert_gets_each_change_within_a_day(url, state, key):
     for status in ("open", "closed", "open"):
         execute(url, f"UPDATE t SET status = '{status}' WHERE id = 1")
         assert stored(url, following(url, "day", key=key), state, "upsert", key="id") == table(url)
+
+
+@pytest.mark.parametrize("key", [None, "id"])
+@pytest.mark.parametrize("change", ["UPDATE t SET n = 2", "ALTER TABLE t ADD rate INT DEFAULT 19"])
+def test_a_change_for_an_upsert_is_not_doubled_beside_it(sqlite, state, key, change):
+    def load(**options):
+        rows = following(sqlite, "day", key=key, **options) | Tee(log)
+        return stored(sqlite, rows, state, "upsert", key="id")
+
+    log = SqlSink(sqlite, "log", add_columns=True)
+    for number in (1, 2):
+        SqlSink(sqlite, "t").write([{"id": number, "day": 1, "n": 1}])
+        load()
+    execute(sqlite, change)
+    with pytest.raises(ValueError, match="have it twice.*reload_changed=True"):
+        load()
+    shutil.copytree(state, apart := state.with_name("apart"))
+    rejects = Cast({"n": int}, rejects=Rejects(SqlSink(sqlite, "bad")))  # which is no such sink
+    (following(sqlite, "day", key="id") | log).run(checkpoint=Checkpoint(apart))
+    assert len(table(sqlite, "log")) == 2
+    assert stored(sqlite, following(sqlite, "day") | rejects, state, "upsert", key="id") == table(
+        sqlite
+    )
+    execute(sqlite, "UPDATE t SET n = 3")
+    assert load(reload_changed=True) == table(sqlite)
+    assert sorted(row["n"] for row in table(sqlite, "log")) == [1, 1, 3, 3]
 
 
 def test_a_segment_saves_only_its_own_rows(sqlite, state, monkeypatch):

@@ -58,3 +58,14 @@ def test_a_row_that_has_changed_since_is_not_loaded_again(sqlite, tmp_path):
     with pytest.raises(ValueError, match="has changed.*key='day'"):
         new_rows(following(sqlite, "day"), state)
     assert [row["id"] for row in new_rows(following(sqlite, "day", key="day"), state)] == [5]
+
+
+def test_a_row_that_has_changed_within_the_lag_is_not_loaded_again(sqlite, tmp_path):
+    state, options = saved(tmp_path, "sqlite at"), {"lag": CURSORS["at"]}
+    execute(fill(sqlite), "UPDATE t SET name = 'new' WHERE id = 2")
+    add(sqlite, 4, 2, "02:15")
+    for key in (None, "id", "at"):  # none of which could tell the late row from the changed one
+        with pytest.raises(ValueError, match="has changed.*reload_changed=True"):
+            new_rows(following(sqlite, "at", key=key, **options), state)
+    loaded = new_rows(following(sqlite, "at", reload_changed=True, **options), state)
+    assert [row["id"] for row in loaded] == [4, 2]

@@ -1,3 +1,4 @@
+import json
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from random import Random
@@ -6,7 +7,17 @@ import pyarrow as pa
 import pytest
 import sqlalchemy as sa
 
-from etlrelay import Checkpoint, FileSource, Query, SqlSink, SqlSource, Tee, source
+from etlrelay import (
+    Checkpoint,
+    Derive,
+    FileSource,
+    Query,
+    SqlSink,
+    SqlSource,
+    Tee,
+    ToBatches,
+    source,
+)
 from tests.databases import backend, engine_of, execute, overlapping, stored, table, tables
 from tests.helpers import rows_of
 
@@ -545,3 +556,17 @@ def test_the_general_path(monkeypatch, postgres):
         SqlSink(postgres, "t").write([{"id": 1.5}])
     with pytest.raises(ValueError, match="only nulls so far"):
         (source([{"v": None}]) | SqlSink(postgres, "u")).run(checkpoint=Checkpoint(None, rows=1))
+
+
+@pytest.mark.parametrize("value", [[float("nan")], {"x": [float("inf")]}])
+def test_a_nested_number_that_json_lacks_is_refused(url, value):
+    with pytest.raises(ValueError, match="column 'v' holds (NaN|Infinity), which is not valid"):
+        SqlSink(url, "t").write([{"v": value}])
+    assert "t" not in tables(url)
+    (
+        source([{"v": value}])
+        | ToBatches(1)
+        | Derive(v=lambda v: json.dumps(v))
+        | SqlSink(url, "t")
+    ).run()
+    assert table(url) == [{"v": json.dumps(value)}]

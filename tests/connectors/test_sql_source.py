@@ -1,6 +1,6 @@
 import os
 import warnings
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
 
@@ -188,6 +188,19 @@ def test_a_value_that_its_arrow_type_would_change_is_copied(postgres, kind, text
         assert [row["v"] for row in copy] == [row["v"] for row in given] == [*texts, None]
 
 
+def test_a_computed_interval_does_not_go_back_as_days(postgres):
+    execute(postgres, "CREATE TABLE u (v interval)")
+    query, back = "SELECT 2 * interval '12 hours' AS v", SqlSink(postgres, "u")
+    assert rows_of(SqlSource(postgres, query)) == [{"v": timedelta(hours=24)}]
+    with pytest.raises(ValueError, match="'24:00:00'.*types={'v': str}.*types={'v': pa.duration"):
+        (SqlSource(postgres, query) | back).run()
+    (SqlSource(postgres, query, types={"v": str}) | back).run()
+    (SqlSource(postgres, query, types={"v": pa.duration("us")}) | back).run()
+    (SqlSource(postgres, "SELECT 3 * interval '1 day 1 hour' AS v") | back).run()
+    found = {row["v"] for row in table(postgres, "u", types=str)}
+    assert found == {"24:00:00", "1 day", "3 days 03:00:00"}
+
+
 def test_parameters_keep_their_types_on_postgres(postgres):
     values = {"f": 0.5, "d": Decimal(2), "n": -1, "s": "%s'\\", "a": [1, 2], "z": None}
     query = "SELECT :f f, 1 / :d > 0 d, :n::text n, :s s, 2 = ANY(:a) a, :z::int z, 5 % 3 m"
@@ -269,6 +282,20 @@ def test_a_mysql_timestamp_is_an_instant_in_any_zone(in_berlin):
         list(SqlSource(in_berlin, *later))
     advised = f"{in_berlin}&init_command=SET time_zone='%2B00:00'"
     assert rows_of(SqlSource(advised, *later)) == [{"at": moments[2]}]
+    at, in_tokyo = (
+        built.selected_columns.at,
+        [m.astimezone(timezone(timedelta(hours=9))) for m in moments],
+    )
+    for query in [
+        (built.where(at > in_tokyo[1]),),
+        (built.where(at.in_(in_tokyo[2:])),),
+        (built.where(at > sa.bindparam("since")), {"since": in_tokyo[1]}),
+        (sa.text(later[0]).bindparams(since=in_tokyo[1]),),
+    ]:
+        with pytest.raises(ValueError, match="is sent in UTC.*init_command"):
+            list(SqlSource(in_berlin, *query))
+        for cursor in (None, "at"):
+            assert rows_of(SqlSource(advised, *query, cursor=cursor)) == [{"at": moments[2]}]
 
 
 def test_mysql_cuts_and_replaces_no_text(mysql):

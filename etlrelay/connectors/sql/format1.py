@@ -12,8 +12,16 @@ from etlrelay.connectors.sql.cursor import CursorQuery, stable
 from etlrelay.connectors.sql.readers.general import AS_SENT
 from etlrelay.connectors.sql.results import Field, Raw
 from etlrelay.core.describe import describe
+from etlrelay.core.run import Run
 from etlrelay.formats.text.declared import Declared
-from etlrelay.tables.cursors import Marks, Window, take_from, value_from_json
+from etlrelay.tables.cursors import (
+    Marks,
+    Window,
+    has_upsert,
+    take_from,
+    takes_changes,
+    value_from_json,
+)
 
 _DIGEST_BYTES = 9
 _MOST_ADDED_COLUMNS = 4
@@ -23,7 +31,7 @@ def holds(position: Any) -> bool:
     return isinstance(position, dict) and "version" in position
 
 
-def window(position: Any, query: CursorQuery, updates: bool) -> Window:
+def window(position: Any, query: CursorQuery, run: Run) -> Window:
     """The window of `position`, with the marks of those of its rows that are still there."""
     try:
         last, since = map(value_from_json, (position["last"], position["since"]))
@@ -33,15 +41,17 @@ def window(position: Any, query: CursorQuery, updates: bool) -> Window:
     except (LookupError, TypeError, ValueError, ArithmeticError):
         raise ValueError(f"{describe(position)} is not a position of SqlSource") from None
     digests, width = list(sliced(seen, _DIGEST_BYTES)), len(query.fields)
+    cursor, updates = query.cursor, takes_changes(run, query.cursor)
     # If no row is known, columns with a default may have been added. An upsert should get those.
-    for added in range(1 if updates else min(_MOST_ADDED_COLUMNS + 1, width)):
+    for added in range(1 if updates or has_upsert(run) else min(_MOST_ADDED_COLUMNS + 1, width)):
         rows = list(_window_rows(query, since, last, Counter(digests), width - added))
         if found := [(value, mark) for value, mark, is_unknown in rows if not is_unknown]:
             break
-    # With a lag, rows come and go in the window as a matter of course.
-    if since == last and not updates and len(found) < min(len(rows), len(digests)):
-        if query.cursor.key != (query.cursor.name,):
-            raise ValueError(_unclear(query.cursor.name, describe(last)))
+    if not updates and len(found) < min(len(rows), len(digests)):
+        # Only with no more rows than there were can they all be old ones.
+        may_skip = len(rows) <= len(digests) and not has_upsert(run)
+        if cursor.key != (cursor.name,) or not may_skip:
+            raise ValueError(_unclear(cursor.name, describe(last), may_skip))
         found = [(value, mark) for value, mark, _ in rows]
     if query.field.recast:  # it saved times as the session showed them
         span, instant = last - since, query.reader.instant
@@ -50,10 +60,12 @@ def window(position: Any, query: CursorQuery, updates: bool) -> Window:
     return Window(last, since, Marks(tuple(query.names), [mark for _, mark in found]))
 
 
-def _unclear(name: str, last: str) -> str:
+def _unclear(name: str, last: str, may_skip: bool) -> str:
+    skip = f"If no two rows share a value, and none came late, pass key={name!r}. "
     return (
-        f"a row with {name} = {last} has changed or has given way to another, and a checkpoint of "
-        f"version 0.2.0 cannot tell which. If no two rows share a value, pass key={name!r}. "
+        f"a row with {name} at or near {last} has changed or has given way to another, and a "
+        f"checkpoint of version 0.2.0 cannot tell which. {skip if may_skip else ''}"
+        "To load it either way, pass reload_changed=True for one run. "
         "Otherwise use a new checkpoint, and keep only the rows not yet loaded in the query."
     )
 

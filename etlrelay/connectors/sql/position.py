@@ -28,7 +28,6 @@ from etlrelay.tables.cursors import (
     Follower,
     Rows,
     Window,
-    has_upsert,
     value_from_json,
     value_to_json,
 )
@@ -48,7 +47,7 @@ def resumed(
 ) -> Iterator[tuple[Any, Any]]:
     """The pairs of `SqlSource.resume_in`."""
     is_old = format1.holds(position)
-    start = format1.window(position, query, has_upsert(run)) if is_old else Window.of(position)
+    start = format1.window(position, query, run) if is_old else Window.of(position)
     saved, greatest = position or {}, query.greatest()
     sameness = Sameness(query, saved, start, greatest)
     facts = {**dict.fromkeys(saved if is_old else ()), **sameness.facts}

@@ -6,7 +6,6 @@ from hashlib import sha256
 from typing import Any
 
 import sqlalchemy as sa
-from toolz import valmap
 
 from etlrelay.connectors.sql.cursor import CursorQuery, in_order
 from etlrelay.connectors.sql.database import Database, UrlOrEngine
@@ -17,9 +16,11 @@ from etlrelay.connectors.sql.readers.mysql import MysqlReader
 from etlrelay.connectors.sql.readers.postgres import PostgresReader
 from etlrelay.connectors.sql.readers.sqlite import SqliteReader
 from etlrelay.connectors.sql.results import Decoding, surveyed
+from etlrelay.connectors.sql.sink import SqlSink
 from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.extension import ResumableSource
+from etlrelay.core.inspect import sinks_of
 from etlrelay.core.run import Run
 from etlrelay.formats.text.declared import Declared, TypesOption
 from etlrelay.tables.cursors import Cursor, Lag
@@ -39,7 +40,8 @@ class SqlSource(ResumableSource[Batch]):
 
     `types` declares columns, as it does for a reader. `cursor` names a column that grows with each
     new row, by which a checkpoint resumes; `key` names the columns that identify a row, and `lag`
-    is how far it looks back for late rows.
+    is how far it looks back for late rows. With `reload_changed`, a row that has changed there goes
+    to every sink again.
 
     >>> [batch.rows() for batch in SqlSource("sqlite://", "SELECT :n + 1 AS a", {"n": 1})]
     [[{'a': 2}]]
@@ -55,16 +57,20 @@ class SqlSource(ResumableSource[Batch]):
         cursor: str | None = None,
         key: str | Sequence[str] | None = None,
         lag: Lag = None,
+        reload_changed: bool = False,
     ) -> None:
         self.__database = Database(url_or_engine)
         if not isinstance(parameters, Mapping | None):
             raise TypeError("parameters is a dict: write :name in the query, and {'name': value}")
-        if cursor is None and (lag is not None or key is not None):
+        if cursor is None and (lag is not None or key is not None or reload_changed):
             option = "lag= looks back from" if key is None else "key= tells rows apart for"
+            option = "reload_changed= needs" if reload_changed else option
             raise ValueError(f"{option} a cursor; pass cursor= with it")
         self.__query, self.__parameters = query, dict(parameters or {})
         self.__declared = Declared(types)
-        self.__cursor = None if cursor is None else Cursor(cursor, key, lag)
+        self.__cursor = (
+            None if cursor is None else Cursor(cursor, key, lag, reload_changed=reload_changed)
+        )
 
     def __repr__(self) -> str:
         cursor = self.__cursor
@@ -125,13 +131,18 @@ class SqlSource(ResumableSource[Batch]):
             )
         with closing(self.__database.connect()) as dialect:
             reader = _READERS.get(dialect.connection.dialect.name, Reader)
-            yield reader(dialect, OpenResults.of(run), in_segments=run.segment is not None)
+            sinks = (node.part for node in sinks_of(run.plan))
+            goes_back = any(isinstance(s, SqlSink) and s._dialect is type(dialect) for s in sinks)
+            yield reader(
+                dialect,
+                OpenResults.of(run),
+                in_segments=run.segment is not None,
+                goes_back=goes_back,
+            )
 
     def __statement(self, reader: Reader) -> tuple[Any, dict[str, Any]]:
         query, parameters = self.__query, self.__parameters
         if isinstance(query, str):
             text = query if self.__cursor is None else reader.dialect.syntax.enclosable(query)
             query = reader.text(text, parameters)
-        if isinstance(query, sa.TextClause):
-            parameters = valmap(reader.parameter, parameters)
-        return query, parameters
+        return reader.statement(query, parameters)

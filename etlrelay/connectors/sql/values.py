@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from pyarrow import types as is_
 
 from etlrelay.core.describe import describe
-from etlrelay.formats.text.render import TEXT, as_json, as_text, concat
+from etlrelay.formats.text.render import TEXT, as_json, as_text, concat, json_fault
 from etlrelay.tables.values.cast import cast_column, in_range
 from etlrelay.tables.values.types import decimal_type, is_number, is_text, spell
 
@@ -33,7 +33,17 @@ def refuse_type(array: pa.Array, name: str, column_type: str) -> NoReturn:
     )
 
 
+def _require_json(array: pa.Array, name: str) -> None:
+    if (value := json_fault(array)) is not None:
+        raise ValueError(
+            f"column {name!r} holds {value}, which is not valid JSON. Replace it, or store the "
+            f"values in a text column, with Derive({name}=lambda {name}: json.dumps({name}))."
+        )
+
+
 def to_text(array: pa.Array, name: str, limit: int | None = None) -> pa.Array:
+    if is_.is_nested(array.type):
+        _require_json(array, name)
     text = array if is_text(array.type) else as_text(array)
     if limit is not None:  # SQL cuts off trailing spaces without a word
         too_long = pc.greater(pc.utf8_length(text.cast(TEXT)), limit)
@@ -41,10 +51,11 @@ def to_text(array: pa.Array, name: str, limit: int | None = None) -> pa.Array:
     return text.cast(TEXT)
 
 
-def to_json(array: pa.Array) -> pa.Array:
+def to_json(array: pa.Array, name: str) -> pa.Array:
     """Text is taken to be JSON already."""
     if is_text(array.type):
         return array.cast(TEXT)
+    _require_json(array, name)
     return pc.if_else(array.is_valid(), as_json(array), None)
 
 

@@ -207,7 +207,7 @@ class Dialect:
     def fit(self, array: pa.Array, name: str, target: Any) -> pa.Array:
         """The values to send for a column of type `target`, which will store them whole."""
         if isinstance(target, sa.JSON):
-            return to_json(array)
+            return to_json(array, name)
         if isinstance(target, sa.String) or (
             is_.is_nested(array.type) and not isinstance(target, sa.ARRAY)
         ):

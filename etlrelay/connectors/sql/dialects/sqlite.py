@@ -166,7 +166,7 @@ class Sqlite(Dialect):
             fixed = (None if value is None else f"{value:f}" for value in array.to_pylist())
             return pa.array([t.rstrip("0").rstrip(".") if t and "." in t else t for t in fixed])
         if isinstance(target, sa.JSON):
-            array = to_json(array)
+            array = to_json(array, name)
         elif isinstance(target, sa.String) or is_.is_nested(array.type) or array.type == pa.uuid():
             array = to_text(array, name)
         if isinstance(target, sa.Boolean | sa.Integer):

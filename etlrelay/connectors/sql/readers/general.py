@@ -6,6 +6,7 @@ from datetime import UTC, datetime
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import sqlalchemy as sa
+from toolz import valmap
 
 from etlrelay.connectors.sql.dialects.general import Dialect, SqlType, arrow_type
 from etlrelay.connectors.sql.open_results import OpenResults
@@ -35,13 +36,21 @@ class Reader:
     sorts_nulls_last: ClassVar[bool] = False
     commits_in_order: ClassVar[bool] = False
 
-    def __init__(self, dialect: Dialect, results: OpenResults, *, in_segments: bool) -> None:
+    def __init__(
+        self, dialect: Dialect, results: OpenResults, *, in_segments: bool, goes_back: bool
+    ) -> None:
         self._results = results
+        self.goes_back = goes_back  # the run writes to a database of this kind
         self.dialect, self.connection, self.in_segments = dialect, dialect.connection, in_segments
 
     def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
         """A user's query, in which only a `:name` outside quotes and comments is a mark."""
         return sa.text(self.dialect.syntax.for_sqlalchemy(sql, frozenset(parameters)))
+
+    def statement(self, query: Any, parameters: Parameters) -> tuple[Any, dict[str, Any]]:
+        """A user's query and its parameters, as they are to be sent."""
+        is_text = isinstance(query, sa.TextClause)
+        return query, valmap(self.parameter, parameters) if is_text else dict(parameters)
 
     def parameter(self, value: Any) -> Any:
         """A query's parameter, in the form in which the sink writes such a value."""

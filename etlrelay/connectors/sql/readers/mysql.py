@@ -1,7 +1,7 @@
 """Reading MySQL and MariaDB: with PyMySQL, as the server's own text and declared types."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -12,7 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import sqlalchemy as sa
 from more_itertools import mark_ends
+from sqlalchemy.sql import visitors
 from sqlalchemy.types import NullType
+from toolz import valmap
 
 from etlrelay.connectors.sql.dialects.mysql import values
 from etlrelay.connectors.sql.readers.general import (
@@ -76,19 +78,29 @@ _has_order = re.compile(r"\bORDER\s+BY\b", re.I).search
 
 
 class MysqlReader(Reader):
-    def text(self, sql: str, parameters: Parameters) -> sa.TextClause:
-        zoned = [name for name, value in parameters.items() if getattr(value, "tzinfo", None)]
+    def statement(self, query: Any, parameters: Parameters) -> tuple[Any, dict[str, Any]]:
+        def convert(bind: sa.BindParameter[Any]) -> None:
+            bind.value = self.parameter(bind.value)
+
+        if isinstance(query, sa.ClauseElement):
+            query = visitors.cloned_traverse(query, {"maintain_key": True}, {"bindparam": convert})
+        parameters = valmap(self.parameter, parameters)
+        sql, sent = self.for_driver(query, parameters)
+        named = sent.items() if isinstance(sent, Mapping) else enumerate(sent)
+        zoned = [name for name, value in named if getattr(value, "tzinfo", None)]
         if zoned and not self._is_in_utc:
             for (column,) in self.dialect.ask(_TIMESTAMPS, query=sql):
-                if re.search(rf"(?<![:\w]){re.escape(column)}(?!\w)", sql, re.I):
+                if re.search(rf"(?<!\w)(?<!%\(){re.escape(column)}(?!\w)", sql, re.I):
                     raise ValueError(
                         f"the parameter {zoned[0]!r} is sent in UTC, but the TIMESTAMP {column!r} "
                         "is compared in the session's zone. Add "
                         "?init_command=SET time_zone='%2B00:00' to the URL."
                     )
-        return super().text(sql, parameters)
+        return query, dict(parameters)
 
     def parameter(self, value: Any) -> Any:
+        if type(value) in (list, tuple):  # for IN
+            return type(value)(map(values.in_utc, value))
         return values.in_utc(value)
 
     bound = parameter

@@ -136,6 +136,7 @@ class PostgresReader(Reader):
             bool(known) and known.array_oid == oid,
             "UTC" if zone == "Etc/UTC" else zone,
             is_stored=is_joined or bool(described.ftable(index)),
+            goes_back=self.goes_back,
         )
 
 

@@ -97,7 +97,9 @@ def fit(array: pa.Array, name: str, target: Type) -> pa.Array:
     if kind == "time":
         return _times(array, name, target)
     if kind == "json":
-        return _checked(to_json(array), name, _is_exact_json, "has a number that JSON would round")
+        return _checked(
+            to_json(array, name), name, _is_exact_json, "has a number that JSON would round"
+        )
     if kind == "uuid" and array.type == pa.uuid():
         return to_text(array, name)
     if not is_text(array.type) and (kind in ("enum", "set") or not is_bytes(array.type)):

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable
 from datetime import UTC, datetime
 from functools import partial
 from typing import Any
@@ -30,16 +31,26 @@ _interval = re.compile(
 
 
 def field(
-    name: str, type_name: str, modifier: int, is_array: bool, zone: str, *, is_stored: bool
+    name: str,
+    type_name: str,
+    modifier: int,
+    is_array: bool,
+    zone: str,
+    *,
+    is_stored: bool,
+    goes_back: bool,
 ) -> Field:
     """A result's column, whose type, or whose elements' type, is `type_name`.
 
-    `is_stored` tells a table's column from one that the query computes.
+    `is_stored` tells a table's column from one that the query computes. `goes_back` says that the
+    run writes to PostgreSQL.
     """
     decode = _decoder(type_name, modifier, zone)
     if decode is None:
         return Field(name, from_text(pa.string()))
-    keeps = _are_durations if type_name == "interval" and is_stored else None
+    keeps: Callable[[pa.Array], bool] | None = None
+    if type_name == "interval" and (is_stored or goes_back):
+        keeps = _are_durations if is_stored else partial(_require_durations, name)
     if is_array:
         return Field(name, partial(_arrays, decode), keeps=keeps)
     if type_name in _JSON_TYPES:
@@ -99,6 +110,20 @@ def _instants(kind: pa.DataType, text: pa.Array) -> pa.Array:
 
 def _are_durations(text: pa.Array) -> bool:
     return not pc.match_substring_regex(text, _NOT_A_DURATION).true_count
+
+
+def _require_durations(name: str, text: pa.Array) -> bool:
+    """A computed column is not turned into text unasked, since steps may well count with it."""
+    if not _are_durations(text):
+        value = text.filter(pc.match_substring_regex(text, _NOT_A_DURATION))[0].as_py()
+        span = "pa.list_(pa.duration('us'))" if value.startswith("{") else "pa.duration('us')"
+        raise ValueError(
+            f"column {name!r} holds the interval {value!r}. As a duration, it would go back to "
+            "PostgreSQL with 24 hours as '1 day', which differs when the clocks change. To keep "
+            f"it, pass types={{{name!r}: str}}. If its length is all that counts, pass "
+            f"types={{{name!r}: {span}}}."
+        )
+    return True
 
 
 def _durations(text: pa.Array) -> pa.Array:

@@ -83,7 +83,7 @@ class Encoder:
         if target.is_text:
             return to_text(array, name, target.modifier - 4 if target.modifier > 0 else None)
         if target.name in ("json", "jsonb"):
-            return to_json(array)
+            return to_json(array, name)
         if target.name in (*_SIMPLE, *_CLOCKS, "numeric"):
             return keeping(array, _ITS_OWN, partial(_scalars, name=name, target=target))
         if target.name == "bytea":
@@ -189,7 +189,7 @@ def _other(array: pa.Array, name: str, target: Type) -> pa.Array:
     if target.name == "uuid" and kind == pa.uuid():
         return as_text(array)
     if target.name == "vector" and is_list(kind):
-        return to_json(array)
+        return to_json(array, name)
     return refuse_type(array, name, target.sql)
 
 
