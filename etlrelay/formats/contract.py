@@ -73,9 +73,6 @@ class Reading:
     # The columns whose nulls an upsert would write over stored values. None stands for all.
     updated: frozenset[str] | None = frozenset()
 
-    def is_updated(self, name: str) -> bool:
-        return name not in self.supplied and (self.updated is None or name in self.updated)
-
     @property
     def columns(self) -> frozenset[str] | None:
         return self.wanted.columns

@@ -122,8 +122,9 @@ class TableBuilder:
 
     def nulls_to_update(self, table: pa.Table) -> list[str]:
         """The columns in which it matters whether a null was written, or the key was absent."""
-        names = filter(self._reading.is_updated, table.column_names)
-        return [name for name in names if table[name].null_count]
+        updated, supplied = self._reading.updated, self._reading.supplied
+        names = (n for n in table.column_names if updated is None or n in updated)
+        return [name for name in names if name not in supplied and table[name].null_count]
 
     def _require_keys(self, names: Sequence[str], records: Iterable[Record]) -> None:
         for record in records:
