@@ -12,6 +12,7 @@ from etlrelay import (
     Derive,
     FileSource,
     Query,
+    Rename,
     SqlSink,
     SqlSource,
     Tee,
@@ -570,3 +571,10 @@ def test_a_nested_number_that_json_lacks_is_refused(url, value):
         | SqlSink(url, "t")
     ).run()
     assert table(url) == [{"v": json.dumps(value)}]
+
+
+def test_a_column_with_no_name_is_refused(sqlite):
+    with pytest.raises(ValueError, match="no name.*Rename"):
+        SqlSink(sqlite, "t").write([{"": 1}])
+    (source([pa.table({"": [1]})]) | Rename({"": "name"}) | SqlSink(sqlite, "t")).run()
+    assert table(sqlite) == [{"name": 1}]

@@ -117,6 +117,8 @@ class _Share(Transaction[TableItem]):
             require_columns([self._table.newer], rows.schema.names, "It is named in newer=. ")
 
     def _with_keys(self, rows: pa.Table) -> pa.Table:
+        if "" in rows.column_names:
+            raise ValueError("a column has no name, which SQL needs. Add Rename({'': 'name'}).")
         if len(rows):
             require_columns(self._table.keys, rows.column_names)
             for key in self._table.keys:
