@@ -251,8 +251,11 @@ def read_by_us(column, kind):
 def test_a_new_table_holds_values_of_every_type_or_refuses_them(engine):
     outcomes = []
 
+    # MySQL refuses most odd names, and the values would then go untried.
+    names = {"names": generated.plain_names} if backend(engine.url) == "mysql" else {}
+
     @generated.searching(50)
-    @given(generated.tables(min_rows=1), st.sampled_from(["append", "upsert"]))
+    @given(generated.tables(min_rows=1, **names), st.sampled_from(["append", "upsert"]))
     def check(rows, mode):
         execute(engine.url, "DROP TABLE IF EXISTS t")
         try:
