@@ -80,6 +80,12 @@ def _claim_of(node: Node) -> Claim:
     return Claim(node, traits.name, *digests)
 
 
+def digest_of(steps: Plan) -> str:
+    """Tells some steps from others, by how they read and by what their lambdas mention."""
+    forms = [[node.label, _form(getattr(node.part, "target", None), code=True)] for node in steps]
+    return sha256(json.dumps(forms).encode()).hexdigest()[:16]
+
+
 def _is_container(value: object) -> bool:
     return isinstance(value, list | dict | set)
 

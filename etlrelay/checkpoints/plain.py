@@ -3,11 +3,11 @@
 import json
 import sys
 from base64 import b64decode, b64encode
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import UTC, date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from fractions import Fraction
-from itertools import chain
+from itertools import chain, count
 from types import NoneType
 from typing import Any
 from uuid import UUID
@@ -16,6 +16,7 @@ from zoneinfo import ZoneInfo
 _NATIVE = frozenset((NoneType, bool, int, float, str))
 # The types whose every value can be saved, and cannot change.
 SURE = _NATIVE | {bytes, Decimal, date, timedelta, UUID}
+_CHANGING = frozenset((list, dict, set))
 _all_native, _all_sure = _NATIVE.issuperset, SURE.issuperset
 _dumps = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
@@ -74,7 +75,40 @@ _FORMS: dict[type, tuple[Callable[[Any], Any], Callable[[Any], Any]]] = {
     time: (_moment, _moment_from(time)),
     timedelta: (lambda span: [span.days, span.seconds, span.microseconds], lambda p: timedelta(*p)),
 }
-_READERS = {kind.__name__: read for kind, (_, read) in _FORMS.items()} | {"Table": _table_from}
+
+
+def _repeats(values: Any, seen: dict[int, int], numbers: Iterator[int]) -> Iterator[list[int]]:
+    """Numbers each list, dict and set, and pairs each that it has met before with its first."""
+    for value in values:
+        if (kind := type(value)) in _CHANGING:
+            if (first := seen.setdefault(id(value), number := next(numbers))) != number:
+                yield [number, first]
+                continue
+        elif kind is not tuple:
+            continue
+        inner = value.values() if kind is dict else value
+        if kind is not set and not _all_sure(map(type, inner)):
+            yield from _repeats(inner, seen, numbers)
+
+
+def _rejoined(value: Any, firsts: dict[int, int], met: list[Any]) -> Any:
+    """`value`, in which each of its `_repeats` is one object again."""
+    if (kind := type(value)) is tuple:
+        return tuple([_rejoined(each, firsts, met) for each in value])
+    if kind not in _CHANGING:
+        return value
+    met.append(value)
+    if (first := firsts.get(len(met) - 1)) is not None:
+        return met[first]
+    for place in value if kind is dict else range(len(value) if kind is list else 0):
+        value[place] = _rejoined(value[place], firsts, met)
+    return value
+
+
+_READERS = {kind.__name__: read for kind, (_, read) in _FORMS.items()} | {
+    "Table": _table_from,
+    "shared": lambda parts: _rejoined(parts[0], dict(parts[1]), []),
+}
 
 
 def _is_table(value: object) -> bool:
@@ -109,8 +143,15 @@ def to_text(value: Any) -> str:
     """
     if type(value) is int:
         return str(value)
+    tagged = _checked(value)
+    # A list that is in two places must come back as one, or a change to it would reach only one.
+    repeats = list(_repeats([value], {}, count()))
+    return _dumps({"shared": [tagged, repeats]} if repeats else tagged)
+
+
+def _checked(value: Any) -> Any:
     try:
-        return _dumps(_tagged(value))
+        return _tagged(value)
     except RecursionError:
         raise TypeError("a value that holds itself cannot be saved in a checkpoint") from None
 
@@ -126,7 +167,7 @@ def require_plain(value: Any) -> None:
     if kind is dict and _all_sure(map(type, value)) and _all_sure(map(type, value.values())):
         return
     if not _is_table(value):
-        to_text(value)
+        _checked(value)
 
 
 def key_text(key: Any) -> str:

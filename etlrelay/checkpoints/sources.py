@@ -1,10 +1,14 @@
 """The source that resumes in place of a pipeline's own: itself, a list, or several in turn."""
 
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterator
 from functools import partial
+from itertools import chain, count
 from typing import Any
 
+from more_itertools import unique_everseen
+
+from etlrelay.checkpoints.claims import digest_of
 from etlrelay.checkpoints.listed import Listed
 from etlrelay.checkpoints.store import as_json, origin_record
 from etlrelay.core.contracts import Wanted, still_holds
@@ -23,8 +27,8 @@ def resumable(source: Node) -> ResumableSource[Any]:
     part = source.part
     if isinstance(part, SequenceSource):
         return Listed(part.target)
-    if isinstance(part, Concat) and source.uses_hook and type(part).read_in is Concat.read_in:
-        return _InTurn(inner_plans(source))
+    if _is_concat(source):
+        return _InTurn(list(_flattened((source,))))
     fix = (
         "Read a FileSource, a SqlSource with cursor=, a list or an etlrelay.ext.ResumableSource. "
         "To commit as it goes without resuming, pass Checkpoint(None, ...)."
@@ -39,11 +43,25 @@ def resumable(source: Node) -> ResumableSource[Any]:
     return part
 
 
+def _is_concat(node: Node) -> bool:
+    part = node.part
+    return isinstance(part, Concat) and node.uses_hook and type(part).read_in is Concat.read_in
+
+
+def _flattened(plan: Plan) -> Iterator[Plan]:
+    """So that a source keeps its position, however the `Concat`s around it are nested."""
+    if not _is_concat(plan[0]):
+        yield plan
+        return
+    for inner in inner_plans(plan[0]):
+        yield from _flattened((*inner, *plan[1:]))
+
+
 class _InTurn(ResumableSource[Any]):
     """`Concat`. Each source has a split that is named for its origin, and one for each of its own.
 
     So sources may be added, removed and reordered. Those with one origin, as lists have, go by
-    their order.
+    the steps behind them, and then by their order.
     """
 
     def __init__(self, plans: list[Plan]) -> None:
@@ -59,7 +77,9 @@ class _InTurn(ResumableSource[Any]):
         return "Concat"
 
     def resume_in(self, run: Run, position: Any, wanted: Wanted, /) -> Iterator[tuple[Any, Any]]:
-        saved, names = position or {}, list(self._names(run))
+        saved, steps = position or {}, [digest_of(plan[1:]) for plan, _ in self._sources]
+        known = saved.get("steps", {})
+        names = self._names(run, steps, known, saved.get("sources", []))
         new = [at for at, name in enumerate(names) if name not in saved]
         if new and {*saved.get("sources", ())} - {*names}:
             raise ValueError(
@@ -67,7 +87,8 @@ class _InTurn(ResumableSource[Any]):
                 f"{self._sources[new[0]][0][0].label}, which may be the same one in a new place. "
                 "If it is not, run once without the old one before you add it."
             )
-        yield NO_ITEM, Splits({names[at]: [None] for at in new}, sources=names)
+        known = known | dict(zip(names, steps, strict=True))
+        yield NO_ITEM, Splits({names[at]: [None] for at in new}, sources=names, steps=known)
         for number, (name, (plan, source)) in enumerate(zip(names, self._sources, strict=True)):
             inner = run.seen_with(place=(*run.place, number), is_afresh=True)
             inner.open_sides(plan[:1])
@@ -84,11 +105,26 @@ class _InTurn(ResumableSource[Any]):
             finally:
                 close_iterator(pairs, run.error)
 
-    def _names(self, run: Run) -> Iterator[str]:
-        alike = Counter[str]()
-        for _, source in self._sources:
-            alike[digest := origin_record(run.complete(source.origin))["digest"][:16]] += 1
-            yield f"{digest}-{alike[digest]}"
+    def _names(
+        self, run: Run, steps: list[str], known: dict[str, str], latest: list[str]
+    ) -> list[str]:
+        """`known` has the steps that each name had, and `latest` the names of the last run."""
+        origins = [
+            origin_record(run.complete(source.origin))["digest"][:16] for _, source in self._sources
+        ]
+        free = defaultdict[tuple[str, str], list[str]](list)
+        for name in unique_everseen([*latest, *known]):
+            free[name[:16], known.get(name, "")].append(name)
+        sought = zip(origins, steps, strict=True)
+        names = [free[each].pop(0) if free[each] else "" for each in sought]
+        taken = set(names)
+        for at, origin in enumerate(origins):
+            if not names[at]:  # it is new, or its steps were edited
+                numbered = (f"{origin}-{number}" for number in count(1))
+                alike = chain((name for name in latest if name.startswith(origin)), numbered)
+                names[at] = next(name for name in alike if name not in taken)
+                taken.add(names[at])
+        return names
 
 
 class _Place:

@@ -2,7 +2,8 @@
 
 from collections.abc import AsyncIterator, Callable, Iterable
 from functools import partial
-from types import GeneratorType
+from inspect import isawaitable
+from types import AsyncGeneratorType, CoroutineType, GeneratorType
 from typing import Any
 
 from etlrelay.core.contracts import Traits, Transaction
@@ -10,6 +11,7 @@ from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import TransactionalSink
 from etlrelay.core.kinds import Kind, kind_of
 from etlrelay.core.lift import require_function
+from etlrelay.core.pipeline import Pipeline
 from etlrelay.core.protocols import In
 from etlrelay.core.run import Run
 
@@ -41,11 +43,9 @@ class _Calling(Transaction[Any]):
     def write(self, items: Iterable[Any], /) -> None:
         for item in items:
             result = self._run.complete(partial(self._fn, item))
-            if isinstance(result, GeneratorType):
-                raise TypeError(
-                    f"{describe(self._fn)} returned a generator, so none of its work was done. "
-                    "Remove `yield`, or make it a step with FlatMap(fn)."
-                )
+            if result is not None and _is_pending(result):
+                result = self._run.complete(partial(_awaited, result))
+            _require_done(self._fn, result)
 
 
 class _Awaiting(Transaction[Any]):
@@ -59,4 +59,26 @@ class _Awaiting(Transaction[Any]):
 
     async def _await_each(self, items: AsyncIterator[Any]) -> None:
         async for item in items:
-            await self._fn(item)
+            _require_done(self._fn, await _awaited(self._fn(item)))
+
+
+def _is_pending(result: object) -> bool:
+    """True for work that starts only when it is awaited. A task or future is under way already."""
+    return isawaitable(result) and not hasattr(result, "add_done_callback")
+
+
+async def _awaited(result: Any) -> Any:
+    result = await result
+    while type(result) is CoroutineType:  # as from `async def f(x): return save(x)`
+        result = await result
+    return result
+
+
+def _require_done(fn: object, result: object) -> None:
+    if isinstance(result, GeneratorType | AsyncGeneratorType):
+        raise TypeError(
+            f"{describe(fn)} returned a generator, so none of its work was done. "
+            "Remove `yield`, or make it a step with FlatMap(fn)."
+        )
+    if isinstance(result, Pipeline):
+        raise TypeError(f"{describe(fn)} returned a pipeline, which has not run. Call its run().")

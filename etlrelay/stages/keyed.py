@@ -4,7 +4,8 @@ import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Set
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
-from datetime import timedelta
+from datetime import UTC, datetime, timedelta
+from decimal import Decimal
 from typing import Any, Protocol, TypeVar, overload
 
 from etlrelay.core.astream import Feeder
@@ -41,8 +42,11 @@ def frozen(value: Any) -> Hashable:
     """
     if type(value) in (str, int):
         return value  # type: ignore[no-any-return]
-    if isinstance(value, float):
+    if isinstance(value, float | Decimal):
         return value if value == value else _NAN
+    if isinstance(value, datetime) and value.tzinfo is not None:
+        # Within one zone Python compares clocks, so an hour that repeats would equal itself.
+        return value.astimezone(UTC)
     if isinstance(value, tuple):
         return tuple(map(frozen, value))
     if isinstance(value, Mapping):

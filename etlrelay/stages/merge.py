@@ -22,6 +22,7 @@ from etlrelay.core.operator import BaseSource, T, U
 from etlrelay.core.protocols import Out, Source
 from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
+from etlrelay.runtime.copies import snapshot
 from etlrelay.runtime.reader import End, Reader
 
 V = TypeVar("V")
@@ -174,7 +175,8 @@ class Merge(_Several[Out]):
                     f"{self._sources[number]!r} is not sorted: its item {position} (from 0) is out "
                     "of order. Sort it first, or pass the key= that it is sorted by."
                 )
-            yield (last := key), number, item
+            last = snapshot(key)  # a later step may change the item
+            yield key, number, item
 
 
 def _one_by_one(items: tuple[Any, ...], merger: object) -> tuple[Any, ...]:

@@ -3,6 +3,7 @@
 import json
 import sqlite3
 from collections import Counter, OrderedDict
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -26,6 +27,7 @@ from etlrelay import (
     Filter,
     FolderSink,
     PerSegment,
+    Pipe,
     Rejects,
     Scan,
     Skip,
@@ -339,3 +341,44 @@ def test_the_command_shows_each_states_size(tmp_path, capsys):
     main(["checkpoint", str(tmp_path)])
     [line] = [line for line in capsys.readouterr().out.splitlines() if "ids" in line]
     assert "1,200 keys" in line
+
+
+def test_both_readings_of_an_hour_that_repeats_are_keys(tmp_path):
+    summer = datetime(2024, 11, 3, 1, 30, tzinfo=ZoneInfo("America/New_York"))
+    times = [summer, summer.replace(fold=1), summer.astimezone(UTC)]
+    assert [each.fold for each in Distinct()(times)] == [0, 1]
+    assert [each.fold for each in run_over([times[:1], times[1:]], Distinct(), tmp_path)] == [0, 1]
+
+
+def test_decimal_nans_are_one_key(tmp_path):
+    nans = [Decimal("NaN"), Decimal("NaN")]
+    assert len(list(Distinct()(nans))) == len(run_over([nans], Distinct(), tmp_path)) == 1
+
+
+def test_a_container_in_two_places_of_a_state_stays_one(tmp_path):
+    def visit(state, page):
+        if page == "login":
+            state["current"] = {"pages": [], "kinds": set()}
+            state["all"].append((page, state["current"], state["current"]["kinds"]))
+        state["current"]["pages"].append(page)
+        state["current"]["kinds"].add(page)
+        return state, [(len(each["pages"]), len(kinds)) for _, each, kinds in state["all"]]
+
+    pages, scan = ["login", "a", "a", "login", "b"], Scan(visit, {"all": []})
+    outputs = run_over([[page] for page in pages], scan, tmp_path)
+    assert outputs == list(scan(pages))
+    assert outputs[-1] == [(3, 2), (2, 2)]
+
+
+def test_a_step_with_state_is_refused_in_other_processes():
+    class Remembering(RunProcessor):
+        def traits(self):
+            return Traits(stateful=True)
+
+        def bind(self, run):
+            return run.state().setdefault
+
+    with ProcessPoolExecutor(1) as pool:
+        for op in Remembering(), abs | Remembering():
+            with pytest.raises(ValueError, match="keeps a state.*Remove executor="):
+                Pipe(op, executor=pool)

@@ -157,3 +157,43 @@ def test_a_concat_of_files_survives_a_kill_at_each_step(tmp_path):
         lambda folder: files | FolderSink(folder / "out", mode="append"),
         lambda folder: rows_of(FileSource(folder / "out")),
     )
+
+
+def test_merge_is_not_misled_by_a_later_step_that_changes_items():
+    assert list(
+        Merge([[1, 0], [1, 1]], [[2, 0]]) | (lambda pair: pair.insert(0, 9) or pair[1:])
+    ) == [[1, 0], [1, 1], [2, 0]]
+
+
+@pytest.mark.parametrize(
+    "only",
+    [
+        lambda tag: Where(col("tag") == tag),
+        lambda tag: lambda batch: Where(col("tag") == tag)(batch),
+    ],
+)
+def test_two_views_of_one_source_keep_their_own_places_in_a_concat(tmp_path, only):
+    path, kept = tmp_path / "*.csv", Kept()
+    (tmp_path / "1.csv").write_text("tag,n\na,1\nb,2\n")
+    a, b = (FileSource(path) | only(tag) for tag in "ab")
+
+    def night(*sources):
+        (Concat(*sources) | kept).run(checkpoint=Checkpoint(tmp_path / "state"))
+        return [row["n"] for row in rows_of(source(kept.items))]
+
+    assert night(a) == [1]
+    assert night(b, a) == [1, 2]
+    (tmp_path / "2.csv").write_text("tag,n\na,3\nb,4\n")
+    assert night(b) == [1, 2, 4]
+    assert night(b | Where(col("n") > 0)) == [1, 2, 4]
+    assert night(b, a) == [1, 2, 4, 3]
+
+
+def test_a_source_keeps_its_place_however_concats_are_nested(tmp_path):
+    kept = Kept()
+    for name in "ab":
+        (tmp_path / f"{name}.csv").write_text(f"name\n{name}\n")
+    a, b = (FileSource(tmp_path / f"{name}.csv") for name in "ab")
+    for sources in Concat(Concat(a), b), Concat(Concat(a, b)), Concat(b, a):
+        (sources | kept).run(checkpoint=Checkpoint(tmp_path / "state"))
+    assert rows_of(source(kept.items)) == [{"name": "a"}, {"name": "b"}]

@@ -303,3 +303,50 @@ def test_wait_may_grow_between_runs_and_size_may_not(tmp_path):
     with pytest.raises(ValueError, match="drop_state"):
         run([1, 11, 21], size=20)
     assert run([1, 11, 21, 12, 25], size=10, wait=5) == [[11, 12]]
+
+
+def bounds_and_counts(tables, **options):
+    """A window of either kind, which takes times and gives `(start, end, rows)`."""
+    if not tables:
+        return Window(abs, **options) | (lambda each: [(each.start, each.end, len(each.items))])
+    window = Window("at", **options).group_by(n=row_count())
+    return (
+        (lambda at: Batch.from_rows([{"at": at}]))
+        | window
+        | (lambda batch: [tuple(row.values()) for row in batch.rows()])
+    )
+
+
+@pytest.mark.parametrize("tables", [False, True])
+def test_a_fraction_in_wait_does_not_round_the_bounds(tables):
+    start = 1_700_000_000_000_000_010
+    steps = bounds_and_counts(tables, size=10, wait=0.5)
+    assert list(source([start + 1]) | steps) == [[(start, start + 10, 1)]]
+
+
+@pytest.mark.parametrize("tables", [False, True])
+def test_wait_may_change_to_any_fraction_between_runs(tmp_path, tables):
+    found, times = [], [11, 17, 16, 23]
+    for night, wait in enumerate([3, 2.5, 2.25, 1], 1):
+        steps = bounds_and_counts(tables, size=10, every=5, wait=wait) | ForEach(found.extend)
+        (source(times[:night]) | steps).run(checkpoint=Checkpoint(tmp_path, final=night == 4))
+    assert found == [(5, 15, 1), (10, 20, 3), (15, 25, 3), (20, 30, 1)]
+
+
+@pytest.mark.parametrize("shape", [{"size": 10}, {"gap": 10}])
+def test_a_window_has_each_item_as_it_was_when_it_came(shape):
+    def reusing():
+        row = {}
+        for row["at"] in [1, 2]:
+            yield row
+
+    [window] = source(reusing) | Window(AT, **shape)
+    assert window.items == [{"at": 1}, {"at": 2}]
+
+
+def test_a_key_that_is_a_coroutine_is_refused():
+    async def look_up(item):
+        return item
+
+    with pytest.raises(TypeError, match="returned a coroutine"):
+        list(source([1]) | Window(abs, size=10, key=lambda item: look_up(item)))

@@ -1,7 +1,7 @@
 """`Pipe(setup=)` for an op that blocks: a value for each thread, which lasts as long as the run."""
 
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import partial
 from threading import get_ident
 from typing import Any
@@ -40,6 +40,11 @@ class WithSetup(RunProcessor[Any, Any]):
         try:
             value = refuse_coroutine(self._setup(), f"setup={describe(self._setup)}")
             if not isinstance(value, AbstractContextManager):
+                if isinstance(value, AbstractAsyncContextManager):
+                    raise TypeError(
+                        f"setup={describe(self._setup)} gives an async context manager, which "
+                        f"only an async op can enter. Make {self!r} an `async def` function."
+                    )
                 return value
             entered = value.__enter__()
         except Exception as error:

@@ -16,7 +16,7 @@ from etlrelay.core.contracts import Declaring, Traits, Wanted
 from etlrelay.core.describe import Described, code_only, describe
 from etlrelay.core.errors import blame, require_amount, require_count
 from etlrelay.core.extension import RunStage
-from etlrelay.core.inspect import sides_of
+from etlrelay.core.inspect import all_nodes, sides_of
 from etlrelay.core.kinds import Kind, cannot_take, has_method, kind_of, refuse_coroutine
 from etlrelay.core.lift import is_function, require_function
 from etlrelay.core.operator import BaseProcessor, Chain, T, U
@@ -167,6 +167,11 @@ class Pipe(Described, RunStage[T, U], OnLoop):
             raise ValueError(
                 f"{describe(op)} writes rejects or a side sink, which another process cannot "
                 "commit with this run. Remove executor=, or put that step outside the Pipe."
+            )
+        if is_remote(executor) and _has_state(op):
+            raise ValueError(
+                f"{describe(op)} keeps a state, which other processes can neither share nor save. "
+                "Remove executor=, or put that step outside the Pipe."
             )
         if setup is not None and executor is not None and not is_remote(executor):
             raise ValueError(
@@ -328,12 +333,21 @@ def _row_plan_of(op: Any) -> Plan:
     return plan if fits else ()
 
 
+def _nodes_of(op: Any) -> tuple[Node, ...]:
+    if isinstance(op, Declaring):
+        return (Node(Role.PROCESSOR, op),)
+    return op.__plan__() if isinstance(op, Chain) else ()
+
+
 def _has_side_sinks(op: Any) -> bool:
     """Apart from the rejects of `rows`, which come back to be written here."""
-    plan = op.__plan__() if isinstance(op, Chain) else ()
-    if isinstance(op, Declaring):
-        plan = (Node(Role.PROCESSOR, op),)
-    return bool(sides_of(tuple(node for node in plan if not is_rowwise(node))))
+    return bool(sides_of(tuple(node for node in _nodes_of(op) if not is_rowwise(node))))
+
+
+def _has_state(op: Any) -> bool:
+    """Stages are left out: one here belongs to a source that each worker reads whole."""
+    nodes = all_nodes(_nodes_of(op))
+    return any(node.role is Role.PROCESSOR and node.traits.stateful for node in nodes)
 
 
 def _function_of(op: Any, takes: int = 1) -> Callable[..., Any]:

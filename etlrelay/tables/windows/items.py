@@ -1,6 +1,5 @@
 """Windows that keep their items."""
 
-import math
 from abc import abstractmethod
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -8,7 +7,7 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from etlrelay.core.kinds import is_frame
+from etlrelay.core.kinds import is_frame, refuse_coroutine
 from etlrelay.core.run import Run
 from etlrelay.runtime.copies import snapshot
 from etlrelay.runtime.rejects import Rejects
@@ -62,9 +61,6 @@ class _Bins:
         return sum(len(pop((bin_, first))) for bin_ in bins for first in self.firsts.pop(bin_))
 
     def seal(self) -> None:
-        # Copies, as state that someone else can reach is looked at again in every segment.
-        for entries in self._growing.values():
-            entries[:] = [(number, snapshot(key), snapshot(item)) for number, key, item in entries]
         self._growing = {}
 
 
@@ -109,7 +105,7 @@ class _ItemWindows(Gathering):
         try:
             tick, closes = self.line.ticks(at := self._on(item))
             closed = self._close(closes)
-            key = self._key(item) if self._key else None
+            key = refuse_coroutine(self._key(item), self._label) if self._key else None
             if (bin_ := self._bin_for(key, tick, number)) is None:
                 raise too_late(at)
         except Unfit as error:
@@ -117,7 +113,8 @@ class _ItemWindows(Gathering):
                 raise
             self._rejects.send(self.run, item, error, step=self._label, position=number)
         else:
-            self.bins.add(bin_, (number, key, item))
+            # Copies, so that no change made elsewhere reaches them, wherever a segment ends.
+            self.bins.add(bin_, (number, snapshot(key), snapshot(item)))
             marks["held"] += 1
         return closed
 
@@ -127,19 +124,18 @@ class _ItemWindows(Gathering):
 
 
 class FixedItems(_ItemWindows):
-    """A bin is a *pane*: a stretch in which no window starts or ends. It goes by its first tick.
+    """A bin is a *pane*: a stretch in which no window starts or ends. Pane n starts at n * `pane`.
 
     `marks["closed"]` is the number of the first window that has not closed.
     """
 
     def _start(self) -> None:
-        self._width = math.gcd(self.spans.size, self.spans.every)
         self._panes = sorted(self.bins.firsts)
 
     def _bin_for(self, key: Any, tick: int, number: int) -> int | None:
         if self.spans.first_window(tick) < self.marks["closed"]:
             return None
-        if (pane := tick - tick % self._width) not in self.bins.firsts:
+        if (pane := tick // self.spans.pane) not in self.bins.firsts:
             insort(self._panes, pane)
         return pane
 
@@ -148,9 +144,10 @@ class FixedItems(_ItemWindows):
         if (start := self.marks.setdefault("closed", stop)) >= stop:
             return ()
         self.marks["closed"], spans = stop, self.spans
-        reached = self._panes[: bisect_left(self._panes, (stop - 1) * spans.every + spans.size)]
-        windows = self._windows({pane: self.bins.of([pane]) for pane in reached}, start, stop)
-        spent = bisect_left(self._panes, stop * spans.every)
+        end = (stop - 1) * spans.every + spans.size
+        reached = self._panes[: bisect_left(self._panes, end // spans.pane)]
+        windows = self._windows({n * spans.pane: self.bins.of([n]) for n in reached}, start, stop)
+        spent = bisect_left(self._panes, stop * spans.every // spans.pane)
         self.marks["held"] -= self.bins.drop(self._panes[:spent])
         del self._panes[:spent]
         return windows
@@ -158,7 +155,8 @@ class FixedItems(_ItemWindows):
     def close_all(self) -> Iterable[ClosedWindow[Any]]:
         if not self._panes:
             return ()
-        return self._close(self._panes[-1] - self._panes[-1] % self.spans.every + self.spans.size)
+        last = self._panes[-1] * self.spans.pane
+        return self._close(last - last % self.spans.every + self.spans.size)
 
     def _windows(
         self, bins: dict[int, list[Entry]], number: int, stop: int
@@ -172,7 +170,7 @@ class FixedItems(_ItemWindows):
             windows: dict[Hashable, ClosedWindow[Any]] = {}
             for _, key, item in entries:
                 if (window := windows.get(stand_in := frozen(key))) is None:
-                    window = windows[stand_in] = ClosedWindow(key, *bounds, [])
+                    window = windows[stand_in] = ClosedWindow(snapshot(key), *bounds, [])
                 # A later step may change an item that other windows have too.
                 window.items.append(item if spans.size == spans.every else snapshot(item))
             yield from windows.values()

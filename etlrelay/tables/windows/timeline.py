@@ -55,6 +55,9 @@ class Spans:
         if self.is_session and not self.is_timed:
             self.scale, ticks = 1, list(spans.values())
         self.size, self.every, self.wait = ticks
+        self.pane = 0 if self.is_session else math.gcd(self.size, self.every)
+        self._lengths = exact[:2]
+        self._are_whole = all(each.denominator == 1 for each in self._lengths)
         self.are_days = self.is_timed and not any(n * MICROSECOND % DAY for n in ticks[:2])
         self.are_decimal = isinstance(length, Decimal)
 
@@ -73,17 +76,19 @@ class Spans:
         return exact
 
     def settings(self) -> tuple[object, ...]:
-        """What saved ticks depend on. `wait` may change."""
-        return self.is_timed, self.is_session, self.size, self.every, self.scale
+        """What saved state depends on. `wait` may change, and with it the size of a tick."""
+        return self.is_timed, self.is_session, *map(str, self._lengths)
 
     def first_window(self, tick: int) -> int:
         """The number of the first window that ends after `tick`. Window n starts at n * every."""
         return int((tick - self.size) // self.every + 1)
 
     def number_at(self, tick: Any) -> Any:
-        if self.are_decimal and not self.is_session:
+        if self.is_session:
+            return tick
+        if self.are_decimal:
             return Decimal(tick) / self.scale
-        return tick if self.scale == 1 else tick / self.scale
+        return tick // self.scale if self._are_whole else tick / self.scale
 
 
 def _is_number(value: object) -> bool:

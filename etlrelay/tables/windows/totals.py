@@ -1,6 +1,5 @@
 """Windows over tables, which keep partial aggregates and no rows."""
 
-import math
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Iterator
 from itertools import count, repeat
@@ -164,13 +163,13 @@ class _TableWindows(Gathering):
 
 
 class FixedTotals(_TableWindows):
-    """A bin is a *pane*: a stretch in which no window starts or ends. It goes by its first tick.
+    """A bin is a *pane*: a stretch in which no window starts or ends. Pane n starts at n * `pane`.
 
     `marks["closed"]` is the number of the first window that has not closed.
     """
 
     def _start(self) -> None:
-        self._width = integer(math.gcd(self.spans.size, self.spans.every))
+        self._width = integer(self.spans.pane)
 
     def _first_windows(self, ticks: pa.Array) -> pa.Array:
         shift = integer(self.spans.size - self.spans.every)
@@ -183,14 +182,15 @@ class FixedTotals(_TableWindows):
         ticks, stops = on_clock(self.line, ticks), self._first_windows(closes)
         start = self.marks.setdefault("closed", pc.min(stops).as_py())
         stops = pc.cumulative_max(stops, start=integer(start), skip_nulls=True)
-        panes = pc.subtract(ticks, pc.modulo(ticks, self._width))
+        panes = whole_units(ticks, self.spans.pane)
         is_on_time = pc.greater_equal(self._first_windows(ticks), stops)
         return only(is_on_time, panes), range(start, pc.max(stops).as_py())
 
     def close_all(self) -> Iterable[Batch]:
         if (pane := self.held.highest()) is None:
             return ()
-        return self._close(range(self.marks["closed"], pane // self.spans.every + 1), [])
+        last = pane * self.spans.pane // self.spans.every
+        return self._close(range(self.marks["closed"], last + 1), [])
 
     def _close(self, closing: range, new: list[pa.Table]) -> Iterable[Batch]:
         if not closing:
@@ -200,16 +200,16 @@ class FixedTotals(_TableWindows):
         self.marks["closed"], spans = closing.stop, self.spans
         if new and spans.size != spans.every:  # fewer rows to spread
             new = [self.merge(new)]
-        first_open = integer(closing.stop * spans.every)
-        last = closing[-1] * spans.every + spans.size - 1
+        first_open = integer(closing.stop * spans.every // spans.pane)
+        last = (closing[-1] * spans.every + spans.size) // spans.pane - 1
         partials = self._sift(new, last, lambda panes: pc.less(panes, first_open))
         return self._spread(joined(partials), closing) if partials else ()
 
     def _spread(self, partial: pa.Table, windows: range) -> Iterator[Batch]:
         """Count each row in all of `windows` that have its pane."""
-        panes, spans = whole(partial[self.bin]), self.spans
-        firsts = pc.max_element_wise(self._first_windows(panes), integer(windows[0]))
-        lasts = pc.min_element_wise(whole_units(panes, spans.every), integer(windows[-1]))
+        ticks, spans = pc.multiply_checked(whole(partial[self.bin]), self._width), self.spans
+        firsts = pc.max_element_wise(self._first_windows(ticks), integer(windows[0]))
+        lasts = pc.min_element_wise(whole_units(ticks, spans.every), integer(windows[-1]))
         if not (counts := pc.less_equal(firsts, lasts)).true_count:
             return
         partial, firsts, lasts = (each.filter(counts) for each in (partial, firsts, lasts))

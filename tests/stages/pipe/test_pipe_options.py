@@ -8,8 +8,10 @@ import sqlite3
 import threading
 import time
 from collections import defaultdict
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from contextlib import asynccontextmanager, closing, contextmanager
+from functools import partial
+from multiprocessing import get_context
 from random import Random
 
 import pytest
@@ -261,3 +263,35 @@ def test_retries_are_counted_and_logged_without_secrets(caplog):
     assert json.loads(json.dumps(summary.to_dict()))["retries"] == 2
     assert "attempt 2 of flaky on item 0 failed" in caplog.text
     assert "sk-1" not in caplog.text
+
+
+@contextmanager
+def flushed_at_the_end(folder):
+    yield (held := [])
+    (folder / str(os.getpid())).write_text(json.dumps(held))
+
+
+def hold(item, held):
+    held.append(item)
+
+
+def test_other_processes_have_left_their_setup_when_the_run_returns(tmp_path):
+    def run(folder):
+        setup = partial(flushed_at_the_end, folder)
+        list(source(range(40)) | Pipe(hold, concurrency=2, executor=pool, setup=setup))
+
+    with ProcessPoolExecutor(2, get_context("spawn")) as pool:
+        run(tmp_path)
+        written = [n for path in tmp_path.iterdir() for n in json.loads(path.read_text())]
+        assert sorted(written) == list(range(40))
+        with pytest.raises(FileNotFoundError):
+            run(tmp_path / "absent")
+
+
+def test_a_blocking_op_refuses_an_async_context_manager():
+    @asynccontextmanager
+    async def connect():
+        yield []
+
+    with pytest.raises(TypeError, match="async context manager.*async def"):
+        list(source([1]) | Pipe(hold, setup=connect))
