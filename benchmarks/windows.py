@@ -20,8 +20,17 @@ EVENTS, KEYS, ROUNDS = 500_000, 10_000, 3
 START, MINUTE, WAIT = datetime(2024, 5, 1, tzinfo=UTC), timedelta(minutes=1), timedelta(seconds=10)
 
 
+def events_in(folder):
+    import pyarrow as pa
+
+    from etlrelay import FileSource, JsonlReader
+
+    reader = JsonlReader(types={"at": pa.timestamp("us", "UTC")})
+    return FileSource(folder / "events.jsonl", reader)
+
+
 def write_events(folder):
-    from etlrelay import FileSink, FileSource
+    from etlrelay import FileSink
 
     chance = Random(0)
     with open(folder / "events.jsonl", "w") as file:
@@ -30,7 +39,7 @@ def write_events(folder):
             user, amount = f"user {chance.randrange(KEYS)}", chance.randrange(100)
             event = {"at": at.isoformat(timespec="milliseconds"), "user": user, "amount": amount}
             print(json.dumps(event), file=file)
-    (FileSource(folder / "events.jsonl") | FileSink(folder / "events.parquet")).run()
+    (events_in(folder) | FileSink(folder / "events.parquet")).run()
 
 
 def time_of(event):
@@ -55,7 +64,7 @@ def ours(job, folder, state, add):
         import pyarrow.compute as pc
 
         window = er.Window("at", size=MINUTE, wait=WAIT)
-        steps = er.FileSource(folder / f"events.{job}")
+        steps = events_in(folder) if job == "jsonl" else er.FileSource(folder / "events.parquet")
         steps |= window.group_by("user", n=er.row_count(), total=er.col("amount").sum())
         steps |= lambda batch: pc.sum(batch.table["total"]).as_py()
     pipeline = steps | er.ForEach(add)
