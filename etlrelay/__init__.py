@@ -34,6 +34,8 @@ _LAZY = {
     "connectors.clickhouse.source": ("ClickHouseSource",),
     "connectors.files": ("FileSink", "FileSource"),
     "connectors.folders.sink": ("FolderSink",),
+    "connectors.delta.tables": ("DeltaSink", "DeltaSource"),
+    "connectors.http.source": ("HttpSource",),
     "connectors.iceberg.tables": ("IcebergSink", "IcebergSource"),
     "connectors.per_file": ("run_per_file",),
     "connectors.sql.sink": ("SqlSink",),
@@ -78,8 +80,11 @@ _MODULE_OF = {name: module for module, names in _LAZY.items() for name in names}
 if TYPE_CHECKING:
     from etlrelay.checkpoints.checkpoint import Checkpoint, PerSegment
     from etlrelay.connectors.clickhouse.source import ClickHouseSource
+    from etlrelay.connectors.delta.tables import DeltaSink as DeltaSink
+    from etlrelay.connectors.delta.tables import DeltaSource as DeltaSource
     from etlrelay.connectors.files import FileSink, FileSource
     from etlrelay.connectors.folders.sink import FolderSink
+    from etlrelay.connectors.http.source import HttpSource as HttpSource
     from etlrelay.connectors.iceberg.tables import IcebergSink as IcebergSink
     from etlrelay.connectors.iceberg.tables import IcebergSource as IcebergSource
     from etlrelay.connectors.per_file import run_per_file

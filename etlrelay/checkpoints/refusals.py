@@ -11,6 +11,8 @@ def require_segmentable(plan: Plan, *, is_saved: bool, meant: bool = False) -> N
         is_meant = meant or node.per_segment
         _require_adding(node)
         if not is_meant:
+            if node.traits.if_cut:
+                raise ValueError(f"{node.label} cannot run in segments: {node.traits.if_cut}")
             _require_stateless(node, is_saved=is_saved)
         for inner in inner_plans(node):
             # An inner source is read once, from start to end, whatever the segments.

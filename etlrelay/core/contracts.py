@@ -68,6 +68,8 @@ class Traits:
     replaces: Hashable = None
     # Where the sinks of one run can share that target: this one's part of it, such as a sheet.
     part: Hashable = None
+    # A sink that needs some rows to come in one segment: what would go wrong, and the fix.
+    if_cut: str | None = None
     # A sink that writes over stored values, so that a null differs from an absent column.
     updates: bool = False
     # A sink whose commit hardly ever fails, such as a rename, and so can wait for the others.

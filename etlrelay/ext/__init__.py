@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from etlrelay.core.astream import Feeder
 from etlrelay.core.commit import SegmentId
 from etlrelay.core.contracts import Condition, Declaring, Traits, Transaction, Wanted
-from etlrelay.core.describe import describe_call, without_secrets
+from etlrelay.core.describe import describe_call, is_secret, without_secrets
 from etlrelay.core.errors import needs_extra
 from etlrelay.core.extension import (
     NO_ITEM,
@@ -90,6 +90,7 @@ __all__ = [
     "as_tables",
     "conform",
     "describe_call",
+    "is_secret",
     "needs_extra",
     "needs_of",
     "register_format",

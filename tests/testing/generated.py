@@ -30,7 +30,9 @@ WRITERS = {
 
 
 class Generated:
-    """`servers` has the URL of an empty database by kind. `inputs` is an empty folder."""
+    """`servers` has URLs by kind: empty databases, and a service of `ROWS`.
+
+    `inputs` is an empty folder."""
 
     def __init__(self, seed, inputs, servers):
         self.seed, self.inputs, self.servers = seed, inputs, servers
@@ -181,10 +183,17 @@ def sql_cursor(kind, draft):
     )
 
 
+def web_service(draft):
+    options = draft.random.choice([{}, {"cursor": "part", "key": "id"}])
+    draft.is_in_order = not options
+    return er.HttpSource(draft.servers["http"], at="data", next="next", **options)
+
+
 DATABASES = ("sqlite", "postgres", "mysql")
 SOURCES = [
     listed_rows,
     listed_batches,
+    web_service,
     *(partial(files, suffix) for suffix in WRITERS),
     *(partial(sql_cursor, kind) for kind in DATABASES),
     sheets,
@@ -360,4 +369,15 @@ def rows_of_iceberg(folder, name):
         return catalog.load_table(("db", name)).scan().to_arrow().to_pylist()
 
 
-STORES = [*(partial(sql_table, kind) for kind in DATABASES), folder, iceberg_table]
+def delta_table(draft, name):
+    path = draft.folder / f"delta_{name}_{draft.sinks}"
+    draft.readers[path.name] = partial(rows_of_delta, path)
+    return er.DeltaSink(path)
+
+
+def rows_of_delta(path):
+    is_there = any(path.glob("_delta_log/*.json"))
+    return list(er.DeltaSource(path) | er.ToRows()) if is_there else []
+
+
+STORES = [*(partial(sql_table, kind) for kind in DATABASES), folder, iceberg_table, delta_table]

@@ -9,7 +9,8 @@ from random import Random
 import pytest
 
 from etlrelay.testing.crashes import Simulation
-from tests.testing.generated import SOURCES, Generated
+from tests.testing.generated import ROWS, SOURCES, Generated
+from tests.web import paged, serving
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -29,6 +30,8 @@ def test_a_generated_pipeline(seed, launchers, tmp_path, postgres, mysql):
         """Many shapes with a few kills each find more than one shape with all."""
         return Random(seed).sample(tries, min(KILLS, len(tries)))
 
-    generated = Generated(seed, tmp_path, {"postgres": postgres, "mysql": mysql})
-    print(generated.build(tmp_path / "shown"))
-    Simulation(launchers, generated.build, generated.read_back, generated.rows).check(some_of)
+    with serving(paged(ROWS, 4)) as service:
+        servers = {"postgres": postgres, "mysql": mysql, "http": service.url}
+        generated = Generated(seed, tmp_path, servers)
+        print(generated.build(tmp_path / "shown"))
+        Simulation(launchers, generated.build, generated.read_back, generated.rows).check(some_of)

@@ -19,8 +19,7 @@ _FORMATS = (
         "a Delta table",
         "_delta_log",
         (".json", ".parquet"),
-        "Read it with the deltalake package: "
-        "source(DeltaTable(path).to_pyarrow_dataset().to_batches).",
+        "Read it with DeltaSource(path), and write it with DeltaSink(path).",
     ),
     TableFormat(
         "an Iceberg table",

@@ -1,7 +1,7 @@
 """How sinks' rows get into their tables."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from itertools import groupby
 from operator import itemgetter
@@ -45,11 +45,26 @@ def load_all(
     for load in replacing:
         with blaming(load.label, _LOADING):
             load.clear(dialect, [each.table for each in replacing])
+    # Rows that go may hold unique values that new rows want. But a parent's must wait for the rows
+    # that refer to them.
+    last = [
+        load for load in loads if load.table.within is not None and _is_parent(dialect, load, loads)
+    ]
     for load in loads:
         with blaming(load.label, _LOADING):
+            if load not in last:
+                load.prune(dialect)
             load.fill(dialect)
+    for load in reversed(last):
+        with blaming(load.label, _LOADING):
+            load.prune(dialect)
     dialect.check_deferred()
     return True
+
+
+def _is_parent(dialect: Dialect, load: "Load", loads: list["Load"]) -> bool:
+    table = dialect.resolved(load.table)
+    return any(table in dialect.parents(dialect.resolved(each.table)) for each in loads)
 
 
 def parents_first(dialect: Dialect, loads: list["Load"]) -> list["Load"]:
@@ -174,19 +189,48 @@ class Load:
                 )
         dialect.execute(f"DELETE FROM {dialect.own_rows(table)}")
 
+    def prune(self, dialect: Dialect) -> None:
+        """For a sync: delete the rows whose keys did not come."""
+        table = self._into
+        if table is None or table.within is None or not self.rows.rows:
+            return
+        columns, stored = self._columns(dialect, table), dialect.qualified(table)
+        conditions: list[str] = []
+        with ExitStack() as stack:
+            for test, names in ("NOT EXISTS", table.keys), ("EXISTS", table.within):
+                if names:
+                    groups = self._groups(dialect, {name: columns[name] for name in names})
+                    groups = _with_keys(groups, names)
+                    name = f"_etlrelay_brought_{len(conditions)}"
+                    came = stack.enter_context(dialect.listing(table, name, list(names), groups))
+                    same = (f"{stored}.{each} = came.{each}" for each in map(dialect.quote, names))
+                    conditions.append(
+                        f"{test} (SELECT 1 FROM {came} came WHERE {' AND '.join(same)})"
+                    )
+            dialect.execute(
+                f"DELETE FROM {dialect.own_rows(table)} WHERE {' AND '.join(conditions)}"
+            )
+
+    def _columns(self, dialect: Dialect, table: Destination) -> dict[str, Column]:
+        by_name = {dialect.folded(column.name): column for column in dialect.columns(table) or ()}
+        return {name: by_name[dialect.folded(name)] for name in self.rows.schema.names}
+
     def fill(self, dialect: Dialect) -> None:
         table, schema = self._into, self.rows.schema
         if table is None or not self.rows.rows:
             return
-        by_name = {dialect.folded(column.name): column for column in dialect.columns(table) or ()}
-        columns = {name: by_name[dialect.folded(name)] for name in schema.names}
+        columns = self._columns(dialect, table)
         if table.mode == "upsert":
             self._require_order(dialect, columns)
             if self.presence.varies:
                 dialect.upsert(table, schema, [])  # which checks that the key is unique
         groups = peekable(self._groups(dialect, columns))
         for names, count in self._stretches(columns):
-            parts = (Group(start, rows.select(names)) for start, rows in _take(groups, count))
+            parts: Iterable[Group] = (
+                Group(start, rows.select(names)) for start, rows in _take(groups, count)
+            )
+            if table.within:
+                parts = _with_keys(parts, table.keys)
             is_few = count < max(_FEWEST_IN_BULK, self.rows.rows / _MOST_BULKS)
             if table.mode != "upsert":
                 dialect.insert(table, names, parts)
@@ -227,7 +271,9 @@ class Load:
     def _groups(self, dialect: Dialect, columns: dict[str, Column]) -> Iterator[Group]:
         start, names = 0, list(columns)
         for rows in row_groups(self.rows):
-            arrays = (whole(column.cast(plain(column.type))) for column in rows.columns)
+            arrays = (
+                whole(column.cast(plain(column.type))) for column in rows.select(names).columns
+            )
             targets = (column.type for column in columns.values())
             yield Group(start, pa.table(list(map(dialect.fit, arrays, names, targets)), names))
             start += len(rows)
@@ -247,6 +293,15 @@ def _altering(dialect: Dialect, reads: OpenResults | None) -> Iterator[None]:
                 "if the run's own source is reading the table, change its columns before the run"
             )
         raise
+
+
+def _with_keys(groups: Iterable[Group], keys: Iterable[str]) -> Iterator[Group]:
+    """Without the rows that stand for an empty group."""
+    for start, rows in groups:
+        for key in keys:
+            rows = rows.filter(rows[key].is_valid())
+        if len(rows):
+            yield Group(start, rows)
 
 
 def _take(groups: "peekable[Group]", count: int) -> Iterable[Group]:

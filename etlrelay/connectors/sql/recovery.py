@@ -1,5 +1,6 @@
 """A transaction's handle, and how another process commits what it stands for."""
 
+import json
 from contextlib import ExitStack, closing, suppress
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -33,7 +34,7 @@ def handle_of(
         "settings": session.digest_of_settings() if is_mixed else None,
         "loads": [
             {
-                "table": {**asdict(load.table), "keys": list(load.table.keys)},
+                "table": json.loads(json.dumps(asdict(load.table))),
                 "file": str(load.path),
                 "bytes": load.rows.flush(),
                 "presence": load.presence.to_json(),
@@ -73,10 +74,7 @@ def recover(database: Database, handle: Any, label: str) -> None:
         with closing(database.connect()) as dialect:
             if token.is_committed(dialect.connection):
                 return
-        tables = [
-            Destination(**{**saved["table"], "keys": tuple(saved["table"]["keys"])})
-            for saved in handle["loads"]
-        ]
+        tables = [Destination.from_json(saved["table"]) for saved in handle["loads"]]
         may_be_crossed = handle["version"] == 1 and len(set(tables)) > 1
         folders = folders_for(tables) if may_be_crossed else {}
         loads = [

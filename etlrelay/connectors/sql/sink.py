@@ -1,10 +1,12 @@
 """`SqlSink`."""
 
 from collections.abc import Hashable, Iterable, Sequence
-from functools import partial
+from dataclasses import replace
+from functools import partial, reduce
 from typing import Any, Literal
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from etlrelay.connectors.sql.database import Database, UrlOrEngine
@@ -15,7 +17,15 @@ from etlrelay.ext import RecoverableSink, Run, TableItem, Traits, Transaction, a
 from etlrelay.tables.values.absent import without_gaps
 from etlrelay.tables.values.types import require_columns, require_names
 
-_MODES = ("append", "replace", "upsert")
+_MODES = ("append", "replace", "upsert", "sync")
+_CUT_GROUPS = (
+    "a later segment would delete the rows of a group that an earlier one wrote. If each group "
+    "comes whole from one source row, as after Explode, say so with PerSegment(SqlSink(...))."
+)
+
+
+def _names(option: str, names: str | Sequence[str] | None) -> tuple[str, ...]:
+    return tuple(require_names(option, [names] if isinstance(names, str) else names or ()))
 
 
 class SqlSink(RecoverableSink[TableItem]):
@@ -23,7 +33,8 @@ class SqlSink(RecoverableSink[TableItem]):
 
     `table` is a name, or a pair of schema and name. `mode="upsert"` matches rows on `key`, and
     leaves a stored row alone if its column `newer` is greater. `add_columns=True` adds the rows'
-    new columns to the table.
+    new columns to the table. `mode="sync"` upserts, and deletes the rows that the run did not
+    bring: with `within`, only from the groups that it wrote.
 
     >>> from sqlalchemy import create_engine
     >>> from etlrelay import SqlSource
@@ -37,23 +48,35 @@ class SqlSink(RecoverableSink[TableItem]):
         self,
         url_or_engine: UrlOrEngine,
         table: str | tuple[str, str],
-        mode: Literal["append", "replace", "upsert"] = "append",
+        mode: Literal["append", "replace", "upsert", "sync"] = "append",
         key: str | Sequence[str] | None = None,
         *,
         newer: str | None = None,
         add_columns: bool = False,
+        within: str | Sequence[str] | None = None,
     ) -> None:
         self.__database, self.__key = Database(url_or_engine), key
-        keys = tuple(require_names("key=", [key] if isinstance(key, str) else key or ()))
+        self.__mode, self.__within = mode, within
+        keys, groups = _names("key=", key), _names("within=", within)
         schema, name = (None, table) if isinstance(table, str) else table
         self.__table = Destination(schema, name, mode, keys, newer, bool(add_columns))
+        if mode == "sync":
+            self.__table = replace(self.__table, mode="upsert", within=groups)
+        elif within is not None:
+            raise ValueError("within= says where a sync deletes; pass mode='sync' with it")
+        if within is not None and (not groups or set(keys) <= set(groups)) and keys:
+            raise ValueError(
+                "within= names the columns that rows of one group share, and key= must tell those "
+                "rows apart, as in key=['order_id', 'line'], within='order_id'"
+            )
+        upserts = self.__table.mode == "upsert"
         if mode not in _MODES:
             raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
-        if mode == "upsert" and not keys:
-            raise ValueError("mode='upsert' needs key=, the column or columns that identify a row")
-        if mode == "upsert" and not self.__database.dialect.can_upsert:
-            raise ValueError("mode='upsert' works on PostgreSQL, SQLite, MySQL and MariaDB only")
-        if newer is not None and mode != "upsert":
+        if upserts and not keys:
+            raise ValueError(f"mode={mode!r} needs key=, the column or columns that identify a row")
+        if upserts and not self.__database.dialect.can_upsert:
+            raise ValueError(f"mode={mode!r} works on PostgreSQL, SQLite, MySQL and MariaDB only")
+        if newer is not None and not upserts:
             raise ValueError("newer= decides which row an upsert keeps; pass mode='upsert' with it")
         if newer is not None and (not isinstance(newer, str) or newer in keys):
             raise ValueError(f"newer= is the name of one column that is not in key=, not {newer!r}")
@@ -61,10 +84,11 @@ class SqlSink(RecoverableSink[TableItem]):
     def __repr__(self) -> str:
         table = self.__table
         options = {
-            "mode": table.mode != "append" and table.mode,
+            "mode": self.__mode != "append" and self.__mode,
             "key": self.__key,
             "newer": table.newer,
             "add_columns": table.add_columns,
+            "within": self.__within,
         }
         shown = "".join(f", {name}={value!r}" for name, value in options.items() if value)
         return f"SqlSink({self.__database!r}, {table}{shown})"
@@ -79,19 +103,21 @@ class SqlSink(RecoverableSink[TableItem]):
         return database.key, table.schema, name
 
     def traits(self) -> Traits:
-        replaces = self.__target() if self.__table.mode == "replace" else None
+        table = self.__table
+        replaces = self.__target() if table.deletes and not table.within else None
         # With only one connection, a reader sees what the writer has yet to commit.
         laws = ["hidden_until_commit"] if self.__database.has_pool(sa.StaticPool) else []
         return Traits(
             replaces=replaces,
-            updates=self.__table.mode == "upsert",
+            updates=table.mode == "upsert",
+            if_cut=_CUT_GROUPS if table.within else None,
             any_thread=True,
             exempt_from=laws,
         )
 
     def begin(self, run: Run, /) -> Transaction[TableItem]:
         database, table = self.__database, self.__table
-        run.claim(self.__target(), f"the table {table.name!r}", alone=table.mode == "replace")
+        run.claim(self.__target(), f"the table {table.name!r}", alone=table.deletes)
         shared = run.resource(Transactions, partial(Transactions, run), per_commit=True)
         return _Share(shared, shared.enlist(run, database, table, repr(self)))
 
@@ -113,18 +139,39 @@ class _Share(Transaction[TableItem]):
             items = map(without_gaps, items)
         rows, watched = self._member.load.rows, self._member.load.presence.watching(items)
         rows.extend(map(self._with_keys, as_tables(watched)))
+        if self._table.within == () and not rows.rows:
+            raise ValueError(
+                f"no rows came, and mode='sync' would delete all those of {self._table}. "
+                "If that is meant, use mode='replace'."
+            )
         if self._table.newer is not None and rows.rows:
             require_columns([self._table.newer], rows.schema.names, "It is named in newer=. ")
 
     def _with_keys(self, rows: pa.Table) -> pa.Table:
         if "" in rows.column_names:
             raise ValueError("a column has no name, which SQL needs. Add Rename({'': 'name'}).")
-        if len(rows):
-            require_columns(self._table.keys, rows.column_names)
-            for key in self._table.keys:
-                if rows[key].null_count:
-                    raise ValueError(f"the key {key!r} is null in a row; filter such rows out")
+        within, checked = self._table.within or (), rows
+        if not len(rows):
+            return rows
+        self._require_values(rows, within)
+        if within:  # a row with no other value stands for an empty group
+            others = (rows[name].is_valid() for name in rows.column_names if name not in within)
+            checked = rows.filter(reduce(pc.or_, others, pa.repeat(False, len(rows))))
+        if len(checked):
+            self._require_values(checked, self._table.keys)
+        for key in self._table.keys:
+            if key not in rows.column_names:
+                rows = rows.append_column(key, pa.nulls(len(rows)))
         return rows
+
+    def _require_values(self, rows: pa.Table, keys: Sequence[str]) -> None:
+        require_columns(keys, rows.column_names)
+        for key in keys:
+            if rows[key].null_count:
+                fix = "filter such rows out"
+                if self._table.within and key not in self._table.within:
+                    fix = "to empty a group, send a row with no values but those in within="
+                raise ValueError(f"the key {key!r} is null in a row; {fix}")
 
     def prepare(self) -> Any:
         return self._shared.prepared(self._member).handle

@@ -20,6 +20,17 @@ class Destination:
     keys: tuple[str, ...] = ()
     newer: str | None = None
     add_columns: bool = False
+    # For an upsert that also deletes: the columns that make a group. With none, all rows are one.
+    within: tuple[str, ...] | None = None
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Destination":
+        tuples: dict[str, Any] = {name: tuple(each) for name, each in saved.items() if type(each) is list}
+        return cls(**saved | tuples)
+
+    @property
+    def deletes(self) -> bool:
+        return self.mode == "replace" or self.within is not None
 
     def __str__(self) -> str:
         return repr(self.name if self.schema is None else (self.schema, self.name))

@@ -164,7 +164,7 @@ class SharedTransaction:
         for load in self._loads:
             self._tables.add(table := dialect.resolved(load.table))
             target = (session and session.database, table)
-            self._run.claim(target, f"the table {table}", alone=load.table.mode == "replace")
+            self._run.claim(target, f"the table {table}", alone=load.table.deletes)
             if self._is_mixed and any(table in other._tables for other in neighbours):
                 raise ValueError(
                     f"two sinks write the table {table} through connections that are set up "

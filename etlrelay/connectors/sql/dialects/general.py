@@ -40,6 +40,7 @@ class Dialect:
     ignores_case: ClassVar[bool] = False
     knows_session: ClassVar[bool] = False  # connections with equal sessions do the same
     can_leave_untyped: ClassVar[bool] = False  # a column made for nulls takes any type later
+    temporary_schema: ClassVar[str] = "temp"
 
     is_wary = False  # the run has another transaction open on this database
 
@@ -259,6 +260,20 @@ class Dialect:
                 exists = f"SELECT 1 FROM {target} WHERE {same}"
                 if not self.execute(exists, *map(value, table.keys)).all():
                     self.insert(table, names, [one])
+
+    @contextmanager
+    def listing(
+        self, table: Destination, name: str, names: list[str], groups: Iterable[Group]
+    ) -> Iterator[str]:
+        """The SQL name of an indexed, temporary table of `groups`, typed as those columns are."""
+        staged, columns = Destination(self.temporary_schema, name), self.listed(names)
+        like = f"SELECT {columns} FROM {self.qualified(table)} LIMIT 0"
+        self.execute(f"CREATE TEMP TABLE {name} AS {like}")
+        self.insert(staged, names, groups)
+        self.execute(f"CREATE INDEX {name}_keys ON {name} ({columns})")
+        self.execute(f"ANALYZE {self.qualified(staged)}")
+        yield self.qualified(staged)
+        self.execute(f"DROP TABLE {self.qualified(staged)}")
 
     def check_deferred(self) -> None:
         """Raise now for any constraint that would fail the commit."""

@@ -198,10 +198,10 @@ class Mysql(Dialect):
 
     @contextmanager
     def _staging(
-        self, table: Destination, names: list[str], key: str = ""
+        self, table: Destination, names: list[str], key: str = "", name: str = "_etlrelay_stage"
     ) -> Iterator[Destination]:
         """A temporary table with these columns of `table`, and the rows' numbers."""
-        staged = self.qualified(stage := replace(table, name="_etlrelay_stage"))
+        staged = self.qualified(stage := replace(table, name=name))
         self.execute(f"DROP TEMPORARY TABLE IF EXISTS {staged}")
         self.execute(
             f"CREATE TEMPORARY TABLE {staged} ({_NUMBER} BIGINT AUTO_INCREMENT PRIMARY KEY{key}) "
@@ -209,6 +209,17 @@ class Mysql(Dialect):
         )
         yield stage
         self.execute(f"DROP TEMPORARY TABLE {staged}")
+
+    @contextmanager
+    def listing(
+        self, table: Destination, name: str, names: list[str], groups: Iterable[Group]
+    ) -> Iterator[str]:
+        # The index of a text column can hold only its start.
+        long = {n for n in names if self._type_of(table, n).name.endswith(("text", "blob"))}
+        parts = (self.quote(each) + "(100)" * (each in long) for each in names)
+        with self._staging(table, names, f", KEY ({', '.join(parts)})", name) as stage:
+            self._stage(table, self._insert_into(stage, names), groups)
+            yield self.qualified(stage)
 
     def _stage(self, table: Destination, sql: str, groups: Iterable[Group]) -> None:
         for group in groups:

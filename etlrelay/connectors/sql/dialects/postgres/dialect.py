@@ -26,6 +26,7 @@ TEXT_FORMS = (
 
 
 class Postgres(Dialect):
+    temporary_schema = "pg_temp"
     can_upsert = knows_session = can_leave_untyped = True
 
     def __init__(self, connection: sa.Connection) -> None:

@@ -1,0 +1,99 @@
+"""`DeltaSource` and `DeltaSink`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal
+
+import pyarrow as pa
+from deltalake import DeltaTable
+
+from etlrelay import Batch
+from etlrelay.connectors.delta.writing import Target, Write, recover
+from etlrelay.ext import (
+    RecoverableSink,
+    Run,
+    RunSource,
+    TableItem,
+    Traits,
+    Wanted,
+    conform,
+    describe_call,
+    row_groups,
+    without_secrets,
+)
+
+_MODES = "append", "replace", "upsert"
+
+
+class DeltaSource(RunSource[Batch]):
+    """The rows of a Delta table, now or at `version`, in no set order."""
+
+    def __init__(self, path: str | os.PathLike[str], *, version: int | None = None) -> None:
+        if version is not None and (type(version) is not int or version < 0):
+            raise ValueError(f"version must be a whole number, 0 or more, not {version!r}")
+        self._path, self._version = os.fspath(path), version
+
+    def __repr__(self) -> str:
+        options = {} if self._version is None else {"version": self._version}
+        return describe_call("DeltaSource", (without_secrets(self._path),), options)
+
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
+        if not DeltaTable.is_deltatable(self._path):
+            raise FileNotFoundError(f"there is no Delta table at {without_secrets(self._path)}")
+        table = DeltaTable(self._path, version=self._version)
+        schema = pa.schema(table.schema().to_arrow()).remove_metadata()
+        if wanted.columns and wanted.columns <= set(schema.names):
+            schema = pa.schema(field for field in schema if field.name in wanted.columns)
+        has_rows = False
+        with pa.RecordBatchReader.from_stream(table.scan(schema.names)) as reader:
+            for rows in row_groups(conform(pa.table(batch), schema) for batch in reader):
+                has_rows = True
+                yield Batch(rows)
+        if not has_rows:
+            yield Batch(schema.empty_table())
+
+
+class DeltaSink(RecoverableSink[TableItem]):
+    """Writes a run to a Delta table in one commit, creating the table or new columns as needed.
+
+    `mode="upsert"` matches rows on `key`. Of rows with one key, the last wins.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        mode: Literal["append", "replace", "upsert"] = "append",
+        key: str | Sequence[str] | None = None,
+        *,
+        partition_by: str | Sequence[str] = (),
+    ) -> None:
+        if mode not in _MODES:
+            raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
+        if (mode == "upsert") != bool(key):
+            raise ValueError("mode='upsert' goes with key=, the columns that identify a row")
+        self._target = Target(os.fspath(path), mode, _names(key or ()), _names(partition_by))
+
+    def __repr__(self) -> str:
+        target = self._target
+        options = {} if target.mode == "append" else {"mode": target.mode}
+        return describe_call("DeltaSink", (without_secrets(target.path),), options)
+
+    def traits(self) -> Traits:
+        mode = self._target.mode
+        replaces = (DeltaSink, self._target.address) if mode == "replace" else None
+        return Traits(replaces=replaces, updates=mode == "upsert", any_thread=True)
+
+    def begin(self, run: Run, /) -> Write:
+        run.claim((DeltaSink, self._target.address), repr(self))
+        return Write(self._target, run)
+
+    def can_recover(self, handle: Any, /) -> bool:
+        return handle is None or self._target.is_that_of(handle)
+
+    def recover(self, handle: Any, /) -> None:
+        if handle is not None:
+            recover(self._target.path, handle)
+
+
+def _names(names: str | Sequence[str]) -> tuple[str, ...]:
+    return (names,) if isinstance(names, str) else tuple(names)

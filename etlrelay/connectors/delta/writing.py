@@ -1,0 +1,233 @@
+"""One commit to a Delta table: under a checkpoint, only once."""
+
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+from uuid import uuid4
+
+import pyarrow as pa
+from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
+
+from etlrelay.connectors.delta.values import last_of_each_key, require_keys, schema_for
+from etlrelay.ext import (
+    Run,
+    SegmentId,
+    Spool,
+    TableItem,
+    as_tables,
+    conform,
+    row_groups,
+    sync,
+    without_secrets,
+)
+
+_APP = "etlrelay.checkpoint.v1.{}"
+_CONSTRAINT = "delta.constraints."
+_is_left_over = re.compile(r"\..*|(part-\d+-[\w-]{36}-c\d+\.[\w.]+|0{20}\.json)(#\d+)?").fullmatch
+
+
+@dataclass(frozen=True)
+class Target:
+    path: str
+    mode: str
+    keys: tuple[str, ...]
+    partition_by: tuple[str, ...]
+
+    @property
+    def is_local(self) -> bool:
+        return "://" not in self.path
+
+    @property
+    def address(self) -> str:
+        return (
+            os.path.realpath(self.path) if self.is_local else without_secrets(self.path).rstrip("/")
+        )
+
+    def open(self) -> DeltaTable | None:
+        return DeltaTable(self.path) if DeltaTable.is_deltatable(self.path) else None
+
+    def is_that_of(self, handle: Any) -> bool:
+        """A table that was yet to be created goes by its address, and any other by its id."""
+        if handle["id"] is None:
+            return bool(handle["address"] == self.address)
+        return (table := self.open()) is not None and table.metadata().id == handle["id"]
+
+
+class Write:
+    """Rows wait on disk until the schema has stopped widening."""
+
+    def __init__(self, target: Target, run: Run) -> None:
+        self._target, self._segment = target, run.segment
+        folder = run.segment_folder()
+        self._saved = folder and str(folder / f"{uuid4().hex}.arrows")
+        self._spool = Spool(self._saved)
+        run.cleanup(self._spool.close)
+
+    def write(self, items: Iterable[TableItem], /) -> None:
+        is_upsert = self._target.mode == "upsert"
+        self._spool.extend(as_tables(_with_like_columns(items) if is_upsert else items))
+
+    def prepare(self) -> dict[str, Any] | None:
+        target, spool, segment = self._target, self._spool, self._segment
+        table = target.open()
+        if table is None and target.is_local and _has_other_files(Path(target.path)):
+            raise ValueError(f"{target.path} has files, and is no Delta table. Use a new folder.")
+        if not spool.schema:
+            if spool.rows or (table is not None and target.mode == "replace"):
+                raise ValueError(
+                    "no columns came. To empty a table, send a batch with columns and no rows."
+                )
+            return None
+        if _has_segment(table, segment):
+            raise ValueError(
+                f"the table has segment {segment} already, so this checkpoint is an old copy. "
+                "Use the current one, or delete its folder to start over."
+            )
+        _check(target, table, spool)
+        if segment is None or self._saved is None or not spool.rows:
+            return None
+        return {
+            "version": 1,
+            "segment": [segment.checkpoint, segment.number],
+            "id": None if table is None else table.metadata().id,
+            "address": target.address,
+            "mode": target.mode,
+            "keys": list(target.keys),
+            "partition_by": list(target.partition_by),
+            "rows": self._saved,
+            "count": spool.rows,
+        }
+
+    def commit(self) -> None:
+        if self._spool.schema:
+            is_saved = self._saved is not None and self._spool.rows
+            _commit(self._target, self._spool, self._segment if is_saved else None)
+
+    def abort(self) -> None:
+        """Nothing is in the table before `commit`."""
+
+
+def recover(path: str, handle: Any) -> None:
+    """With the options that the rows were prepared under."""
+    if handle["version"] > 1:
+        raise ValueError(f"the checkpoint has Delta format {handle['version']}. Upgrade etlrelay.")
+    target = Target(path, handle["mode"], tuple(handle["keys"]), tuple(handle["partition_by"]))
+    if not _has_segment(target.open(), segment := SegmentId(*handle["segment"])):
+        with Spool.reopen(handle["rows"], rows=handle["count"]) as spool:
+            _commit(target, spool, segment)
+
+
+def _with_like_columns(items: Iterable[Any]) -> Iterator[Any]:
+    """In one table, a column that some rows lack is null there, and would erase stored values."""
+    first = None
+    for item in items:
+        table = getattr(item, "table", item)
+        names = item.keys() if isinstance(item, Mapping) else getattr(table, "column_names", None)
+        if names is not None and len(item):
+            first = set(names) if first is None else first
+            if unlike := first.symmetric_difference(names):
+                raise ValueError(
+                    f"only some rows have {min(unlike)!r}, so an upsert would write null over its "
+                    "stored values. If null is meant, give every row that column, as types= does."
+                )
+        yield item
+
+
+def _has_other_files(folder: Path) -> bool:
+    """Other than those of a first commit that was cut short."""
+    names = (path.name for path in folder.rglob("*") if path.is_file())
+    return folder.is_file() or not all(map(_is_left_over, names))
+
+
+def _has_segment(table: DeltaTable | None, segment: SegmentId | None) -> bool:
+    if table is None or segment is None:
+        return False
+    return (table.transaction_version(_APP.format(segment.checkpoint)) or 0) >= segment.number
+
+
+def _stored(target: Target, table: DeltaTable | None) -> pa.Schema:
+    """The columns that the rows must fit."""
+    return pa.schema([] if table is None or target.mode == "replace" else table.schema().to_arrow())
+
+
+def _partitions(target: Target, table: DeltaTable | None) -> tuple[str, ...]:
+    names = target.partition_by if table is None else tuple(table.metadata().partition_columns)
+    if target.partition_by and names != target.partition_by:
+        raise ValueError(f"the table is partitioned by {list(names)}. Leave out partition_by=.")
+    return names
+
+
+def _check(target: Target, table: DeltaTable | None, spool: Spool) -> None:
+    """Raise now whatever the rows would make the commit raise."""
+    stored, partitions = _stored(target, table), _partitions(target, table)
+    schema = schema_for(spool.schema, stored)
+    if partitions and set(schema.names) <= set(partitions):
+        raise ValueError("partition_by= must leave at least one column to store")
+    for rows in filter(len, spool):
+        rows = conform(rows, schema)
+        require_keys(rows, target.keys, "key=")
+        require_keys(rows, partitions, "partition_by=")
+        for name in (field.name for field in stored if not field.nullable):
+            if name not in schema.names or rows[name].null_count:
+                raise ValueError(f"column {name!r} is NOT NULL in the table, and a row lacks it")
+    settings = {} if table is None else table.metadata().configuration
+    if settings.get("delta.appendOnly") == "true" and target.mode != "append":
+        raise ValueError("the table takes only appends. Use mode='append'.")
+    rules = {
+        k.removeprefix(_CONSTRAINT): v for k, v in settings.items() if k.startswith(_CONSTRAINT)
+    }
+    if table is not None and rules and spool.rows:
+        with tempfile.TemporaryDirectory() as folder:  # only the library can judge them
+            DeltaTable.create(folder, table.schema()).alter.add_constraint(rules)
+            _commit(Target(folder, "append", (), ()), spool, None)
+
+
+def _commit(target: Target, spool: Spool, segment: SegmentId | None) -> None:
+    # The object that writes must be the one that is asked, or a commit between would go unseen.
+    table = target.open()
+    if _has_segment(table, segment) or not (
+        spool.rows or table is None or target.mode == "replace"
+    ):
+        return
+    schema = schema_for(spool.schema, _stored(target, table))
+    tokens = [Transaction(_APP.format(segment.checkpoint), segment.number)] if segment else None
+    properties = CommitProperties(app_transactions=tokens)
+    tables: Iterable[pa.Table] = (conform(rows, schema) for rows in spool)
+    if target.mode == "upsert" and spool.rows:
+        tables = last_of_each_key(spool, schema, target.keys)
+    batches = (batch for rows in row_groups(tables) for batch in rows.to_batches())
+    reader = pa.RecordBatchReader.from_batches(schema, batches)
+    before = set() if table is None else set(table.file_uris())
+    if target.mode == "upsert" and table is not None:
+        quoted = ('"{}"'.format(key.replace('"', '""')) for key in target.keys)
+        same = " AND ".join(f"stored.{key} = fresh.{key}" for key in quoted)
+        merge = table.merge(
+            reader, same, "fresh", "stored", merge_schema=True, commit_properties=properties
+        )
+        merge.when_matched_update_all().when_not_matched_insert_all().execute()
+    else:
+        options: Any = {"mode": "append", "schema_mode": "merge"}
+        if target.mode == "replace":
+            options = {"mode": "overwrite", "schema_mode": "overwrite"}
+        elif table is None:
+            options = {"mode": "error"}  # if another run has made it meanwhile
+        write_deltalake(
+            table or target.path,
+            reader,
+            partition_by=list(_partitions(target, table)) or None,
+            commit_properties=properties,
+            **options,
+        )
+    if target.is_local:
+        _sync(Path(target.path), table or DeltaTable(target.path), before)
+
+
+def _sync(folder: Path, table: DeltaTable, before: set[str]) -> None:
+    """The library leaves its files in the system's cache, and the checkpoint will rely on them."""
+    log = folder / "_delta_log" / f"{table.version():020}.json"
+    files = [*filter(Path.exists, map(Path, set(table.file_uris()) - before)), log]
+    sync(*files, *{file.parent for file in files}, folder)

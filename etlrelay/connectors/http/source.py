@@ -1,0 +1,176 @@
+"""`HttpSource`."""
+
+import json
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from datetime import date, timedelta
+from functools import partial
+from hashlib import blake2b
+from io import BytesIO
+from itertools import islice
+from typing import Any
+
+import httpx
+import pyarrow as pa
+
+from etlrelay import Batch, JsonReader, RateLimit
+from etlrelay.connectors.http.client import Client, Manners, Unavailable, backoff
+from etlrelay.connectors.http.credentials import Credentials, is_credential
+from etlrelay.connectors.http.paging import Next, Page, Path, Request, as_path, pages
+from etlrelay.ext import Cursor, Reading, ResumableSource, Retry, Run, Wanted
+
+
+class HttpSource(ResumableSource[Batch]):
+    """The records of a web service that answers GET with JSON, page after page.
+
+    `at` and `types` are as for `JsonReader`. It follows `Link` headers, or else `next`: the key of
+    the next URL, or a function of `(body, params)` that gives a URL, parameters or None.
+
+    A checkpoint resumes at its page. With `cursor`, the field that grows, it reads what is new, and
+    sends the value to start from as the parameter `since`. `key` and `lag` are as for `SqlSource`.
+    """
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        at: Path | None = None,
+        next: Next = None,
+        params: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
+        auth: Any = None,
+        types: Any = None,
+        cursor: str | None = None,
+        since: str | None = None,
+        key: str | Sequence[str] | None = None,
+        lag: float | timedelta | None = None,
+        rate: float | RateLimit | None = None,
+        retries: int = 5,
+        timeout: float | None = 30,
+    ) -> None:
+        if cursor is None and (since is not None or lag is not None):
+            raise ValueError("since= and lag= need cursor=, the field that grows with each change")
+        if not (next in (None, False) or callable(next) or isinstance(next, str | tuple | list)):
+            raise TypeError(
+                "next= is a key, a tuple of keys, a function of (body, params) or False"
+            )
+        self._first = Request.of(_parsed(url)).with_params(params or {})
+        self._reader, self._at, self._next = JsonReader(at=at, types=types), as_path(at), next
+        self._cursor = None if cursor is None else Cursor(cursor, key, lag)
+        self._since, self._key = since, as_path(key)
+        limit = rate if rate is None or isinstance(rate, RateLimit) else RateLimit(rate)
+        retry = Retry(retries, Unavailable, backoff)
+        self._manners = Manners(dict(headers or {}), auth, limit, retry, timeout)
+
+    def __repr__(self) -> str:
+        return f"HttpSource({Credentials(self._first.url).shown(self._first.url)!r})"
+
+    def origin(self) -> Any:
+        params = self._first.url.params.multi_items()
+        chosen = sorted(p for p in params if not is_credential(p[0]) and p[0] != self._since)
+        return [repr(self), list(self._at), self._cursor and self._cursor.name, _digest(chosen)]
+
+    def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
+        return self._fetch(run, None)
+
+    def resume_in(self, run: Run, position: Any, wanted: Wanted, /) -> Iterable[tuple[Batch, Any]]:
+        if self._cursor is None:
+            return self._from_page(run, position)
+        return self._cursor.follow(run, position, partial(self._fetch, run))
+
+    def _connect(self, run: Run) -> "closing[Client]":
+        return closing(Client(run, self._first.url, self._manners))
+
+    def _tables(self, some: Iterable[Page]) -> Iterator[tuple[Page, int, pa.Table]]:
+        """Each with the number of its page's rows that came before it."""
+        known = pa.schema([])
+        for page in some:
+            start = 0
+            if page.response.status_code != 204:
+                stream, reading = BytesIO(page.response.content), Reading(page.name, known=known)
+                for table in self._reader.read_tables(stream, reading):
+                    yield page, start, table
+                    start, known = start + len(table), table.schema
+
+    def _fetch(self, run: Run, since: Any) -> Iterator[Batch]:
+        request, seen = self._first, set[str]()
+        if since is not None and self._since is not None:
+            text = since.isoformat() if isinstance(since, date) else str(since)
+            request = request.with_params({self._since: text})
+        with self._connect(run) as client:
+            for page, start, table in self._tables(pages(client, request, self._at, self._next)):
+                if self._key and self._cursor:  # a row that is added meanwhile shifts the pages
+                    names = (*self._key, self._cursor.name)
+                    records = page.records[start : start + len(table)]
+                    marks = [_digest(_only(names, record)) for record in records]
+                    if not seen.isdisjoint(marks):
+                        table = table.filter([mark not in seen for mark in marks])
+                    if all(name in table.column_names for name in names):
+                        seen.update(marks)
+                yield Batch(table)
+
+    def _from_page(self, run: Run, position: Any) -> Iterator[tuple[Batch, Any]]:
+        """The saved page is read again, to show that its rows have not moved."""
+        with self._connect(run) as client:
+            request, first, number, taken = self._first, 1, 1, 0
+            if position is not None:
+                number, taken = position["page"], position["rows"]
+                if position["url"] is not None:
+                    url = client.credentials.restored(*position["url"])
+                    typed = {name: request.params[name] for name in position["url"][1]}
+                    params = Request.of(url).params | typed | position["numbers"]
+                    request, first = Request(url, params), number
+            following = islice(
+                pages(client, request, self._at, self._next, first), number - first, None
+            )
+            for page, start, table in self._tables(self._unmoved(following, position)):
+                skipped = max(0, taken - start) if page.number == number else 0
+                if skipped < len(table) or not (taken or position):
+                    after = partial(self._position, client.credentials, page, start + skipped)
+                    yield Batch(table.slice(skipped)), after
+
+    def _unmoved(self, some: Iterator[Page], position: Any) -> Iterator[Page]:
+        page = next(some, None)
+        if page is None or (position and self._edges(page, position["rows"]) != position["edges"]):
+            raise ValueError(
+                f"page {position['page']} no longer starts with the rows that the checkpoint read "
+                "there, so going on could lose or repeat rows. If rows change in place, pass key= "
+                "from the first run on. If they move, use cursor=, with a new checkpoint."
+            )
+        yield page
+        yield from some
+
+    def _edges(self, page: Page, rows: int) -> str:
+        edges = page.records[:rows][:1] + page.records[rows - 1 : rows]
+        return _digest([_only(self._key, each) for each in edges] if self._key else edges)
+
+    def _position(self, credentials: Credentials, page: Page, before: int, rows: int) -> Any:
+        """With no `url`, the way to the page is walked again."""
+        url, params = credentials.to_save(page.request.url), page.request.params
+        kept = params.keys() - url[1] if url else ()
+        return {
+            "page": page.number,
+            "rows": before + rows,
+            "edges": self._edges(page, before + rows),
+            "url": url and list(url),
+            "numbers": {
+                n: params[n] for n in sorted(kept) if type(params[n]) in (int, float, bool)
+            },
+        }
+
+
+def _parsed(url: str) -> httpx.URL:
+    try:
+        if (parsed := httpx.URL(url)).scheme in ("http", "https") and parsed.host:
+            return parsed
+    except httpx.InvalidURL:
+        pass  # its message may quote a password
+    raise ValueError("HttpSource needs a whole URL, such as https://example.com/orders")
+
+
+def _only(names: Sequence[str], record: Any) -> list[Any]:
+    return [record.get(name) for name in names]
+
+
+def _digest(value: Any) -> str:
+    return blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=12).hexdigest()
