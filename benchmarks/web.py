@@ -24,7 +24,13 @@ PAGES, RECORDS, ROUNDS = 200, 500, 5
 def page(number):
     ids = range(number * RECORDS, (number + 1) * RECORDS)
     records = [
-        {"id": n, "name": f"order {n}", "total": n % 9973 / 4, "paid": n % 2 == 0, "to": {"zip": f"{n:05}"}}
+        {
+            "id": n,
+            "name": f"order {n}",
+            "total": n % 9973 / 4,
+            "paid": n % 2 == 0,
+            "to": {"zip": f"{n:05}"},
+        }
         for n in ids
     ]
     return json.dumps({"data": records, "next": f"/{number + 1}" if number + 1 < PAGES else None})

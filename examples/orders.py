@@ -6,6 +6,7 @@ Run it each night, or again after a crash. With no URLs, it starts a small servi
 """
 
 import json
+import shutil
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -73,11 +74,12 @@ class Shop(BaseHTTPRequestHandler):
 
 
 if __name__ == "__main__":
-    OUTPUT.mkdir(parents=True, exist_ok=True)
     if not (urls := sys.argv[1:]):
-        shop = HTTPServer(("127.0.0.1", 8765), Shop)
+        shutil.rmtree(OUTPUT, ignore_errors=True)
+        OUTPUT.mkdir(parents=True)
+        shop = HTTPServer(("127.0.0.1", 0), Shop)
         threading.Thread(target=shop.serve_forever, daemon=True).start()
-        urls = ["http://127.0.0.1:8765/orders", f"sqlite:///{OUTPUT}/shop.db"]
+        urls = [f"http://127.0.0.1:{shop.server_port}/orders", f"sqlite:///{OUTPUT}/shop.db"]
     create_tables(urls[1])
     job(*urls).run(checkpoint=Checkpoint(OUTPUT / "state"), summary=(summary := Summary()))
     print(summary)

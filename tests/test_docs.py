@@ -64,6 +64,8 @@ PRINTS = {
     "resumable_enrichment.py": "100 users enriched in 106 calls",
     "asyncio_service.py": "[['tea=3.00', 'coffee=6.00'], ['milk=4.00']]",
     "check_a_step.py": "drop_repeats breaks the law 'split_invariant'",
+    "clicks.py": "500",
+    "orders.py": "within='order_id')",
     "dask_cluster.py": "3614 flights",
     "enrich_from_http.py": "15 enriched and 1 rejected in 31 calls",
     "flights.py": "Read 3,614 flights, and wrote 1,606",
@@ -76,7 +78,8 @@ PRINTS = {
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda p: p.name)
 def test_examples(example, tmp_path):
-    assert PRINTS[example.name] in run(tmp_path, example)
+    arguments = ["--clicks", "500"] if example.name == "clicks.py" else []
+    assert PRINTS[example.name] in run(tmp_path, example, *arguments)
 
 
 def test_the_flights_example_agrees_with_duckdb(tmp_path):

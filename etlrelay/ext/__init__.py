@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from etlrelay.formats.writing import row_groups
     from etlrelay.tables.cursors import Cursor
     from etlrelay.tables.expr.tree import Expr
+    from etlrelay.tables.values.absent import feeds_an_upsert, with_every_key
     from etlrelay.tables.values.cast import conform
     from etlrelay.tables.values.spool import Spool
     from etlrelay.tables.values.widening import TableItem, as_tables
@@ -48,6 +49,8 @@ else:
         "TableWriter": "formats.contract",
         "as_tables": "tables.values.widening",
         "conform": "tables.values.cast",
+        "feeds_an_upsert": "tables.values.absent",
+        "with_every_key": "tables.values.absent",
         "register_format": "formats.registry",
         "row_groups": "formats.writing",
     }
@@ -90,11 +93,13 @@ __all__ = [
     "as_tables",
     "conform",
     "describe_call",
+    "feeds_an_upsert",
     "is_secret",
     "needs_extra",
     "needs_of",
     "register_format",
     "row_groups",
     "sync",
+    "with_every_key",
     "without_secrets",
 ]

@@ -45,8 +45,13 @@ def test_an_upsert_keeps_the_last_of_a_key_and_the_columns_that_did_not_come(tmp
     sink.write([{key: 1, "v": "old", "kept": 0}, {key: 1, "v": "a", "kept": 7}])
     sink.write([{key: 2, "v": "x"}, {key: 1, "v": "b"}, {key: 2, "v": "y"}])
     assert stored(tmp_path) == [(1, "b", 7), (2, "y", None)]
-    with pytest.raises(ValueError, match="only some rows have"):
-        sink.write([{key: 1, "v": "c"}, {key: 2, "kept": 1}])
+    unlike = [{key: 1, "v": "c"}, {key: 2, "kept": 1}]
+    batches = [Batch.from_rows([row]) for row in unlike]
+    for items in unlike, batches, batches[::-1], [Batch.from_rows(unlike)]:
+        with pytest.raises(ValueError, match="some rows lack"):
+            sink.write(items)
+    with pytest.raises(ValueError, match="some rows lack"):
+        sink.write([Batch.from_rows([{key: 2, "v": "z", "kept": 1}]), batches[0]])
     with pytest.raises(ValueError, match="is null"):
         sink.write([{key: None, "v": "c"}])
 

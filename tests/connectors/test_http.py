@@ -10,7 +10,7 @@ from itertools import count
 import httpx
 import pytest
 
-from etlrelay import Checkpoint, ForEach, HttpSource, Summary, ToRows
+from etlrelay import Checkpoint, ForEach, HttpSource, SqlSink, Summary, ToRows
 from etlrelay.ext import Run
 from tests.helpers import rows_of
 from tests.web import paged, serving
@@ -243,6 +243,16 @@ def test_a_row_that_is_pushed_onto_the_next_page_comes_once(serve):
     pages = {None: {"data": ROWS[:4], "next": "?p=2"}, "2": {"data": ROWS[3:]}}
     url = serve(lambda request: pages[request.params.get("p")]).url
     assert rows_of(HttpSource(url, at="data", next="next", cursor="id", key="id")) == ROWS
+
+
+@pytest.mark.parametrize("size", [1, 2])
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_absent_key_erases_no_stored_value_unless_it_is_declared(serve, tmp_path, size, order):
+    url = serve(paged([{"id": 1}, {"id": 2, "v": 5}][::order], size)).url
+    sink = SqlSink(f"sqlite:///{tmp_path}/a.db", "t", "upsert", key="id")
+    with pytest.raises(ValueError, match="only some records have 'v'"):
+        (HttpSource(url, at="data", next="next") | sink).run()
+    (HttpSource(url, at="data", next="next", types={"v": int}) | sink).run()
 
 
 def test_a_checkpoint_is_for_one_query(serve, tmp_path):

@@ -3,7 +3,7 @@
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,6 +22,7 @@ from etlrelay.ext import (
     conform,
     row_groups,
     sync,
+    with_every_key,
     without_secrets,
 )
 
@@ -68,8 +69,10 @@ class Write:
         run.cleanup(self._spool.close)
 
     def write(self, items: Iterable[TableItem], /) -> None:
-        is_upsert = self._target.mode == "upsert"
-        self._spool.extend(as_tables(_with_like_columns(items) if is_upsert else items))
+        if self._target.mode != "upsert":
+            return self._spool.extend(as_tables(items))
+        whole_rows = with_every_key(items, "with a run for each set of keys")
+        return self._spool.extend(_with_like_columns(as_tables(whole_rows)))
 
     def prepare(self) -> dict[str, Any] | None:
         target, spool, segment = self._target, self._spool, self._segment
@@ -121,20 +124,18 @@ def recover(path: str, handle: Any) -> None:
             _commit(target, spool, segment)
 
 
-def _with_like_columns(items: Iterable[Any]) -> Iterator[Any]:
+def _with_like_columns(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
     """In one table, a column that some rows lack is null there, and would erase stored values."""
     first = None
-    for item in items:
-        table = getattr(item, "table", item)
-        names = item.keys() if isinstance(item, Mapping) else getattr(table, "column_names", None)
-        if names is not None and len(item):
-            first = set(names) if first is None else first
-            if unlike := first.symmetric_difference(names):
+    for table in tables:
+        if len(table):
+            first = first or set(table.column_names)
+            if unlike := first.symmetric_difference(table.column_names):
                 raise ValueError(
-                    f"only some rows have {min(unlike)!r}, so an upsert would write null over its "
-                    "stored values. If null is meant, give every row that column, as types= does."
+                    f"some rows lack the column {min(unlike)!r}, so the upsert would write null "
+                    "over its stored values. If null is meant, give every batch that column."
                 )
-        yield item
+        yield table
 
 
 def _has_other_files(folder: Path) -> bool:

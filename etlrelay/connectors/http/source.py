@@ -17,7 +17,7 @@ from etlrelay import Batch, JsonReader, RateLimit
 from etlrelay.connectors.http.client import Client, Manners, Unavailable, backoff
 from etlrelay.connectors.http.credentials import Credentials, is_credential
 from etlrelay.connectors.http.paging import Next, Page, Path, Request, as_path, pages
-from etlrelay.ext import Cursor, Reading, ResumableSource, Retry, Run, Wanted
+from etlrelay.ext import Cursor, Reading, ResumableSource, Retry, Run, Wanted, feeds_an_upsert
 
 
 class HttpSource(ResumableSource[Batch]):
@@ -71,34 +71,55 @@ class HttpSource(ResumableSource[Batch]):
         return [repr(self), list(self._at), self._cursor and self._cursor.name, _digest(chosen)]
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
-        return self._fetch(run, None)
+        return self._fetch(run, wanted, None)
 
     def resume_in(self, run: Run, position: Any, wanted: Wanted, /) -> Iterable[tuple[Batch, Any]]:
         if self._cursor is None:
-            return self._from_page(run, position)
-        return self._cursor.follow(run, position, partial(self._fetch, run))
+            return self._from_page(run, wanted, position)
+        return self._cursor.follow(run, position, partial(self._fetch, run, wanted))
 
     def _connect(self, run: Run) -> "closing[Client]":
         return closing(Client(run, self._first.url, self._manners))
 
-    def _tables(self, some: Iterable[Page]) -> Iterator[tuple[Page, int, pa.Table]]:
+    def _tables(
+        self, run: Run, wanted: Wanted, some: Iterable[Page]
+    ) -> Iterator[tuple[Page, int, pa.Table]]:
         """Each with the number of its page's rows that came before it."""
-        known = pa.schema([])
+        known, is_upserted, has_rows = pa.schema([]), feeds_an_upsert(run), False
         for page in some:
             start = 0
             if page.response.status_code != 204:
                 stream, reading = BytesIO(page.response.content), Reading(page.name, known=known)
                 for table in self._reader.read_tables(stream, reading):
+                    if is_upserted:
+                        records = page.records[start : start + len(table)]
+                        earlier = [dict.fromkeys(known.names)] * has_rows
+                        self._require_keys(page, table, [*earlier, *records], wanted)
                     yield page, start, table
+                    has_rows |= bool(len(table))
                     start, known = start + len(table), table.schema
 
-    def _fetch(self, run: Run, since: Any) -> Iterator[Batch]:
+    def _require_keys(
+        self, page: Page, table: pa.Table, records: list[Any], wanted: Wanted
+    ) -> None:
+        declared = self._reader.declared_types()
+        names = set(table.column_names).intersection(wanted.columns or table.column_names)
+        names.difference_update(declared if isinstance(declared, Mapping) else ())
+        if lacking := next(filter(None, (names - record.keys() for record in records)), None):
+            raise ValueError(
+                f"{page.name}: only some records have {min(lacking)!r}, so the upsert would write "
+                "null over its stored values. If null is meant, declare that column in types=."
+            )
+
+    def _fetch(self, run: Run, wanted: Wanted, since: Any) -> Iterator[Batch]:
         request, seen = self._first, set[str]()
         if since is not None and self._since is not None:
             text = since.isoformat() if isinstance(since, date) else str(since)
             request = request.with_params({self._since: text})
         with self._connect(run) as client:
-            for page, start, table in self._tables(pages(client, request, self._at, self._next)):
+            for page, start, table in self._tables(
+                run, wanted, pages(client, request, self._at, self._next)
+            ):
                 if self._key and self._cursor:  # a row that is added meanwhile shifts the pages
                     names = (*self._key, self._cursor.name)
                     records = page.records[start : start + len(table)]
@@ -109,7 +130,7 @@ class HttpSource(ResumableSource[Batch]):
                         seen.update(marks)
                 yield Batch(table)
 
-    def _from_page(self, run: Run, position: Any) -> Iterator[tuple[Batch, Any]]:
+    def _from_page(self, run: Run, wanted: Wanted, position: Any) -> Iterator[tuple[Batch, Any]]:
         """The saved page is read again, to show that its rows have not moved."""
         with self._connect(run) as client:
             request, first, number, taken = self._first, 1, 1, 0
@@ -123,7 +144,7 @@ class HttpSource(ResumableSource[Batch]):
             following = islice(
                 pages(client, request, self._at, self._next, first), number - first, None
             )
-            for page, start, table in self._tables(self._unmoved(following, position)):
+            for page, start, table in self._tables(run, wanted, self._unmoved(following, position)):
                 skipped = max(0, taken - start) if page.number == number else 0
                 if skipped < len(table) or not (taken or position):
                     after = partial(self._position, client.credentials, page, start + skipped)

@@ -25,7 +25,9 @@ class Destination:
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Destination":
-        tuples: dict[str, Any] = {name: tuple(each) for name, each in saved.items() if type(each) is list}
+        tuples: dict[str, Any] = {
+            name: tuple(each) for name, each in saved.items() if type(each) is list
+        }
         return cls(**saved | tuples)
 
     @property

@@ -51,7 +51,7 @@ def _records_under(
     place = f"the value under {here[-1]!r}" if here else "the document"
     start = scanner.peek()
     if not rest and start == "[":
-        yield from (scanner.record() for _ in scanner.elements())
+        yield from scanner.records()
     elif not rest and start == "{":
         yield scanner.record()
     elif start == "[":

@@ -17,6 +17,7 @@ from etlrelay.formats.text.blocks import (
 from etlrelay.formats.text.declared import ExactDecoder
 
 _skip_space = re.compile(r"[ \t\r\n]*").match
+_up_to_an_object = re.compile(r"[ \t\r\n]*,[ \t\r\n]*(?=\{)").match
 _LONGEST_CUT_TOKEN = 12  # such as `-Infinit`, or an escaped character
 
 
@@ -54,6 +55,23 @@ class Scanner:
             return Record(line, text, require_object(value))
         except ValueError as error:
             raise Malformed(str(error), line - self.line) from None
+
+    def records(self) -> Iterator[Record]:
+        """The elements of an array. Those that are whole in memory, and sound, take a short cut."""
+        decode = self._decoder.raw_decode
+        for _ in self.elements():
+            yield self.record()
+            text = self._text
+            while comma := _up_to_an_object(text, self._at):
+                try:
+                    value, end = decode(text, start := comma.end())
+                except ValueError:
+                    break
+                if is_crowded(spelling := text[start:end]):
+                    break
+                line = self.line + text.count("\n", self._at, start)
+                self.line, self._at = line + spelling.count("\n"), end
+                yield Record(line, spelling, value)
 
     def value(self) -> tuple[Any, str]:
         """Takes the next value, and gives it with its text."""

@@ -14,7 +14,10 @@ from etlrelay.formats.text.floats import is_float
 NULL_MARKERS = ("", "NA", "N/A", "n/a", "null", "NULL")
 
 # No leading zero or plus sign, and no bare 12E3: those are more often codes than numbers.
-NUMBER = r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[0-9]+|[eE][+-][0-9]+)?|(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][+-]?[0-9]+)?)"
+NUMBER = (
+    r"-?(?:(?:0|[1-9][0-9]*)(?:\.[0-9]+)?(?:e[0-9]+|[eE][+-][0-9]+)?"
+    r"|(?:0|[1-9][0-9]*)?\.[0-9]+(?:[eE][+-]?[0-9]+)?)"
+)
 INTEGER = r"0|-?[1-9][0-9]*"
 DATE = r"[1-9][0-9]{3}-[0-9]{2}-[0-9]{2}"
 CLOCK = r"[T ](?:[01][0-9]|2[0-3]):[0-9]{2}(?::[0-9]{2}(?:\.[0-9]{1,6})?)?"
