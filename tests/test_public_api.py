@@ -16,6 +16,9 @@ from tests.helpers import ROOT, run_python
 NEED_AN_EXTRA = [
     "ExcelReader",
     "ExcelWriter",
+    "DeltaSink",
+    "DeltaSource",
+    "HttpSource",
     "IcebergSink",
     "IcebergSource",
     "SqlSink",
@@ -102,6 +105,8 @@ def test_importing_is_light():
         ("hypothesis", "import etlrelay.testing", "testing"),
         ("pydantic", "import etlrelay.graph", "graph"),
         ("sqlalchemy", "from etlrelay import SqlSink", "sql"),
+        ("deltalake", "from etlrelay import DeltaSink", "delta"),
+        ("httpx", "from etlrelay import HttpSource", "http"),
         ("pyiceberg", "from etlrelay import IcebergSink", "iceberg"),
         ("yaml", "from etlrelay import load_pipeline", "clickhouse"),
         ("chdb", "list(ClickHouseSource('SELECT 1'))", "clickhouse"),

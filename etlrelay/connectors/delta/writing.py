@@ -12,6 +12,7 @@ from uuid import uuid4
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
 
+from etlrelay import Batch
 from etlrelay.connectors.delta.values import last_of_each_key, require_keys, schema_for
 from etlrelay.ext import (
     Run,
@@ -69,10 +70,9 @@ class Write:
         run.cleanup(self._spool.close)
 
     def write(self, items: Iterable[TableItem], /) -> None:
-        if self._target.mode != "upsert":
-            return self._spool.extend(as_tables(items))
-        whole_rows = with_every_key(items, "with a run for each set of keys")
-        return self._spool.extend(_with_like_columns(as_tables(whole_rows)))
+        if self._target.mode == "upsert":
+            items = _with_like_columns(with_every_key(items, "in a run for each set of keys"))
+        self._spool.extend(as_tables(items))
 
     def prepare(self) -> dict[str, Any] | None:
         target, spool, segment = self._target, self._spool, self._segment
@@ -124,18 +124,22 @@ def recover(path: str, handle: Any) -> None:
             _commit(target, spool, segment)
 
 
-def _with_like_columns(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
+def _with_like_columns(items: Iterable[Any]) -> Iterator[Any]:
     """In one table, a column that some rows lack is null there, and would erase stored values."""
-    first = None
-    for table in tables:
-        if len(table):
-            first = first or set(table.column_names)
-            if unlike := first.symmetric_difference(table.column_names):
+    first: set[str] = set()
+    for item in items:
+        if not (isinstance(item, Batch) or hasattr(item, "__arrow_c_stream__")):
+            yield item
+            continue
+        for table in as_tables([item]):
+            names = set(table.column_names)
+            first = first or (names if len(table) else set())
+            if len(table) and (unlike := names ^ first):
                 raise ValueError(
                     f"some rows lack the column {min(unlike)!r}, so the upsert would write null "
                     "over its stored values. If null is meant, give every batch that column."
                 )
-        yield table
+            yield Batch(table)
 
 
 def _has_other_files(folder: Path) -> bool:

@@ -27,7 +27,7 @@ class HttpSource(ResumableSource[Batch]):
     the next URL, or a function of `(body, params)` that gives a URL, parameters or None.
 
     A checkpoint resumes at its page. With `cursor`, the field that grows, it reads what is new, and
-    sends the value to start from as the parameter `since`. `key` and `lag` are as for `SqlSource`.
+    sends the value to start from as the parameter `since`. The rest are as for `SqlSource`.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class HttpSource(ResumableSource[Batch]):
         since: str | None = None,
         key: str | Sequence[str] | None = None,
         lag: float | timedelta | None = None,
+        reload_changed: bool = False,
         rate: float | RateLimit | None = None,
         retries: int = 5,
         timeout: float | None = 30,
@@ -56,7 +57,9 @@ class HttpSource(ResumableSource[Batch]):
             )
         self._first = Request.of(_parsed(url)).with_params(params or {})
         self._reader, self._at, self._next = JsonReader(at=at, types=types), as_path(at), next
-        self._cursor = None if cursor is None else Cursor(cursor, key, lag)
+        self._cursor = (
+            None if cursor is None else Cursor(cursor, key, lag, reload_changed=reload_changed)
+        )
         self._since, self._key = since, as_path(key)
         limit = rate if rate is None or isinstance(rate, RateLimit) else RateLimit(rate)
         retry = Retry(retries, Unavailable, backoff)
