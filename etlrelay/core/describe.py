@@ -187,6 +187,7 @@ def describe_bound(
 def code_only(value: object) -> object:
     """Code as it is, and `HIDDEN` in the place of any data that is long enough to be a secret."""
     is_code = callable(value) or isinstance(value, Shown | range | GeneratorType)
+    is_code = is_code or _is_step_with_fields(value)
     shown = value[: _short.maxlist] if type(value) is list else [value]
     is_plain = type(value).__repr__ is object.__repr__ or all(map(_is_tiny, shown))
     return value if is_code or is_plain else HIDDEN

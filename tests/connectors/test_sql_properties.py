@@ -95,7 +95,8 @@ OWN = {
     "mysql": [
         ("TINYINT, BIGINT UNSIGNED, FLOAT, DOUBLE(8,2), DECIMAL(65,30), YEAR, BIT(8)", NUMBERS),
         ("DATETIME, DATETIME(2), DATETIME(6)", MOMENTS),
-        ("TIMESTAMP NULL", {pa.timestamp("us"): MOMENTS[pa.timestamp("us")]}),
+        # It reads back as an instant, so a time with no zone would not be equal.
+        ("TIMESTAMP NULL", {k: v for k, v in MOMENTS.items() if getattr(k, "tz", None)}),
         ("TIME, TIME(6)", SPANS),
         ("CHAR(3), TINYTEXT, TEXT CHARACTER SET latin1, ENUM('a'), SET('a','b')", TEXTS),
         ("BLOB, BINARY(2), VARBINARY(3)", BYTES),
