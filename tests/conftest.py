@@ -20,7 +20,7 @@ def processes():
         yield pool
 
 
-@pytest.fixture(scope="session")
+@pytest.fixture(scope="module")  # idle workers take processor time
 def dask_executor():
     from distributed import Client, LocalCluster
 
