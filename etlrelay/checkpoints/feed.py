@@ -8,6 +8,7 @@ from typing import Any
 
 from etlrelay.checkpoints.ledger import Ledger
 from etlrelay.checkpoints.pump import END, Piece, Pump
+from etlrelay.core import clock
 from etlrelay.core.astream import Feeder
 from etlrelay.core.commit import Action, Step
 from etlrelay.core.errors import info_log
@@ -76,7 +77,8 @@ class Feed:
         """Wait until there is something for another segment, or never will be."""
         if self.ledger.is_satisfied:
             return False
-        piece = self.peek(next_tick(feeders), whole, self.rows)
+        until_tick = next_tick(feeders) - clock.monotonic()
+        piece = self.peek(monotonic() + until_tick, whole, self.rows)
         if piece is None and self.stop_by is None:
             return True
         if piece is not None and (piece[0] is not END or piece[2]):

@@ -2,7 +2,6 @@
 
 import asyncio
 import threading
-import time
 from collections import deque
 from collections.abc import (
     AsyncGenerator,
@@ -17,6 +16,7 @@ from contextlib import suppress
 from queue import Empty, SimpleQueue
 from typing import Any, TypeVar
 
+from etlrelay.core import clock
 from etlrelay.core.scope import GRACE_SECONDS, Scope
 from etlrelay.core.stream import Anticipating, Stream
 from etlrelay.core.worker import spawn
@@ -389,20 +389,27 @@ class TaskReader:
 async def with_ticks(
     items: AsyncIterator[Any], due: Callable[[], float | None], tick: object
 ) -> AsyncGenerator[Any, None]:
-    """`items`, with `tick` among them whenever `time.monotonic()` reaches what `due` gives."""
+    """`items`, with `tick` among them whenever `clock.monotonic()` reaches what `due` gives."""
     arrivals: asyncio.Queue[tuple[Any, Any]] = asyncio.Queue()
     put = arrivals.put_nowait
     reader = TaskReader(items, 1, put, lambda _, error: put((_END, error)))
+    is_virtual, owes_room = clock.virtual() is not None, False
+    arrived: list[tuple[Any, Any]] = []
     try:
         while True:
-            left = None if (at := due()) is None else at - time.monotonic()
-            arrival: tuple[Any, Any] = None, tick
-            if left is None or left > 0:
+            position, item = None, tick
+            for left in (None,) if (at := due()) is None else clock.waits_until(at):
+                if owes_room:  # upstream moves virtual time, so it works only during this wait
+                    owes_room = False
+                    reader.make_room()
                 with suppress(TimeoutError):
                     async with asyncio.timeout(left):
-                        arrival = await arrivals.get()
-                    reader.make_room()
-            position, item = arrival
+                        arrived = arrived or [await arrivals.get()]
+                if arrived and not (is_virtual and at is not None and clock.monotonic() >= at):
+                    (position, item), owes_room = arrived.pop(), is_virtual
+                    if not is_virtual:
+                        reader.make_room()
+                    break
             if position is not _END:
                 yield item
             elif item is None:

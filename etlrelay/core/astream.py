@@ -31,7 +31,7 @@ class Feeder:
 
     Each function gives outputs: `feed` for an item, `flush` at the end of the input, and `pause` at
     the end of a segment after which the stage goes on. `tick` is called, even while no item comes,
-    once `time.monotonic()` reaches what `due` gives. After `is_done` is set, no item is pulled.
+    once `ext.monotonic()` reaches what `due` gives. After `is_done` is set, no item is pulled.
     """
 
     feed: Callable[[Any], Iterable[Any]]

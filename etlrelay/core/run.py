@@ -21,6 +21,7 @@ from typing import Any, Generic, Self, TypeVar
 
 from toolz import compose_left
 
+from etlrelay.core import clock
 from etlrelay.core.commit import (
     Action,
     Commit,
@@ -104,8 +105,7 @@ class Run:
 
     def sleep(self, seconds: float) -> None:
         """Wait. If the run stops meanwhile, raise `GeneratorExit` to unwind the caller."""
-        self._stop.await_stop(seconds)
-        self.check()
+        self.really_sleep(clock.really(seconds))
 
     def check(self) -> None:
         """If the run has stopped, raise `GeneratorExit` to unwind the caller."""
@@ -238,6 +238,11 @@ class Run:
     def goes_on(self) -> bool:
         """True in a segment, for a step that does not start afresh in the next."""
         return self._scope.owner is not self._scope.root and not self.is_afresh
+
+    def really_sleep(self, seconds: float) -> None:
+        """`sleep`, for a wait on the outside world, which virtual time must not skip."""
+        self._stop.await_stop(seconds)
+        self.check()
 
     def interruption(self) -> GeneratorExit:
         return self._scope.interruption()

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from etlrelay.core.astream import Feeder
+from etlrelay.core.clock import monotonic
 from etlrelay.core.commit import SegmentId
 from etlrelay.core.contracts import Condition, Declaring, Traits, Transaction, Wanted
 from etlrelay.core.describe import describe_call, is_secret, without_secrets
@@ -95,6 +96,7 @@ __all__ = [
     "describe_call",
     "feeds_an_upsert",
     "is_secret",
+    "monotonic",
     "needs_extra",
     "needs_of",
     "register_format",

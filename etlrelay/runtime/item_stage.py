@@ -1,11 +1,11 @@
 """`ItemStage`: a stage's logic, written once for blocking, async and checkpointed runs."""
 
 import math
-import time
 from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any
 
+from etlrelay.core import clock
 from etlrelay.core.astream import Fed, Feeder
 from etlrelay.core.extension import RunStage
 from etlrelay.core.protocols import In, Out
@@ -29,7 +29,7 @@ class ItemStage(RunStage[In, Out], Fed):
         goes_on = run.goes_on and run.node is not None and run.node.traits.stateful
         feeder = run.lasting(self, self.__lasting_feeder) if goes_on else self.feeder(run)
         if not feeder.is_done and feeder.due is not None:
-            yield from _on_time(feeder, ReadAhead(items, run, 1))
+            yield from _on_time(feeder, ReadAhead(items, run, 1, is_timed=True))
         elif not feeder.is_done:
             feed = feeder.feed
             for item in items:
@@ -56,7 +56,7 @@ def next_tick(feeders: Iterable[Feeder]) -> float:
 
 def _on_time(feeder: Feeder, ahead: ReadAhead) -> Iterator[Any]:
     while not ahead.is_over and not feeder.is_done:
-        if (due := next_tick([feeder])) <= time.monotonic():
+        if (due := next_tick([feeder])) <= clock.monotonic():
             yield from feeder.tick()
             continue
         for item in islice(ahead.until(None if due == math.inf else due), 1):

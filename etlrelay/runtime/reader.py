@@ -1,11 +1,11 @@
 """Reading upstream ahead of its consumer, on a thread."""
 
 import threading
-import time
 from collections.abc import Callable, Iterable, Iterator
 from queue import Empty, SimpleQueue
 from typing import Any, NamedTuple
 
+from etlrelay.core import clock
 from etlrelay.core.run import Run
 from etlrelay.core.stream import Stream, close_iterator
 from etlrelay.core.worker import Job
@@ -101,9 +101,15 @@ class Reader:
 class ReadAhead(Iterator[Any]):
     """Upstream's items in order, read up to `window` ahead, with waits that can time out."""
 
-    def __init__(self, items: Iterable[Any], run: Run, window: int) -> None:
+    def __init__(
+        self, items: Iterable[Any], run: Run, window: int, *, is_timed: bool = False
+    ) -> None:
         self._run = run
         self.is_over = False
+        # Upstream moves virtual time, so it may work only while the timer waits for it.
+        self._takes_turns = is_timed and clock.virtual() is not None
+        self._owes_room = False
+        self._arrived: list[Any] = []
         self._queue: SimpleQueue[Any] = SimpleQueue()
         self._reader = Reader(items, run, window, self._queue.put, self._queue.put)
         run.on_stop(lambda: self._queue.put(None))
@@ -114,20 +120,29 @@ class ReadAhead(Iterator[Any]):
         raise StopIteration
 
     def until(self, deadline: float | None) -> Iterator[Any]:
-        """The items that come before `deadline`, a `time.monotonic()` value."""
-        while not self.is_over:
-            timeout = None if deadline is None else deadline - time.monotonic()
-            if timeout is not None and timeout <= 0:
-                return
-            try:
-                entry = self._queue.get(timeout=timeout)
-            except Empty:
-                return
+        """The items that come before `deadline`, a `clock.monotonic()` value."""
+        while not self.is_over and self._arrives_before(deadline):
+            entry = self._arrived.pop()
             self._run.check()
             if not isinstance(entry, End):
-                self._reader.make_room()
+                if self._takes_turns:
+                    self._owes_room = True
+                else:
+                    self._reader.make_room()
                 yield entry[1]
                 continue
             self.is_over = True
             if entry.error is not None:
                 raise entry.error
+
+    def _arrives_before(self, deadline: float | None) -> bool:
+        for timeout in (None,) if deadline is None else clock.waits_until(deadline):
+            if self._owes_room:
+                self._owes_room = False
+                self._reader.make_room()
+            try:
+                self._arrived = self._arrived or [self._queue.get(timeout=timeout)]
+            except Empty:
+                continue
+            return not self._takes_turns or deadline is None or clock.monotonic() < deadline
+        return False

@@ -3,12 +3,12 @@
 import os
 import random
 import threading
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
+from etlrelay.core import clock
 from etlrelay.core.describe import Described, describe, masked
 from etlrelay.core.errors import info_log, require_amount, require_count, require_exceptions
 from etlrelay.core.lift import require_function
@@ -38,7 +38,8 @@ class RateLimit(Described):
 
     def __init__(self, per_second: float) -> None:
         self._per_second = require_amount("per_second", per_second)
-        self._next_turn = 0.0
+        # For each clock, so that a turn in virtual time never holds up a real one.
+        self._next_turns: dict[object, float] = {}
         self._lock = threading.Lock()
         self._key = os.urandom(16)
         _made_here[self._key] = self
@@ -49,10 +50,10 @@ class RateLimit(Described):
         A turn is taken when it comes, and never booked, so that late calls do not bunch.
         """
         with self._lock:
-            now = time.monotonic()
-            if now < self._next_turn:
-                return self._next_turn - now
-            self._next_turn = now + _RATE_MARGIN / self._per_second
+            now, which = clock.monotonic(), clock.virtual()
+            if now < (turn := self._next_turns.get(which, now)):
+                return turn - now
+            self._next_turns[which] = now + _RATE_MARGIN / self._per_second
             return 0
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -1,6 +1,5 @@
 """Stages that remember something for each key."""
 
-import time
 from collections.abc import Callable, Hashable, Iterable, Mapping, MutableMapping, Set
 from copy import deepcopy
 from dataclasses import fields, is_dataclass
@@ -8,6 +7,7 @@ from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from typing import Any, Protocol, TypeVar, overload
 
+from etlrelay.core import clock
 from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import Traits
 from etlrelay.core.describe import Described, describe
@@ -100,19 +100,19 @@ class _Expiring:
         self, entries: MutableMapping[Any, Any], sweep: MutableMapping[Any, Any], seconds: float
     ) -> None:
         self._entries, self._sweep, self._seconds = entries, sweep, seconds
-        self._swept_at: float = sweep.setdefault("at", time.time())
+        self._swept_at: float = sweep.setdefault("at", clock.wall())
 
     def get(self, key: Any, default: Any, /) -> Any:
-        oldest = time.time() - self._seconds
+        oldest = clock.wall() - self._seconds
         if self._swept_at < oldest:  # once in a key's lifetime, so each is looked at about twice
             for stale in [each for each, (at, _) in self._entries.items() if at <= oldest]:
                 del self._entries[stale]
-            self._swept_at = self._sweep["at"] = time.time()
+            self._swept_at = self._sweep["at"] = clock.wall()
         at, value = self._entries.get(key, (oldest, None))
         return default if at <= oldest else value
 
     def __setitem__(self, key: Any, value: Any, /) -> None:
-        self._entries[key] = time.time(), value
+        self._entries[key] = clock.wall(), value
 
 
 def first_sight(run: Run, expire: float | None) -> Callable[[Hashable], bool]:

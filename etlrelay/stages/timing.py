@@ -1,7 +1,6 @@
 """Stages that change when items move."""
 
 import math
-import time
 from abc import abstractmethod
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Iterator
@@ -11,6 +10,7 @@ from itertools import chain, islice
 from numbers import Real
 from typing import Any, overload
 
+from etlrelay.core import clock
 from etlrelay.core.astream import Feeder, Items, OnLoop
 from etlrelay.core.contracts import STATELESS, Traits, Wanted
 from etlrelay.core.describe import Described, describe
@@ -32,8 +32,8 @@ def windows(items: Iterable[Any], run: Run, seconds: float | None) -> Iterator[I
     if seconds is None:
         rest = iter(items)
         return (chain([first], rest) for first in rest)
-    ahead = ReadAhead(items, run, 1)
-    return (chain([first], ahead.until(time.monotonic() + seconds)) for first in ahead)
+    ahead = ReadAhead(items, run, 1, is_timed=True)
+    return (chain([first], ahead.until(clock.monotonic() + seconds)) for first in ahead)
 
 
 class Buffer(Described, ItemStage[In, Out], Typed[In, Out, Lists]):
@@ -88,7 +88,7 @@ class Buffer(Described, ItemStage[In, Out], Typed[In, Out, Lists]):
         key_of = None if self._key is None else key_function(self._key, self)
         lists = _OpenLists(key_of, self._weight, self._size or math.inf, self._seconds or 0)
         due = None if self._seconds is None else lists.next_due
-        return Feeder(lists.add, lists.flush, due=due, tick=lambda: lists.flush(time.monotonic()))
+        return Feeder(lists.add, lists.flush, due=due, tick=lambda: lists.flush(clock.monotonic()))
 
     def stream_in(self, run: Run, items: Iterable[Any], /) -> Iterator[Any]:
         if self._key is None and self._weight is None:  # several times as fast as a feeder
@@ -124,7 +124,7 @@ class _OpenLists:
         if key in lists and lists[key].weight + weight > self._size:
             full.append(lists.pop(key).items)
         if key not in lists:
-            lists[key] = _OpenList(time.monotonic() + self._seconds, [])
+            lists[key] = _OpenList(clock.monotonic() + self._seconds, [])
         filling = lists[key]
         filling.items.append(item)
         filling.weight += weight
@@ -190,7 +190,7 @@ class _Pacing(Described, RunStage[Any, Any], AnyItem, OnLoop):
         waits = self._waits_in(run)
         async for item in items:
             for seconds in waits():
-                await asyncio.sleep(seconds)
+                await asyncio.sleep(clock.really(seconds))
             yield item
 
 

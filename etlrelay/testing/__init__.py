@@ -6,6 +6,7 @@ with needs_extra("testing"):
     import cloudpickle  # noqa: F401
     import hypothesis  # noqa: F401
 
+from etlrelay.core.clock import virtual_time
 from etlrelay.testing.compare import assert_batches_equal
 from etlrelay.testing.crashes import check_pipeline
 from etlrelay.testing.processor import check_processor
@@ -22,4 +23,5 @@ __all__ = [
     "check_source",
     "splits",
     "streams",
+    "virtual_time",
 ]

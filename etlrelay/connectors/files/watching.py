@@ -46,12 +46,12 @@ def looking(
         except Unsteady:
             if (tries := tries + 1) == _TRIES:
                 raise
-            run.sleep(_PAUSE_SECONDS * tries)
+            run.really_sleep(_PAUSE_SECONDS * tries)
             continue
         if every is None:
             return
         tries = 0
-        run.sleep(every)
+        run.really_sleep(every)
 
 
 def being_written(run: Run, seconds: float, places: list[Place]) -> set[Place]:
@@ -60,7 +60,7 @@ def being_written(run: Run, seconds: float, places: list[Place]) -> set[Place]:
     since = time.time_ns() - seconds * 1e9
     fresh = {place: stamp for place in local if (stamp := _stamp(place))[0] > since}
     if fresh:
-        run.sleep(seconds)
+        run.really_sleep(seconds)
     return {place for place, stamp in fresh.items() if _stamp(place) != stamp}
 
 

@@ -144,6 +144,6 @@ def _after(pending: list[Any], still_open: set[str]) -> tuple[Any, list[Any]]:
 def _waited(run: Run, find_open: Callable[[], set[str]], blocking: set[str]) -> set[str]:
     deadline = time.monotonic() + _WAIT_SECONDS
     while blocking and time.monotonic() < deadline:
-        run.sleep(_POLL_SECONDS)
+        run.really_sleep(_POLL_SECONDS)
         blocking = find_open() & {*blocking, PREPARED}
     return blocking

@@ -8,6 +8,7 @@ from functools import partial
 from types import CoroutineType
 from typing import Any
 
+from etlrelay.core import clock
 from etlrelay.core.aio import Background, post
 from etlrelay.core.run import Run
 from etlrelay.runtime.copies import snapshot
@@ -152,7 +153,7 @@ class Tasks:
         try:
             while True:
                 while policy.rate and (delay := policy.rate.delay()):
-                    await asyncio.sleep(delay)
+                    await asyncio.sleep(clock.really(delay))
                 try:
                     call = self._op(item, *more)
                     return await (
@@ -161,7 +162,7 @@ class Tasks:
                 except Exception as error:
                     if (pause := work.pause_after(position, attempt, error)) is None:
                         raise
-                await asyncio.sleep(pause)
+                await asyncio.sleep(clock.really(pause))
                 item, attempt = snapshot(original), attempt + 1
         except (Exception, AfterYield) as error:
             if work.fallback is None:

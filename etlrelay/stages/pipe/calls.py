@@ -120,7 +120,8 @@ class Calls:
                     raise
             self._sleep(position, pause)
             while overdue and position in overdue and not overdue[position].done():
-                self._sleep(position, _OVERDUE_POLL_SECONDS)
+                self.work.run.really_sleep(_OVERDUE_POLL_SECONDS)
+                self.require_wanted(position)
             item = snapshot(original)
         return None
 

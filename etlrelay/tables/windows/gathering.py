@@ -1,10 +1,10 @@
 """What every kind of window does about the end of a segment, the end of the input, and a lull."""
 
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from typing import Any
 
+from etlrelay.core import clock
 from etlrelay.core.astream import Feeder
 from etlrelay.core.run import Run
 from etlrelay.tables.windows.timeline import Spans, Timeline
@@ -21,7 +21,7 @@ class Gathering(ABC):
         self.marks: dict[str, Any] = run.state().setdefault("marks", {"seen": 0, "held": 0})
         self.line = Timeline(spans, self.marks)
         self._reported = 0
-        self._quiet_since, self._seen_by_then = time.monotonic(), self.marks["seen"]
+        self._quiet_since, self._seen_by_then = clock.monotonic(), self.marks["seen"]
         self._seen_at_pause = self.marks["seen"]
 
     @abstractmethod
@@ -47,7 +47,7 @@ class Gathering(ABC):
     def _due(self) -> float | None:
         """A lull starts when the next item is asked for, so a slow later step does not make one."""
         if self._seen_by_then != self.marks["seen"]:
-            self._quiet_since, self._seen_by_then = time.monotonic(), self.marks["seen"]
+            self._quiet_since, self._seen_by_then = clock.monotonic(), self.marks["seen"]
         return self._quiet_since + self._idle if self._idle and self.marks["held"] else None
 
     def _report(self) -> None:
