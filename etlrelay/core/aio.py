@@ -397,7 +397,7 @@ async def with_ticks(
     arrived: list[tuple[Any, Any]] = []
     try:
         while True:
-            position, item = None, tick
+            arrival: tuple[Any, Any] = None, tick
             for left in (None,) if (at := due()) is None else clock.waits_until(at):
                 if owes_room:  # upstream moves virtual time, so it works only during this wait
                     owes_room = False
@@ -406,10 +406,11 @@ async def with_ticks(
                     async with asyncio.timeout(left):
                         arrived = arrived or [await arrivals.get()]
                 if arrived and not (is_virtual and at is not None and clock.monotonic() >= at):
-                    (position, item), owes_room = arrived.pop(), is_virtual
+                    arrival, owes_room = arrived.pop(), is_virtual
                     if not is_virtual:
                         reader.make_room()
                     break
+            position, item = arrival
             if position is not _END:
                 yield item
             elif item is None:

@@ -21,6 +21,9 @@ class VirtualClock:
         self._monotonic, self._wall = int(time.monotonic()), int(time.time())
         self._lock = threading.Lock()
 
+    def monotonic(self) -> float:
+        return self._monotonic + self.elapsed
+
     def advance(self, seconds: float) -> None:
         """Let `seconds` pass."""
         require_amount("seconds", seconds, allow_zero=True)
@@ -51,7 +54,7 @@ def virtual_time() -> Iterator[VirtualClock]:
 
 def monotonic() -> float:
     """`time.monotonic()`, or what stands for it in virtual time."""
-    return time.monotonic() if (clock := virtual()) is None else clock._monotonic + clock.elapsed
+    return time.monotonic() if (clock := virtual()) is None else clock.monotonic()
 
 
 def wall() -> float:

@@ -16,6 +16,7 @@ from more_itertools import chunked, flatten, map_reduce
 from etlrelay.core.errors import require_count
 from etlrelay.tables.values.batch import Batch
 from etlrelay.testing.compare import Items, rows_in
+from etlrelay.testing.deadline import progress
 from etlrelay.testing.strategies import (
     bulk_streams,
     is_filled,
@@ -61,6 +62,7 @@ def explore(
     )
     @given(examples)
     def run(example: Items) -> None:
+        progress()
         test(example)
 
     run()
@@ -72,6 +74,7 @@ class Examples:
     def __init__(self, inputs: Any, most: int, accepts: Callable[[Items], bool]) -> None:
         self._inputs = inputs
         self.strategy, self.most = nonempty_streams(inputs), require_count("max_examples", most)
+        self.is_thorough = most >= _THOROUGH
         # Chance alone might leave out one of the user's own.
         own = filter(is_filled, islice(listed(inputs), _FEW_VALUES * most))
         self.short: list[Items] = []
@@ -113,7 +116,7 @@ class Examples:
         return more
 
     @cached_property
-    def _are_unique(self) -> bool:
+    def are_unique(self) -> bool:
         """True for a strategy such as that of UUIDs, whose user may count on no repeats."""
         several = [rows for rows in map(rows_in, self.short) if len(rows) > 1]
         repeats = (row in rows[:index] for rows in several for index, row in enumerate(rows))
@@ -124,12 +127,12 @@ class Examples:
         first = self.short[0][0]
         values = _VALUES_PER_EXAMPLE * self.most
         rows = values // len(first.schema) if isinstance(first, Batch) and first.schema else values
-        return [length for length in among if self.most >= _THOROUGH or length <= rows]
+        return [length for length in among if self.is_thorough or length <= rows]
 
     def long(self, length: int) -> Long:
         """`length` rows of many values, with repeats near and far. A longer one starts the same."""
         values = self._many_values
-        places = range(len(values)) if self._are_unique else _wandering(len(values))
+        places = range(len(values)) if self.are_unique else _wandering(len(values))
         return Long(values.at(list(islice(places, length))))
 
 

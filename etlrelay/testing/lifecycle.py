@@ -8,8 +8,10 @@ from typing import Any
 
 from more_itertools import consume
 
+from etlrelay.core import clock
 from etlrelay.core.functions import as_step, source
 from etlrelay.core.kinds import has_method
+from etlrelay.testing import traces
 from etlrelay.testing.compare import Items
 from etlrelay.testing.examples import Long
 from etlrelay.testing.probes import Feed, UpstreamError, raised_by, require_tidy
@@ -17,9 +19,10 @@ from etlrelay.testing.subject import Subject
 from etlrelay.testing.verdict import Broken
 
 # A step that holds its output back until it has had this many items is taken to drain its input.
-_ENDLESS = 20_000
-_ENDLESS_SECONDS = 5
+ENDLESS = 20_000
+_SECONDS_OF_INPUT = 5
 _READ_AHEAD = 32
+_FEW = 8
 
 
 def _take(step: object, items: Iterator[Any], count: int) -> None:
@@ -64,11 +67,19 @@ def lazy(subject: Subject, items: Items) -> None:
         raise Broken("it read all of a long stream before it yielded anything", cause)
 
 
-def _endless(subject: Subject, count: int = _ENDLESS) -> Iterator[Any]:
+def endless(subject: Subject, count: int = ENDLESS, *, few: bool = False) -> Iterator[Any]:
     """Of many values, since equal ones are a single run to a step that groups them."""
-    deadline = time.monotonic() + _ENDLESS_SECONDS
-    items = islice(cycle(subject.examples.values.items), count)
-    return takewhile(lambda _: time.monotonic() < deadline, items)
+    deadline = time.monotonic() + _SECONDS_OF_INPUT
+    items = islice(cycle(subject.examples.values.items[: _FEW if few else None]), count)
+    virtual = clock.virtual()
+
+    def is_in_time(_: object) -> bool:
+        now = time.monotonic()
+        if virtual is not None:  # or a step that yields on a timer never would
+            virtual.advance(max(0, now - virtual.monotonic()))
+        return now < deadline
+
+    return takewhile(is_in_time, items)
 
 
 def _yields(subject: Subject, items: Iterable[Any], most: int | None = None) -> tuple[int, int]:
@@ -83,13 +94,13 @@ def _yields(subject: Subject, items: Iterable[Any], most: int | None = None) -> 
 
 
 def _drains(subject: Subject) -> bool:
-    inputs = (_endless(subject, count) for count in (_READ_AHEAD, _ENDLESS))
+    inputs = (endless(subject, count) for count in (_READ_AHEAD, ENDLESS))
     return all(_yields(subject, items, 1) == (0, 1) for items in inputs)
 
 
 def _stalls(subject: Subject) -> bool:
-    early, late = _yields(subject, _endless(subject))
-    return early > 0 and late > max(4 * early, _ENDLESS // 8)
+    early, late = _yields(subject, endless(subject))
+    return early > 0 and late > max(4 * early, ENDLESS // 8)
 
 
 def propagates_errors(subject: Subject, items: Items) -> None:
@@ -109,7 +120,7 @@ def propagates_errors(subject: Subject, items: Items) -> None:
 
 
 def _stops_reading(subject: Subject) -> bool:
-    feed = Feed(_endless(subject, _ENDLESS // 4))
+    feed = Feed(endless(subject, ENDLESS // 4))
     return raised_by(partial(subject.run, feed)) is not None or not feed.drained
 
 
@@ -126,3 +137,24 @@ def cleans_up(subject: Subject, items: Items) -> None:
     for count in sorted({1, max(1, results - 1)}):
         require_tidy(partial(stop_after, count), "when stopped early")
     require_tidy(fail, "after a failure")
+
+
+def leaves_no_trace(found: dict[str, Any], subject: Subject) -> None:
+    items = max(subject.examples.accepted, key=len)
+    runs = {
+        "after a run": lambda: subject.run(Feed(items)),
+        "when stopped early": lambda: _take(subject.fresh(), Feed(items), 1),
+        "after a failure": lambda: subject.run(Feed(items, UpstreamError("planted"))),
+    }
+    traces.leaves_no_trace(found, runs.items())
+
+
+def gives_output(subject: Subject) -> None:
+    if not subject.has_given:
+        subject.attempt(subject.examples.long(_READ_AHEAD**2))
+    if not subject.has_given:
+        raise Broken(
+            "it gave nothing for any input, so the other laws prove little",
+            "a `yield` is missing or never reached, or no input is of the kind that it keeps. "
+            "Give inputs that get through.",
+        )

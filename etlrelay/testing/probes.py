@@ -18,6 +18,7 @@ from etlrelay.core.lift import Adapter
 from etlrelay.core.plan import Node, Operand
 from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Rows, rows_in, unbatched
+from etlrelay.testing.deadline import progress
 from etlrelay.testing.verdict import Broken
 
 _THREAD_SECONDS = 0.2
@@ -65,6 +66,7 @@ class Feed(Iterator[Any]):
     def __next__(self) -> Any:
         for item in self._items:
             self.pulled += 1
+            progress()
             return clone(item)
         self.drained = True
         raise self._error or StopIteration

@@ -4,16 +4,26 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
 
+from etlrelay.core.clock import virtual_time
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import require_exceptions
 from etlrelay.core.functions import as_step
-from etlrelay.testing import laws, lifecycle, order, tail
+from etlrelay.testing import bounds, forms, laws, lifecycle, order, promises, tail, traces
+from etlrelay.testing.annotations import inputs_of
 from etlrelay.testing.compare import Items
+from etlrelay.testing.deadline import PATIENCE, deadline
 from etlrelay.testing.probes import label_of
 from etlrelay.testing.search import Search
 from etlrelay.testing.strategies import AnyInputs
 from etlrelay.testing.subject import Subject
-from etlrelay.testing.verdict import OPTIONAL_LAWS, STEP_LAWS, known_names, waived
+from etlrelay.testing.verdict import (
+    OPTIONAL_LAWS,
+    STEP_LAWS,
+    WHOLE_LAWS,
+    known_names,
+    require_each,
+    waived,
+)
 
 _NAMED_LAWS: dict[str, Callable[[Subject, Items], None]] = {
     law.__name__: law
@@ -35,26 +45,30 @@ _NAMED_LAWS: dict[str, Callable[[Subject, Items], None]] = {
         lifecycle.cleans_up,
         order.keeps_order,
         tail.keeps_tail,
+        forms.falsy_items,
+        promises.stateless,
     )
 }
 
 
 def check_processor(
     step: object,
-    inputs: AnyInputs,
+    inputs: AnyInputs | None = None,
     *,
     like: laws.Reference | None = None,
     also: Iterable[str | Callable[[Any, Any], object]] = (),
     skip: Iterable[str] = (),
     allow: type[Exception] | Iterable[type[Exception]] = (),
     max_examples: int = 100,
+    timeout: float | None = PATIENCE,
 ) -> None:
     """Feed `step` short and long input, and raise `AssertionError` if it breaks a law.
 
     `inputs` gives the items: a type, a list of examples or a strategy. For batches, it is a mapping
     of column to type or strategy, an Arrow schema or a sample batch. `like` is a function from a
     list of inputs, or of rows, to the right outputs. `allow` names exceptions that are the right
-    answer to some input.
+    answer to some input. Without `inputs`, the annotations of the step tell them. It runs in
+    virtual time, and fails if it gets no further for `timeout` real seconds.
 
     >>> from etlrelay import Filter, Where, col
     >>> check_processor(Filter(bool), int, like=lambda xs: [x for x in xs if x], max_examples=9)
@@ -74,15 +88,29 @@ def check_processor(
         else:
             name = describe(law)
             named[f"{name} #{len(named)}" if name in named else name] = partial(laws.users_law, law)
-    left_out = waived(lifted, named, skip)
+    left_out = waived(lifted, (*named, *WHOLE_LAWS), skip)
     if "deterministic" in left_out:  # its runs differ anyway
         left_out.add("starts_afresh")
-    subject = Subject(step, inputs, max_examples, allowed, left_out)
-    chosen = {name: partial(law, subject) for name, law in named.items() if name not in left_out}
-    if error := Search(chosen, subject.examples).failure(label_of(lifted)):
-        raise error
-    if not subject.examples.accepted:
-        raise AssertionError(
-            f"{label_of(lifted)} raised on every example, so no law was tested. "
-            "Give its columns strategies that make input which it accepts."
-        )
+    inputs = inputs_of(lifted.__plan__()[0]) if inputs is None else inputs
+    label, settings = label_of(lifted), traces.settings_now()
+    with deadline(label, timeout), virtual_time():
+        subject = Subject(step, inputs, max_examples, allowed, left_out)
+        chosen = {name: partial(named[name], subject) for name in named if name not in left_out}
+        if error := Search(chosen, subject.examples).failure(label):
+            raise error
+        if not subject.examples.accepted:
+            raise AssertionError(
+                f"{label} raised on every example, so no law was tested. "
+                "Give its columns strategies that make input which it accepts."
+            )
+        whole: dict[str, Callable[[Subject], None]] = {
+            "gives_output": lifecycle.gives_output,
+            "leaves_no_trace": partial(lifecycle.leaves_no_trace, settings),
+            "layout_invariant": forms.layout_invariant,
+            "needs": promises.needs,
+            "restarts": promises.restarts,
+            "bounded_read_ahead": bounds.bounded_read_ahead,
+            "bounded_memory": bounds.bounded_memory,
+            "same_in_any_process": forms.same_in_any_process,
+        }
+        require_each(label, {name: partial(whole[name], subject) for name in WHOLE_LAWS}, left_out)

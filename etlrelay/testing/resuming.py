@@ -17,6 +17,7 @@ from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
 from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Items, Rows, rows_in, same, unbatched
+from etlrelay.testing.deadline import progress
 from etlrelay.testing.verdict import Broken
 
 # Up to so many positions are all tried. Of more, the likeliest go first, until the time is up.
@@ -52,6 +53,7 @@ def resumable_part(source: BaseSource[Any]) -> ResumableSource[Any] | None:
 
 
 def _read(source: ResumableSource[Any], position: Any, most: int | None = None) -> _Read:
+    progress()
     read = _Read([], {})
     try:
         with Run() as run:

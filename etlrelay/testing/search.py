@@ -6,13 +6,21 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from etlrelay.testing.compare import Items, rows_in
+from etlrelay.testing.deadline import progress
 from etlrelay.testing.examples import Examples, explore
 from etlrelay.testing.verdict import Broken, Inconclusive, failure
 
 Law = Callable[[Items], None]
 
 # These take many runs, and depend little on the values, so they get only some short examples.
-_COSTLY = ("starts_afresh", "cleans_up", "hidden_until_commit", "aborts_cleanly", "recovers")
+_COSTLY = (
+    "starts_afresh",
+    "cleans_up",
+    "hidden_until_commit",
+    "aborts_cleanly",
+    "recovers",
+    "stateless",
+)
 _ONE_IN = 4
 # A law gets a longer input only if that should take no more than this, or than its short ones did.
 _SECONDS_FOR_A_CRASH = 6
@@ -40,6 +48,7 @@ class Search:
         return failure(subject, name, broken, example, f" on an input of length {rows:,}")
 
     def _breaks(self, name: str, example: Items) -> bool:
+        progress()
         started = time.monotonic()
         try:
             with suppress(Inconclusive):

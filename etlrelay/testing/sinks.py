@@ -1,20 +1,23 @@
 """`check_sink`."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
 from etlrelay.core.functions import as_sink
 from etlrelay.core.protocols import Sink, Source
+from etlrelay.testing import traces
 from etlrelay.testing.compare import Items
+from etlrelay.testing.deadline import PATIENCE, deadline
 from etlrelay.testing.examples import Examples
-from etlrelay.testing.probes import UpstreamError, label_of, require_tidy
+from etlrelay.testing.probes import UpstreamError, label_of, require_tidy, unwrapped
 from etlrelay.testing.search import Search
 from etlrelay.testing.storage import Storage
 from etlrelay.testing.strategies import AnyInputs
 from etlrelay.testing.subject import with_empty_batch
 from etlrelay.testing.transactions import TransactionLaws
-from etlrelay.testing.verdict import SINK_LAWS, Broken, waived
+from etlrelay.testing.upserts import KeyedStorage
+from etlrelay.testing.verdict import SINK_LAWS, Broken, require_each, waived
 
 _NEED_READ_BACK = ("keeps_rows", "commits_nothing_on_failure")
 
@@ -24,15 +27,18 @@ def check_sink(
     inputs: AnyInputs | None = None,
     *,
     read_back: Source[Any] | Callable[[], Iterable[Any]] | None = None,
+    key: str | Sequence[str] | Callable[[Any], object] | None = None,
     skip: Iterable[str] = (),
     max_examples: int = 25,
+    timeout: float | None = PATIENCE,
 ) -> None:
     """Write short and long input to `sink`, and raise `AssertionError` if it breaks a law.
 
     The laws are `no_crash`, `accepts_empty`, `keeps_rows`, `propagates_errors`,
-    `commits_nothing_on_failure` and `cleans_up`. A `TransactionalSink` also has
+    `commits_nothing_on_failure`, `cleans_up` and `leaves_no_trace`. A `TransactionalSink` also has
     `hidden_until_commit` and `aborts_cleanly`, and a `RecoverableSink` has `recovers`.
-    `read_back` gives what the sink has stored, as items, batches or row dicts.
+    `read_back` gives what the sink has stored, as items, batches or row dicts. With `key`, a
+    column, several or a function, it must keep the last row of each key, as an upsert does.
 
     >>> from etlrelay import Collect
     >>> kept = Collect()
@@ -40,7 +46,11 @@ def check_sink(
     """
     __tracebackhide__ = True
     left_out = waived(as_sink(sink), (*SINK_LAWS, "keeps_order"), skip)
-    storage = Storage(as_sink(sink), read_back, in_order="keeps_order" not in left_out)
+    storage = (
+        Storage(as_sink(sink), read_back, in_order="keeps_order" not in left_out)
+        if key is None
+        else KeyedStorage(as_sink(sink), read_back, key)
+    )
     if read_back is None and (blind := [name for name in _NEED_READ_BACK if name not in left_out]):
         raise ValueError(
             "pass read_back=, a source or a function that gives what the sink has stored, "
@@ -55,9 +65,14 @@ def check_sink(
     laws |= {law.__name__: partial(law, storage) for law in (*plain, cleans_up)}
     chosen = {name: laws[name] for name in SINK_LAWS if name in laws and name not in left_out}
     inputs = {"id": int, "name": str} if inputs is None else inputs
-    examples = Examples(inputs, max_examples, lambda items: True)
-    if error := Search(chosen, examples).failure(label_of(storage.sink)):
-        raise error
+    label, settings = label_of(storage.sink), traces.settings_now()
+    with deadline(label, timeout):
+        examples = Examples(storage.suited(inputs), max_examples, lambda items: True)
+        if error := Search(chosen, examples).failure(label):
+            raise error
+        is_atomic = "commits_nothing_on_failure" not in left_out
+        law = partial(leaves_no_trace, storage, max(examples.short, key=len), settings, is_atomic)
+        require_each(label, {"leaves_no_trace": law}, left_out)
 
 
 def no_crash(storage: Storage, items: Items) -> None:
@@ -100,3 +115,18 @@ def commits_nothing_on_failure(storage: Storage, items: Items) -> None:
 def cleans_up(storage: Storage, items: Items) -> None:
     storage.write(items[:1])  # so that what a library opens once is not taken for a leak
     require_tidy(lambda: bool(storage.write(items, UpstreamError("planted"))), "after a failure")
+
+
+def leaves_no_trace(
+    storage: Storage, items: Items, settings: dict[str, Any], is_atomic: bool
+) -> None:
+    fail = partial(storage.write, items, UpstreamError("planted"))
+    runs = [("after a run", partial(storage.write, items)), ("after a failure", fail)]
+    traces.leaves_no_trace(settings, runs)
+    if is_atomic:
+        storage.write(items[:1])  # which may take away a draft that has a fixed name
+        before = traces.files_near(part := unwrapped(storage.sink))
+        fail()
+        if left := traces.files_near(part) - before:
+            cause = "a draft is removed only after a run that succeeds."
+            raise Broken(f"after a failure, it left {min(left)}", cause)

@@ -12,6 +12,8 @@ from etlrelay.core.operator import BaseSource
 from etlrelay.core.protocols import Source
 from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Items, rows_in, same
+from etlrelay.testing.deadline import PATIENCE, deadline, progress
+from etlrelay.testing.hints import honours_wanted
 from etlrelay.testing.probes import (
     UpstreamError,
     label_of,
@@ -21,14 +23,17 @@ from etlrelay.testing.probes import (
     unwrapped,
 )
 from etlrelay.testing.resuming import resumable_part, resumes
-from etlrelay.testing.verdict import SOURCE_LAWS, Broken, failure, waived
+from etlrelay.testing.traces import leaves_no_trace, settings_now
+from etlrelay.testing.verdict import SOURCE_LAWS, Broken, require_each, waived
 
 
-def check_source(source: Source[Any], *, skip: Iterable[str] = ()) -> None:
+def check_source(
+    source: Source[Any], *, skip: Iterable[str] = (), timeout: float | None = PATIENCE
+) -> None:
     """Read `source` several times, and raise `AssertionError` if it breaks a law.
 
-    The laws are `cleans_up`, `reads_twice`, `output_unchanged`, `propagates_errors` and, for a
-    `ResumableSource`, `resumes`. It must be finite.
+    The laws are `cleans_up`, `reads_twice`, `output_unchanged`, `propagates_errors`,
+    `resumes`, `honours_wanted` and `leaves_no_trace`. A read must end within `timeout` seconds.
 
     >>> import etlrelay
     >>> check_source(etlrelay.source([1, 2]))
@@ -36,30 +41,30 @@ def check_source(source: Source[Any], *, skip: Iterable[str] = ()) -> None:
     __tracebackhide__ = True
     lifted = as_source(source)
     left_out = waived(lifted, (*SOURCE_LAWS, "keeps_order"), skip)
-    resumable = resumable_part(lifted)
+    label, in_order = label_of(lifted), "keeps_order" not in left_out
+    resumable, settings = resumable_part(lifted), settings_now()
     unread = clone(resumable)
-    first = list(map(clone, lifted))
-    if not first:
-        raise AssertionError(
-            f"{label_of(lifted)} gave no items, so no law was tested. Give it some."
-        )
-    in_order = "keeps_order" not in left_out
-    laws = {
-        "cleans_up": partial(_cleans_up, lifted, len(first)),
-        "reads_twice": partial(_reads_twice, lifted, first, in_order),
-        "output_unchanged": partial(require_outputs_kept, lifted),
-        "propagates_errors": partial(_propagates_errors, lifted),
-        "resumes": partial(resumes, resumable, unread),
-    }
-    for name in SOURCE_LAWS:
-        try:
-            if name not in left_out:
-                laws[name]()
-        except Broken as broken:
-            raise failure(label_of(lifted), name, broken) from broken.__cause__
+    with deadline(label, timeout):
+        if not (first := list(map(clone, lifted))):
+            raise AssertionError(f"{label} gave no items, so no law was tested. Give it some.")
+        runs = {
+            "after a read": partial(_take, lifted, len(first) + 1),
+            "when stopped early": partial(_take, lifted, 1),
+        }
+        laws = {
+            "cleans_up": partial(_cleans_up, lifted, len(first)),
+            "reads_twice": partial(_reads_twice, lifted, first, in_order),
+            "output_unchanged": partial(require_outputs_kept, lifted),
+            "propagates_errors": partial(_propagates_errors, lifted),
+            "resumes": partial(resumes, resumable, unread),
+            "honours_wanted": partial(honours_wanted, lifted, first, in_order),
+            "leaves_no_trace": partial(leaves_no_trace, settings, runs.items()),
+        }
+        require_each(label, laws, left_out)
 
 
 def _take(source: BaseSource[Any], count: int) -> None:
+    progress()
     with source.open() as items:
         consume(items, count)
 

@@ -21,6 +21,10 @@ class Storage:
     def __init__(self, sink: BaseSink[Any], read_back: Any, *, in_order: bool) -> None:
         self.sink, self._read_back, self._in_order = sink, read_back, in_order
 
+    def suited(self, inputs: Any) -> Any:
+        """`inputs`, without what this kind of sink need not take."""
+        return inputs
+
     def write(self, items: Items, error: Exception | None = None) -> Exception | None:
         """One run, whose input ends with `error` if that is given. Returns what it raised."""
         return raised_by(partial(unwrapped(self.sink).write, Feed(items, error)))
@@ -50,7 +54,7 @@ class Storage:
 
     def require_added_once(self, before: Items, after: Items, items: Items, when: str = "") -> None:
         """Break unless `after` is `items`, behind some or all of `before`."""
-        if extra := _repeats(before, after, items, among=items):
+        if extra := self._strays(before, after, items, among=items):
             raise Broken(
                 f"{when}it stored rows twice: {len(extra):,} too many",
                 "a buffer is not emptied once it is written, or a write or a commit is repeated.",
@@ -78,16 +82,15 @@ class Storage:
         cause = "it keeps pending rows on itself, or in an open transaction, from run to run."
         if (error := self.write(items[:1])) is not None:
             raise Broken(f"after {failed}, the next raised {error!r}", cause) from error
-        if extra := _repeats(before, after := self.read(), items[:1], among=items):
+        if extra := self._strays(before, after := self.read(), items[:1], among=items):
             raise Broken(
                 f"the rows of {failed} were committed with the next: {len(extra):,} too many",
                 cause,
                 {"Stored before": before, "Next input": items[:1], "Stored after": after},
             )
 
-
-def _repeats(before: Items, after: Items, written: Items, among: Items) -> Rows:
-    """The rows of `among` that are stored more often than a run that wrote `written` explains."""
-    extra = surplus(rows_of(after), rows_of(before + written))
-    candidates = rows_of(among) if extra else []
-    return [row for row in extra if row in candidates]
+    def _strays(self, before: Items, after: Items, written: Items, among: Items) -> Rows:
+        """The rows of `among` that are stored more often than writing `written` explains."""
+        extra = surplus(rows_of(after), rows_of(before + written))
+        candidates = rows_of(among) if extra else []
+        return [row for row in extra if row in candidates]

@@ -6,7 +6,7 @@ from decimal import Decimal
 from itertools import cycle, islice, pairwise
 from random import Random
 from types import UnionType
-from typing import Any, NewType, TypeAlias, get_origin
+from typing import Any, NamedTuple, NewType, TypeAlias, get_origin
 
 import pyarrow as pa
 from hypothesis import strategies as st
@@ -107,6 +107,19 @@ def _unsupported(kind: pa.DataType) -> TypeError:
     return TypeError(f"there is no strategy for {kind}: give that column a strategy of your own")
 
 
+class _Column(NamedTuple):
+    field: pa.Field | None  # None if the values decide
+    values: Strategy
+
+
+def _column(name: str, spec: Any) -> tuple[pa.Field | None, Strategy]:
+    if isinstance(spec, _Column):
+        return spec
+    if isinstance(spec, st.SearchStrategy):
+        return None, spec
+    return (field := pa.field(name, to_type(spec))), values_of(field)
+
+
 def _columns(spec: Any) -> dict[str, tuple[pa.Field | None, Strategy]]:
     if is_frame(spec):
         sample = Batch(spec).table.slice(0, 100)
@@ -116,12 +129,7 @@ def _columns(spec: Any) -> dict[str, tuple[pa.Field | None, Strategy]]:
         }
     if not isinstance(spec, Mapping):
         return {field.name: (field, values_of(field)) for field in to_schema(spec)}
-    return {
-        name: (None, each)
-        if isinstance(each, st.SearchStrategy)
-        else (field := pa.field(name, to_type(each)), values_of(field))
-        for name, each in spec.items()
-    }
+    return {name: _column(name, each) for name, each in spec.items()}
 
 
 def _among(values: list[Any]) -> list[Strategy]:
@@ -253,3 +261,13 @@ def bulk_streams(inputs: Any) -> st.SearchStrategy[list[Any]]:
         return st.lists(items, min_size=_VALUES_IN_BULK, max_size=_VALUES_IN_BULK)
     rows = max(1, _VALUES_IN_BULK // len(_columns(inputs)))
     return nonempty_batches(inputs, rows, rows).map(lambda batch: [batch])
+
+
+def without_nulls(inputs: Any, names: Sequence[str]) -> Any:
+    """`inputs`, with no nulls in those of the columns `names`."""
+    if _items_of(inputs) is not None:
+        return inputs
+    return {
+        name: _Column(field, values.filter(lambda v: v is not None) if name in names else values)
+        for name, (field, values) in _columns(inputs).items()
+    }

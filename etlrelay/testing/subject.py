@@ -1,21 +1,28 @@
 """The step that is being checked, and what it gives for each input."""
 
-from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
+from toolz import curry
+
 from etlrelay.core.functions import as_step
-from etlrelay.core.inspect import is_threaded
+from etlrelay.core.inspect import is_threaded, main_nodes
+from etlrelay.core.lift import Adapter
 from etlrelay.runtime.copies import clone
 from etlrelay.tables.values.batch import Batch
 from etlrelay.tables.values.widening import gather
 from etlrelay.testing.compare import Items, Rows, rows_in, same, unchunked
-from etlrelay.testing.examples import Examples, Long
+from etlrelay.testing.examples import Examples, Long, pattern
 from etlrelay.testing.probes import Feed, fresh_copy
+from etlrelay.testing.strategies import is_filled
 from etlrelay.testing.verdict import Broken, Inconclusive
 
 T = TypeVar("T")
+
+_SAMPLE = 24
 
 
 class Output(list[Any]):
@@ -45,6 +52,9 @@ class Subject:
         self.order_matters = "keeps_order" not in waived
         self.is_deterministic = "deterministic" not in waived
         self._is_threaded = is_threaded(as_step(step).__plan__())
+        self.may_drain = "lazy" in waived
+        self.has_given = False
+        self.has_used_threads = self._is_threaded
         self._known: dict[Hashable, tuple[object, Any]] = {}
         self.examples = Examples(
             inputs, max_examples, lambda items: isinstance(self.outcome(items), Output)
@@ -64,7 +74,27 @@ class Subject:
 
     def run(self, items: Iterable[Any], step: object = None) -> Output:
         """A new run, of `step` or else of a fresh copy, on `items` as they are."""
-        return Output(map(clone, as_step(self.fresh() if step is None else step).stream(items)))
+        output, threads = Output(), threading.active_count()
+        for result in as_step(self.fresh() if step is None else step).stream(items):
+            if not output and threading.active_count() > threads:
+                self.has_used_threads = True
+            output.append(clone(result))
+        self.has_given = self.has_given or any(map(is_filled, output))
+        return output
+
+    def sample(self) -> Items:
+        """One input of middling length, with repeats, for a law that takes too long for many."""
+        values = self.examples.values
+        places = range(min(len(values), _SAMPLE))
+        repeats = () if self.examples.are_unique else pattern(_SAMPLE // 2)
+        return self.once("sample", lambda: values.at([*repeats, *places, *repeats]))
+
+    def arguments(self) -> list[Any]:
+        """What its parts were made with."""
+        return list(_arguments(node.part for node in main_nodes(as_step(self.step).__plan__())))
+
+    def is_given_at_least(self, count: int) -> bool:
+        return any(type(value) is int and value >= count for value in self.arguments())
 
     def attempt(self, items: Items, step: object = None) -> Output | Exception:
         try:
@@ -123,3 +153,13 @@ def _splittings(items: Items) -> list[Items]:
 def with_empty_batch(items: Items) -> Items:
     first = items[0]
     return [Batch(first.table.slice(0, 0)), *items] if isinstance(first, Batch) else items
+
+
+def _arguments(parts: Iterable[Any]) -> Iterator[Any]:
+    for part in parts:
+        if isinstance(part, Adapter):
+            yield from (*part.args, *part.kwargs.values(), *_arguments([part.target]))
+        elif isinstance(part, partial | curry):
+            yield from (*part.args, *(part.keywords or {}).values())
+        else:
+            yield from getattr(part, "__dict__", {}).values()

@@ -6,7 +6,7 @@ depends only on the value in the same place.
 """
 
 import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -14,11 +14,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 from more_itertools import all_equal
-from toolz import curry
 
-from etlrelay.core.functions import as_step
-from etlrelay.core.inspect import main_nodes
-from etlrelay.core.lift import Adapter
 from etlrelay.testing.compare import Items, rows_in, unbatched, unchunked
 from etlrelay.testing.examples import Long, pattern
 from etlrelay.testing.subject import Subject
@@ -44,7 +40,7 @@ def _lists_inside(output: Items) -> Items:
     return _chunks_opened([each for parts in records for each in parts if isinstance(each, list)])
 
 
-_VIEWS = (unbatched, _chunks_opened, _lists_inside)
+VIEWS = (unbatched, _chunks_opened, _lists_inside)
 
 
 def _results(subject: Subject, view: View, places: list[int]) -> Items:
@@ -108,10 +104,10 @@ def _find_passage(subject: Subject) -> Passage | None:
             if pace * length > max(_SECONDS_FOR_A_TRIAL, examples.seconds):
                 break
             started = time.monotonic()
-            count = max(len(_results(subject, view, pattern(length))) for view in _VIEWS)
+            count = max(len(_results(subject, view, pattern(length))) for view in VIEWS)
             pace = (time.monotonic() - started) / length
             if count >= _ENOUGH_RESULTS:
-                return next(filter(None, (_passage(subject, v, length) for v in _VIEWS)), None)
+                return next(filter(None, (_passage(subject, v, length) for v in VIEWS)), None)
     return None
 
 
@@ -183,16 +179,5 @@ def _keeps_passing_on(passage: Passage, length: int) -> None:
 
 def _limits(subject: Subject) -> set[int]:
     """The counts at which a step may mean to stop: a number it was given, or so many chunks."""
-    parts = [node.part for node in main_nodes(as_step(subject.step).__plan__())]
-    numbers = {1, *(value for value in _arguments(parts) if type(value) is int)}
+    numbers = {1, *(value for value in subject.arguments() if type(value) is int)}
     return {size * count for size, count in combinations_with_replacement(numbers, 2)}
-
-
-def _arguments(parts: Iterable[Any]) -> Iterator[Any]:
-    for part in parts:
-        if isinstance(part, Adapter):
-            yield from (*part.args, *part.kwargs.values(), *_arguments([part.target]))
-        elif isinstance(part, partial | curry):
-            yield from (*part.args, *(part.keywords or {}).values())
-        else:
-            yield from getattr(part, "__dict__", {}).values()

@@ -18,9 +18,10 @@ from etlrelay.core.contracts import Transaction
 from etlrelay.core.extension import RecoverableSink, TransactionalSink
 from etlrelay.core.plan import Node
 from etlrelay.core.run import Run
+from etlrelay.runtime.copies import clone
 from etlrelay.testing.compare import Items
 from etlrelay.testing.probes import Feed, UpstreamError, raised_by
-from etlrelay.testing.storage import Storage
+from etlrelay.testing.storage import Storage, rows_of
 from etlrelay.testing.verdict import Broken, Inconclusive
 
 # A read that takes this much longer than usual is waiting for the transaction's lock.
@@ -84,6 +85,12 @@ class TransactionLaws:
     def __init__(self, storage: Storage) -> None:
         self._storage, self._node = storage, storage.sink.__plan__()[-1]
         self._blocks_readers = False
+        self._successor: Callable[[], Any] | None = None
+        # As a new process would make it. The second is for storage that is an object in memory.
+        copiers = (
+            (clone, _with_own_containers) if isinstance(self._node.part, RecoverableSink) else ()
+        )
+        self._unused = [(copy, copy(self._node.part)) for copy in copiers]
 
     def that_apply(self) -> dict[str, Callable[[Items], None]]:
         node = self._node
@@ -138,6 +145,7 @@ class TransactionLaws:
 
     def recovers(self, items: Items) -> None:
         storage = self._storage
+        self._successor = self._successor or self._find_successor(items)
         with tempfile.TemporaryDirectory(prefix="etlrelay-") as folder:
             segment = _Segment(self._node, folder)
             before = storage.settled(items)
@@ -170,19 +178,37 @@ class TransactionLaws:
             cause = "begin() must discard what an earlier attempt at the same run.segment left."
             raise Broken(f"under a checkpoint, it raised {error!r}", cause) from error
 
+    def _find_successor(self, items: Items) -> Callable[[], Any] | None:
+        """What makes a sink that has this one's storage, and none of its memory."""
+        for copy, unused in self._unused:
+            before = rows_of(self._storage.settled(items))
+            raised_by(partial(copy(unused).write, Feed(items)))
+            if rows_of(self._storage.read()) != before:
+                return partial(copy, unused)
+        return None  # the sink itself is the storage, or these items changed nothing
+
     def _recover(self, handle: object) -> None:
+        sink = self._node.part if self._successor is None else self._successor()
         try:
-            self._node.part.recover(as_json(handle, "what prepare() returns"))
+            sink.recover(as_json(handle, "what prepare() returns"))
         except Exception as error:
             raise Broken(
                 f"recovering from the handle {handle!r} raised {error!r}",
-                "the handle is no JSON value, or recover() does not expect the commit to be done.",
+                "the handle is no JSON value, or relies on the memory of the sink that prepared "
+                "it, or recover() does not expect the commit to be done.",
             ) from error
 
     def _recover_again(self, handle: object, stored: Items, which: str) -> None:
         self._recover(handle)
         cause = "it does not remember which segments it has committed."
         self._storage.require_unchanged(stored, f"{which} changed what is stored", cause)
+
+
+def _with_own_containers(part: Any) -> Any:
+    other = object.__new__(type(part))
+    for name, value in getattr(part, "__dict__", {}).items():
+        vars(other)[name] = value.copy() if isinstance(value, dict | list | set) else value
+    return other
 
 
 def _fail_at(chosen: str, moment: str) -> None:

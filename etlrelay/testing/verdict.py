@@ -1,12 +1,14 @@
 """Which laws a check applies, and what it says when one is broken."""
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 
 from etlrelay.core.errors import did_you_mean
 from etlrelay.core.inspect import main_nodes
 from etlrelay.core.plan import Operand
 from etlrelay.testing.compare import Items, show, show_difference
+from etlrelay.testing.deadline import progress
 
 # One bug often breaks several laws. It is reported under the first in this order.
 STEP_LAWS = (
@@ -23,9 +25,30 @@ STEP_LAWS = (
     "lazy",
     "propagates_errors",
     "cleans_up",
+    "falsy_items",
+    "stateless",
+)
+# These choose their own input, and are tried once, after all the others.
+WHOLE_LAWS = (
+    "gives_output",
+    "leaves_no_trace",
+    "layout_invariant",
+    "needs",
+    "restarts",
+    "bounded_read_ahead",
+    "bounded_memory",
+    "same_in_any_process",
 )
 OPTIONAL_LAWS = ("keeps_row_count", "idempotent", "picklable", "concurrent_safe")
-SOURCE_LAWS = ("cleans_up", "reads_twice", "output_unchanged", "propagates_errors", "resumes")
+SOURCE_LAWS = (
+    "cleans_up",
+    "reads_twice",
+    "output_unchanged",
+    "propagates_errors",
+    "resumes",
+    "honours_wanted",
+    "leaves_no_trace",
+)
 SINK_LAWS = (
     "no_crash",
     "accepts_empty",
@@ -36,8 +59,9 @@ SINK_LAWS = (
     "aborts_cleanly",
     "recovers",
     "cleans_up",
+    "leaves_no_trace",
 )
-_EVERY_LAW = dict.fromkeys((*STEP_LAWS, *OPTIONAL_LAWS, *SOURCE_LAWS, *SINK_LAWS))
+_EVERY_LAW = dict.fromkeys((*STEP_LAWS, *WHOLE_LAWS, *OPTIONAL_LAWS, *SOURCE_LAWS, *SINK_LAWS))
 
 
 class Broken(Exception):
@@ -95,3 +119,16 @@ def failure(
     error = AssertionError("\n\n".join(parts))
     error.__cause__ = broken.__cause__
     return error
+
+
+def require_each(subject: str, laws: Mapping[str, Callable[[], object]], skip: set[str]) -> None:
+    """For laws that take no input."""
+    __tracebackhide__ = True
+    for name, law in laws.items():
+        progress()
+        try:
+            with suppress(Inconclusive):
+                if name not in skip:
+                    law()
+        except Broken as broken:
+            raise failure(subject, name, broken) from broken.__cause__

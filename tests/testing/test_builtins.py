@@ -23,6 +23,7 @@ from tests.helpers import double, twice
 TABLE = {"name": str, "age": pa.int32()}
 NUMBERS = st.integers()
 SMALL = Batch.from_rows([{"age": 0, "word": "zero"}, {"age": 1, "word": "one"}])
+KNOWN = {"name": str, "age": st.sampled_from([0, None, 1, 2])}
 EVERY_TYPE = pa.schema(
     {
         "int": pa.int64(),
@@ -67,8 +68,8 @@ CHUNKED = ["keeps_order"]
         (e.Rename({"age": "years"}), TABLE, []),
         (e.Cast({"age": float}), TABLE, []),
         (e.Lookup(SMALL, on="age"), TABLE, []),
-        (e.Lookup(SMALL, on="age", how="inner"), TABLE, []),
-        (e.Lookup(SMALL, on="age", rejects=e.Rejects(e.Collect())), TABLE, []),
+        (e.Lookup(SMALL, on="age", how="inner"), KNOWN, []),
+        (e.Lookup(SMALL, on="age", rejects=e.Rejects(e.Collect())), KNOWN, []),
         (e.Expect(unique="name", rejects=e.Rejects(e.Collect())), TABLE, []),
         (e.Dedupe("name"), TABLE, []),
         (e.Dedupe(), EVERY_TYPE, []),
@@ -85,8 +86,8 @@ CHUNKED = ["keeps_order"]
         (e.Buffer(2, seconds=60), NUMBERS, CHUNKED),
         (e.Prefetch(2), NUMBERS, []),
         (e.Prefetch(9) | e.Take(2), NUMBERS, []),
-        (e.Throttle(1e6), NUMBERS, []),
-        (e.Sleep(0), NUMBERS, []),
+        (e.Throttle(2), NUMBERS, []),
+        (e.Sleep(60), NUMBERS, []),
         (e.Debug("x"), NUMBERS, []),
         (e.Progress(), NUMBERS, []),
         (e.Metrics(double), NUMBERS, []),
