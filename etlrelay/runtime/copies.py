@@ -102,9 +102,13 @@ def clone(item: T, opens: Callable[[object], bool] | None = None, depth: int = 1
 
     The copy is made around such a part in dicts, lists, tuples and whatever `opens` accepts.
     """
+    value: Any = item
+    if (kind := type(value)) in ATOMS:
+        return item
+    if kind is list and _only_atoms(map(type, value)):
+        return value[:]  # type: ignore[no-any-return]
     with suppress(Exception):
         return deepcopy(item)
-    value: Any = item
     inner = partial(clone, opens=opens, depth=depth - 1)
     if depth and type(value) is dict:
         value = {key: inner(each) for key, each in value.items()}

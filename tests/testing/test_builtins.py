@@ -114,6 +114,7 @@ UNAIDED = [
     (e.Skip(1), int),
     (e.TakeWhile(bool), int),
     (e.Distinct(), str),
+    (e.Distinct(expire=60), int),
     (e.Catch(int, on=ValueError, replace=lambda item, error: -1), str),
     (e.Metrics(e.Pipe(double, concurrency=4)), int),
     (e.Pipe(double, concurrency=4) | e.Buffer(3), int),
