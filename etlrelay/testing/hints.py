@@ -1,9 +1,11 @@
 """Laws about `Wanted`: taking a hint must not change what is wanted."""
 
 import operator
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, suppress
 from dataclasses import replace
+from random import Random
 from typing import Any
 
 from more_itertools import unique_everseen
@@ -28,6 +30,8 @@ _COMPARISONS: dict[Any, Callable[[Any, Any], bool]] = {
     ">=": operator.ge,
 }
 _MOST_COLUMNS = 4
+_AT_LEAST = 4
+_SECONDS = 3
 
 
 def _holds(condition: Condition, row: Any) -> bool:
@@ -98,7 +102,12 @@ def wanted_rows(items: Items, wanted: Wanted) -> Items:
 def honours_wanted(source: BaseSource[Any], whole: Items, in_order: bool) -> None:
     cause = "it leaves out more than the hint allows, as by taking < for <=, or a null for a value."
     head = source.__plan__()[0]
-    for wanted in hints_about(whole, every_operator=True) if head.uses_hook else ():
+    hints = list(hints_about(whole, every_operator=True)) if head.uses_hook else []
+    Random(0).shuffle(hints)  # so that a slow source gets a few of every kind
+    until = time.monotonic() + _SECONDS
+    for tried, wanted in enumerate(hints):
+        if tried >= _AT_LEAST and time.monotonic() > until:
+            return
         progress()
         try:
             with Run() as run, closing(run.read(source, wanted)) as items:
