@@ -12,7 +12,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import MAX_PREC, Context, Decimal
 from functools import partial
 from hashlib import blake2b
@@ -46,6 +46,8 @@ _NULL = bytes(_CELL_BYTES)
 _SAFE_WIDTH = 8  # so many digits, as in 20240131, are not about to become more
 _is_number = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?").fullmatch
 _numbered = re.compile(r"(\D*[^\d.])?(\d+)").fullmatch
+_is_zoned = re.compile(r"\d{4}-\d\d-\d\d[T ][\d:.,]+ ?(Z|[+-]\d\d(:?\d\d)?)").fullmatch
+_has_year_last = re.compile(r"(\w+,? )?\w{1,9}[-/. ]+\w{1,9}[-/., ]+(19|20)\d\d( .*)?").fullmatch
 _BATCH_ROWS = 10_000
 _UNCLEAR = (
     " or has given way to another, and nothing tells which. Pass key=, the column or columns that "
@@ -112,7 +114,13 @@ class Cursor:
         require_columns([self.name], names, "It is named in cursor=. ")
         table = pa.concat_tables(conform(each, tables[-1].schema) for each in tables)
         del tables
-        require_values(self, unsorted := values_of(whole(table[self.name])))
+        unsorted = [_in_order(self, value) for value in values_of(whole(table[self.name]))]
+        require_values(self, unsorted)
+        if len({isinstance(value, str) for value in (*unsorted, start.last or unsorted[0])}) > 1:
+            raise ValueError(
+                f"the cursor {self.name!r} holds values of two kinds, such as times with a zone "
+                "and without, which have no order. Choose another field, and use a new checkpoint."
+            )
         fix = f"Declare it with types={{{self.name!r}: int}}"
         require_order(self, [*unsorted, start.last], fix)
         order = sorted(range(len(table)), key=unsorted.__getitem__)
@@ -134,6 +142,20 @@ class Cursor:
         with Spool() as spool:
             follower.compare(parts(first, last), spool)
             yield from follower.follow(parts(last, len(values)), rows.part(0, 0).cells, {})
+
+
+def _in_order(cursor: Cursor, value: Any) -> Any:
+    """JSON has times as text, and as text `10:00:00.5Z` comes before `10:00:00Z`."""
+    if not isinstance(value, str):
+        return value
+    if _is_zoned(value):
+        return datetime.fromisoformat(value).astimezone(UTC)
+    if _has_year_last(value) and not value[:4].isdigit():
+        raise ValueError(
+            f"the cursor {cursor.name!r} holds dates such as {value!r}, which do not sort as text, "
+            "so new rows would be missed. Choose a field of numbers or of ISO 8601 times."
+        )
+    return value
 
 
 def require_order(cursor: Cursor, values: Iterable[Any], fix: str) -> None:

@@ -115,6 +115,10 @@ def test_rows_that_moved_between_runs_are_an_error_and_changed_ones_need_a_key(s
         {"meta": {"pagination": {"total_pages": 2}}},
         {"pageInfo": {"hasNextPage": True}},
         {"total": 8},
+        {"total": "8"},
+        {"totalElements": 8},
+        {"isLast": False},
+        {"offset": "itr1/rec2"},
     ],
     ids=str,
 )
@@ -261,3 +265,97 @@ def test_a_checkpoint_is_for_one_query(serve, tmp_path):
     assert load(HttpSource(url, params={"status": "open", "token": "new"}), tmp_path) == []
     with pytest.raises(ValueError, match="source"):
         load(HttpSource(url, params={"status": "closed"}), tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "done"),
+    [
+        ("X-Total-Count", 8, 7),
+        ("X-WP-TotalPages", 2, 1),
+        ("X-Next-Page", 2, ""),
+        ("X-Has-More", "true", "false"),
+        ("Content-Range", "0-6/8", "0-6/7"),
+    ],
+)
+def test_a_header_that_tells_of_more_is_an_error(serve, name, more, done):
+    url = serve(lambda request: (200, {name: request.params.get("say", "")}, ROWS)).url
+    assert rows_of(HttpSource(url, params={"say": done})) == ROWS
+    with pytest.raises(ValueError, match="there is more"):
+        rows_of(HttpSource(url, params={"say": more}))
+
+
+@pytest.mark.parametrize("options", ['rel="next"', 'title="a=b, <c>"; REL=next'])
+def test_a_link_is_followed_whole(serve, options):
+    link = {"Link": f'</>; rel="first", <?after=3;a,b>; {options}'}
+    pages = {None: (200, link, ROWS[:3]), "3;a,b": ROWS[3:]}
+    assert rows_of(HttpSource(serve(lambda r: pages.get(r.params.get("after"), [])).url)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "lag", "since"),
+    [
+        ("10:00:00Z", "10:00:00.5Z", None, "10:00:00Z"),
+        ("02:30:00+02:00", "02:10:00+01:00", None, "00:30:00Z"),
+        ("10:00:00+05:00", "09:59:30+05:00", timedelta(minutes=1), "04:59:00Z"),
+    ],
+)
+def test_times_with_a_zone_are_followed_as_moments(serve, tmp_path, old, new, lag, since):
+    first, second = ({"id": n, "at": f"2024-10-27T{time}"} for n, time in enumerate([old, new]))
+    rows = [first]
+    service = serve(lambda _: rows)
+    source = HttpSource(service.url, cursor="at", since="since", key="id", lag=lag)
+    assert load(source, tmp_path) == [first]
+    rows.append(second)
+    assert load(source, tmp_path) == [second]
+    assert service.requests[-1].params == {"since": f"2024-10-27T{since}"}
+    assert load(source, tmp_path) == []
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        ["12/31/2023"],
+        ["31.12.2023 10:00"],
+        ["Wed, 03 Jan 2024 10:00:00 GMT"],
+        ["2024-01-01T10:00:00", "2024-01-01T10:00:00Z"],
+    ],
+    ids=str,
+)
+def test_times_that_do_not_sort_are_no_cursor(serve, tmp_path, times):
+    url = serve(lambda _: [{"at": time} for time in times]).url
+    with pytest.raises(ValueError, match="do not sort|no order"):
+        load(HttpSource(url, cursor="at"), tmp_path)
+
+
+@pytest.mark.parametrize("changes", [1, 99])
+def test_a_row_that_is_pulled_onto_a_page_that_was_read_is_found(serve, tmp_path, changes):
+    rows, clock = [{"id": n, "v": n} for n in range(9)], iter(range(9, 9 + changes))
+
+    def answer(request):
+        if request.params.get("from") == "3" and (now := next(clock, None)):
+            rows.append(rows.pop(0) | {"v": now})
+        return paged(rows, 3)(request)
+
+    source = HttpSource(serve(answer).url, at="data", next="next", cursor="v", key="id")
+    loaded = load(source, tmp_path)
+    assert {row["id"] for row in loaded} == set(range(9))
+    assert len({row["v"] for row in loaded}) == len(loaded)
+
+
+def test_a_short_code_chooses_records_and_is_no_credential(serve, tmp_path):
+    url = serve(lambda _: ROWS).url
+    load(HttpSource(url, params={"code": "DE"}, cursor="id"), tmp_path)
+    with pytest.raises(ValueError, match="source"):
+        load(HttpSource(url, params={"code": "FR"}, cursor="id"), tmp_path)
+
+
+def test_a_key_from_a_header_is_not_saved_when_a_link_repeats_it(serve, tmp_path):
+    url = serve(paged(ROWS, 3, "&k=s3cr3t%2Fvalue")).url
+    source = HttpSource(url, at="data", next="next", headers={"X-Shop-Key": SECRET})
+    assert load(source, tmp_path) == ROWS
+    assert b"s3cr3t" not in saved_in(tmp_path)
+
+
+def test_the_fields_of_a_lone_record_tell_of_no_more(serve):
+    order = {"total": 50, "done": False}
+    assert rows_of(HttpSource(serve(lambda _: {"order": order}).url, at="order")) == [order]

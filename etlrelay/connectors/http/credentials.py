@@ -12,13 +12,18 @@ from etlrelay.ext import is_secret, without_secrets
 _is_of_paging = re.compile(
     r"page|paging|pagin|next|cursor|continu|skip|sync|delta|start", re.I
 ).search
-_is_a_key = re.compile(r"key|code|appid|sig|.*signature", re.I).fullmatch
+_is_a_key = re.compile(r"(.*-)?key|code|appid|sig|.*signature", re.I).fullmatch
 _SHORTEST = 6  # a shorter value may turn up anywhere by chance
 
 
 def is_credential(name: str) -> bool:
     """Of a query parameter. A `page_token` is none."""
     return bool((is_secret(name) or _is_a_key(name)) and not _is_of_paging(name))
+
+
+def holds_credential(name: str, value: str) -> bool:
+    """A short `code` or `key`, such as a country's, chooses records."""
+    return is_credential(name) and (is_secret(name) or len(value) >= _SHORTEST)
 
 
 def origin_of(url: httpx.URL) -> tuple[str, str, int | None]:
@@ -41,7 +46,7 @@ class Credentials(logging.Filter):
     def __init__(self, first: httpx.URL) -> None:
         super().__init__()
         self._first = first
-        self._params = [pair for pair in first.params.multi_items() if is_credential(pair[0])]
+        self._params = [pair for pair in first.params.multi_items() if holds_credential(*pair)]
         self._values: set[str] = set()
         self._add([first.password, *(value for _, value in self._params)])
 

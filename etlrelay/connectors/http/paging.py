@@ -23,13 +23,16 @@ _MOST_EMPTY_PAGES = 1000
 _says_more = re.compile(
     r"(odata)?next(page)?(cursor|token|url|uri|link|href|offset|key|marker)?|nextrecordsurl"
     r"|(has)?more(results|pages|items|records)?|hasnext(page)?|istruncated|continuation(token)?"
-    r"|cursor|after"
+    r"|cursor|after|lastevaluatedkey"
 ).fullmatch
+_says_done = re.compile(r"(is)?last(page)?|done|endofstream").fullmatch
 _counts_rows = re.compile(
-    r"(total|(total|odata)?count|total(results|items|records|size))"
+    r"(total|(total|odata)?count|total(results|items|records|size|elements|entries|rows)|numfound)"
 ).fullmatch
 _counts_pages = re.compile(r"(total|num)pages|pagecount|pages|lastpage").fullmatch
 _is_a_link = re.compile(r"https?://|\.{0,2}/|[\w./-]*\?").match
+_links = re.compile(r'<([^>]*)>((?:"[^"]*"|[^"<])*)').findall
+_relation = re.compile(r';\s*rel\s*=\s*("[^"]*"|[^;,]*)', re.I).search
 _HOW_TO_PAGE = (
     "Pass as next= the key of the next URL, or a function of (body, params) that gives the next "
     "parameters. If one page is meant, pass next=False."
@@ -149,27 +152,43 @@ def _by_key(page: Page, key: Path | None) -> str | None:
 
 
 def _linked(response: httpx.Response) -> str | None:
-    links = response.links.values()
-    return next((k["url"] for k in links if "next" in k.get("rel", "").lower().split()), None)
+    """`response.links` would cut a URL at a semicolon."""
+    for url, options in _links(response.headers.get("Link", "")):
+        if (found := _relation(options)) and "next" in re.findall(r"[^\s\"']+", found[1].lower()):
+            return str(url)
+    return None
 
 
 def _sign_of_more(page: Page) -> str | None:
-    """A key, beside the records, that says so."""
+    """A header, or a key beside the records, that says so."""
     is_first, body = page.number == 1, page.body
-    if not isinstance(body, dict) or not (page.at or list in map(type, body.values())):
-        return None
-    for key, value in _beside(body, page.records):
-        name = re.sub(r"[^a-z]", "", key.lower())
+    signs = list(_in_headers(page.response.headers)) if page.at or isinstance(body, list) else []
+    if isinstance(body, dict) and (page.at or list in map(type, body.values())):
+        signs += _beside(body, find(body, page.at))
+    for key, value in signs:
+        name = re.sub(r"^x-(ms-|wp-|pagination-)?|[^a-z]", "", key.lower())
+        is_token = name == "offset" and isinstance(value, str) and not value.isdecimal()
         # A last page often has a cursor too, from which to go on another day.
-        if _says_more(name) and value and (is_first or value is True):
+        if (_says_more(name) or is_token) and value and (is_first or value is True):
+            return key
+        if page.at and _says_done(name) and value is False:
             return key
         least = len(page.records) if _counts_rows(name) else 1 if _counts_pages(name) else math.inf
-        if is_first and page.at and type(value) is int and value > least:
+        is_listed = page.at or isinstance(body, list)
+        if is_first and is_listed and str(value).isdecimal() and int(value) > least:
             return key
     return None
 
 
-def _beside(body: Any, records: list[Any], depth: int = 3) -> Iterator[tuple[str, Any]]:
+def _in_headers(headers: httpx.Headers) -> Iterator[tuple[str, Any]]:
+    for name, text in headers.items():
+        if name == "content-range" and not text.startswith("bytes"):
+            yield "total", text.rpartition("/")[2]
+        else:
+            yield name, {"true": True, "false": False, "null": None}.get(text.lower(), text)
+
+
+def _beside(body: Any, records: Any, depth: int = 3) -> Iterator[tuple[str, Any]]:
     if isinstance(body, dict) and depth:
         for key, value in body.items():
             if value is not records:

@@ -1,11 +1,9 @@
 """`HttpSource`."""
 
-import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from datetime import date, timedelta
 from functools import partial
-from hashlib import blake2b
 from io import BytesIO
 from itertools import islice
 from typing import Any
@@ -15,8 +13,9 @@ import pyarrow as pa
 
 from etlrelay import Batch, JsonReader, RateLimit
 from etlrelay.connectors.http.client import Client, Manners, Unavailable, backoff
-from etlrelay.connectors.http.credentials import Credentials, is_credential
+from etlrelay.connectors.http.credentials import Credentials, holds_credential
 from etlrelay.connectors.http.paging import Next, Page, Path, Request, as_path, pages
+from etlrelay.connectors.http.walks import Walks, digest, only
 from etlrelay.ext import Cursor, Reading, ResumableSource, Retry, Run, Wanted, feeds_an_upsert
 
 
@@ -70,8 +69,8 @@ class HttpSource(ResumableSource[Batch]):
 
     def origin(self) -> Any:
         params = self._first.url.params.multi_items()
-        chosen = sorted(p for p in params if not is_credential(p[0]) and p[0] != self._since)
-        return [repr(self), list(self._at), self._cursor and self._cursor.name, _digest(chosen)]
+        chosen = sorted(p for p in params if not holds_credential(*p) and p[0] != self._since)
+        return [repr(self), list(self._at), self._cursor and self._cursor.name, digest(chosen)]
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
         return self._fetch(run, wanted, None)
@@ -115,23 +114,19 @@ class HttpSource(ResumableSource[Batch]):
             )
 
     def _fetch(self, run: Run, wanted: Wanted, since: Any) -> Iterator[Batch]:
-        request, seen = self._first, set[str]()
+        request = self._first
         if since is not None and self._since is not None:
-            text = since.isoformat() if isinstance(since, date) else str(since)
+            is_time = isinstance(since, date)
+            text = since.isoformat().replace("+00:00", "Z") if is_time else str(since)
             request = request.with_params({self._since: text})
+        walks = Walks(self._key, self._cursor.name) if self._key and self._cursor else None
         with self._connect(run) as client:
-            for page, start, table in self._tables(
-                run, wanted, pages(client, request, self._at, self._next)
-            ):
-                if self._key and self._cursor:  # a row that is added meanwhile shifts the pages
-                    names = (*self._key, self._cursor.name)
-                    records = page.records[start : start + len(table)]
-                    marks = [_digest(_only(names, record)) for record in records]
-                    if not seen.isdisjoint(marks):
-                        table = table.filter([mark not in seen for mark in marks])
-                    if all(name in table.column_names for name in names):
-                        seen.update(marks)
-                yield Batch(table)
+            for _ in walks.as_needed(repr(self)) if walks else [None]:
+                some = pages(client, request, self._at, self._next)
+                for page, start, table in self._tables(run, wanted, some):
+                    if walks and not all(new := walks.are_new(page.records[start:][: len(table)])):
+                        table = table.filter(new)
+                    yield Batch(table)
 
     def _from_page(self, run: Run, wanted: Wanted, position: Any) -> Iterator[tuple[Batch, Any]]:
         """The saved page is read again, to show that its rows have not moved."""
@@ -166,7 +161,7 @@ class HttpSource(ResumableSource[Batch]):
 
     def _edges(self, page: Page, rows: int) -> str:
         edges = page.records[:rows][:1] + page.records[rows - 1 : rows]
-        return _digest([_only(self._key, each) for each in edges] if self._key else edges)
+        return digest([only(self._key, each) for each in edges] if self._key else edges)
 
     def _position(self, credentials: Credentials, page: Page, before: int, rows: int) -> Any:
         """With no `url`, the way to the page is walked again."""
@@ -190,11 +185,3 @@ def _parsed(url: str) -> httpx.URL:
     except httpx.InvalidURL:
         pass  # its message may quote a password
     raise ValueError("HttpSource needs a whole URL, such as https://example.com/orders")
-
-
-def _only(names: Sequence[str], record: Any) -> list[Any]:
-    return [record.get(name) for name in names]
-
-
-def _digest(value: Any) -> str:
-    return blake2b(json.dumps(value, sort_keys=True).encode(), digest_size=12).hexdigest()
