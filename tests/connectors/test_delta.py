@@ -8,7 +8,7 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from hypothesis import given
 
-from etlrelay import Batch, Checkpoint, DeltaSink, DeltaSource, FileSource, Select, source
+from etlrelay import Batch, Checkpoint, DeltaSink, DeltaSource, FileSource, Select, Tee, source
 from etlrelay.connectors.delta import writing
 from etlrelay.ext import conform
 from tests.helpers import rows_of
@@ -132,3 +132,27 @@ def test_values_read_back_equal_or_are_refused(tmp_path_factory, table):
         return
     for back in DeltaSource(path).to_batch().table, DeltaTable(path).to_pyarrow_table():
         assert repr(conform(back, table.schema).to_pylist()) == repr(table.to_pylist())
+
+
+def test_a_file_url_is_the_same_table_as_its_path(tmp_path):
+    path = tmp_path / "a b"
+    job = source([{"id": 1}]) | Tee(DeltaSink(path.as_uri())) | DeltaSink(path)
+    with pytest.raises(ValueError, match="two sinks"):
+        job.run(checkpoint=Checkpoint(tmp_path / "state"))
+    DeltaSink(path.as_uri()).write([{"id": 2}])
+    assert stored(path) == stored(path.as_uri()) == [(2,)]
+
+
+@pytest.mark.parametrize("kind", [DeltaSource, DeltaSink])
+def test_a_path_that_the_library_would_unescape_is_refused(tmp_path, kind):
+    with pytest.raises(ValueError, match="another folder"):
+        kind(tmp_path / "a%20b")
+
+
+def test_a_name_that_a_merge_cannot_take_fails_before_the_decision(tmp_path):
+    DeltaSink(path := tmp_path / "t").write([{"id": 1}])
+    sink, state = DeltaSink(path, "upsert", key="id"), Checkpoint(tmp_path / "state")
+    with pytest.raises(ValueError, match="Rename it"):
+        (source([{"id": 1, "a`b": 2}]) | sink).run(checkpoint=state)
+    (source([{"id": 1, "ab": 2}]) | sink).run(checkpoint=state)
+    assert stored(path) == [(1, 2)]

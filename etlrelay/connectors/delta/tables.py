@@ -1,8 +1,11 @@
 """`DeltaSource` and `DeltaSink`."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any, Literal
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import pyarrow as pa
 from deltalake import DeltaTable
@@ -31,7 +34,7 @@ class DeltaSource(RunSource[Batch]):
     def __init__(self, path: str | os.PathLike[str], *, version: int | None = None) -> None:
         if version is not None and (type(version) is not int or version < 0):
             raise ValueError(f"version must be a whole number, 0 or more, not {version!r}")
-        self._path, self._version = os.fspath(path), version
+        self._path, self._version = _location(path), version
 
     def __repr__(self) -> str:
         options = {} if self._version is None else {"version": self._version}
@@ -71,7 +74,7 @@ class DeltaSink(RecoverableSink[TableItem]):
             raise ValueError(f"mode must be one of {', '.join(_MODES)}, not {mode!r}")
         if (mode == "upsert") != bool(key):
             raise ValueError("mode='upsert' goes with key=, the columns that identify a row")
-        self._target = Target(os.fspath(path), mode, _names(key or ()), _names(partition_by))
+        self._target = Target(_location(path), mode, _names(key or ()), _names(partition_by))
 
     def __repr__(self) -> str:
         target = self._target
@@ -93,6 +96,19 @@ class DeltaSink(RecoverableSink[TableItem]):
     def recover(self, handle: Any, /) -> None:
         if handle is not None:
             recover(self._target.path, handle)
+
+
+def _location(path: str | os.PathLike[str]) -> str:
+    """A local table goes by its path, so that it is known under either spelling, and synced."""
+    text = os.fspath(path)
+    if text.lower().startswith(("file:///", "file://localhost/")):
+        text = url2pathname(urlsplit(text).path)
+    if "://" not in text and (escape := re.search(r"%[0-9a-fA-F]{2}", os.path.realpath(text))):
+        raise ValueError(
+            f"deltalake takes the {escape[0]} in {os.path.realpath(text)} for an escape, and would "
+            "read another folder. Use a folder without it."
+        )
+    return text
 
 
 def _names(names: str | Sequence[str]) -> tuple[str, ...]:

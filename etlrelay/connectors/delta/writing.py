@@ -172,6 +172,8 @@ def _check(target: Target, table: DeltaTable | None, spool: Spool) -> None:
     schema = schema_for(spool.schema, stored)
     if partitions and set(schema.names) <= set(partitions):
         raise ValueError("partition_by= must leave at least one column to store")
+    if target.mode == "upsert" and (marked := [name for name in schema.names if "`" in name]):
+        raise ValueError(f"deltalake cannot merge the column {marked[0]!r}. Rename it without `.")
     for rows in filter(len, spool):
         rows = conform(rows, schema)
         require_keys(rows, target.keys, "key=")
