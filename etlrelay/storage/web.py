@@ -28,7 +28,9 @@ _TIMEOUT_SECONDS = 60
 _is_of_a_signature = re.compile(
     r"x-(amz|goog)-.*|signature|expires|policy|key-pair-id|googleaccessid|sig|s[etpvr]|spr", re.I
 ).fullmatch
-_is_a_page = re.compile(rb"\s*<(!doctype html|html)", re.I).match
+_is_a_page = re.compile(
+    rb"(\xef\xbb\xbf)?(\s|<!--.*?-->|<\?xml.*?>)*+<(!doctype\s+html|html|head>)", re.I | re.S
+).match
 
 
 class WebFile(Place):
@@ -121,7 +123,7 @@ class WebFile(Place):
         # A store may say this of a .gz file too, which is then compressed only once.
         if response.headers.get("Content-Encoding") == "gzip" and codec is None:
             body = gzip.GzipFile(fileobj=body)
-        if not suffix.startswith(".htm") and _is_a_page(body.peek(64)):
+        if not suffix.startswith(".htm") and _is_a_page(body.peek(1024)):
             return ValueError(
                 f"{self.name}: the server sent a web page in place of the file, as it may to ask "
                 "for a login. Give the link that downloads the file. To read the page itself, "

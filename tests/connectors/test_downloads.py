@@ -137,8 +137,10 @@ def test_a_body_that_the_server_says_it_compressed(server, name):
         (reply(b"", "Location: ?token=hunter2", status="302 Found"), OSError, "answered 302"),
         (reply(b"", "Location: file:///a.csv?hunter2", status="302 Found"), OSError, "302"),
         (reply(b"\n<!DOCTYPE html>\n<p>Log in"), ValueError, "a web page in place of"),
+        (reply(b"\xef\xbb\xbf<!DOCTYPE html>\n<p>Log in"), ValueError, "a web page in place of"),
+        (reply(b"<?xml ?>\n<!-- a\nb -->\n<html>\n"), ValueError, "a web page in place of"),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_a_failed_download_gives_no_row_and_shows_no_secret(server, answer, kind, words):
     server.replies, committed = {"/a.csv": answer}, []
