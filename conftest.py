@@ -6,7 +6,7 @@ from hypothesis.internal.conjecture import providers
 
 # Hypothesis also draws on the constants of whichever of our modules are loaded so far, which would
 # make a test's examples depend on the tests that its process ran before.
-providers._get_local_constants = providers.Constants
+providers._get_local_constants = getattr(providers, "Constants", None)  # older ones do not
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )

@@ -17,6 +17,8 @@ pytestmark = pytest.mark.filterwarnings("error::UserWarning")
     ("below", "count"),
     [
         ("Total;3", 1),
+        ('Total;3\n"";""\n', 1),
+        ("Total;3\r\n\x1a", 1),
         ("\n;\nTotal;3;more\n \n", 1),
         ('Total;3\n"A note,\nof two lines"\n', 2),
         ('Made by the 12" team, today\r\nPage 1, of 1\r\nThe end, truly\r\n', 3),

@@ -20,6 +20,7 @@ from etlrelay import (
     Pipe,
     Rejects,
     Select,
+    Take,
     Tee,
     ToRows,
     col,
@@ -189,3 +190,13 @@ def test_a_share_of_a_readers_records(tmp_path, has_checkpoint):
 def test_a_share_is_below_one(limit):
     with pytest.raises(ValueError, match="share below 1"):
         Rejects(Collect(), limit=limit)
+
+
+def test_min_rows_holds_when_a_later_step_stops_early():
+    batches = source([Batch.from_rows([{"n": n}]) for n in (1, 2.5, 3)])
+    with pytest.raises(ValueError, match="fewer than min_rows=4"):
+        list(batches | Expect(min_rows=4) | Take(1))
+    assert [batch.rows() for batch in batches | Expect(min_rows=3) | Take(2)] == [
+        [{"n": 1}],
+        [{"n": 2.5}],
+    ]

@@ -1,5 +1,7 @@
 """Leaving out the last records of a delimited file, such as its totals."""
 
+import re
+from collections.abc import Iterator
 from itertools import islice
 
 from more_itertools import ilen
@@ -14,7 +16,7 @@ def take_above_footer(cutter: Cutter, syntax: Syntax, footer: int, size: int) ->
     """The whole records in the next `size` bytes, but never the last `footer` of the file."""
     block, below = cutter.take(size, syntax.record_end), b""
     try:
-        while ilen(islice(syntax.records(below), footer)) < footer:
+        while ilen(islice(_starts_of_rows(below, syntax), footer)) < footer:
             if not (more := _next_after(block, below, cutter, syntax)):
                 block, below = _parted(block + below, syntax, footer)
                 break
@@ -33,11 +35,20 @@ def _next_after(block: bytes, below: bytes, cutter: Cutter, syntax: Syntax) -> b
         raise
 
 
+def _starts_of_rows(data: bytes, syntax: Syntax) -> Iterator[int]:
+    """Of the records that show something: not those of empty quotes, or DOS's end of file."""
+    unseen = re.escape(f" \t\r\n\x1a{syntax.delimiter}{syntax.quote or ''}".encode())
+    is_seen, start = re.compile(b"[^%b]" % unseen).search, 0
+    for _, _, end in syntax.records(data):
+        if is_seen(data, start, end):
+            yield start
+        start = end
+
+
 def _parted(rest: bytes, syntax: Syntax, footer: int) -> tuple[bytes, bytes]:
-    ends = [0, *(end for _, _, end in syntax.records(rest))]
-    if len(ends) <= footer:
+    if len(starts := list(_starts_of_rows(rest, syntax))) < footer:
         raise Malformed(
-            f"skip_footer={footer} is more than the {len(ends) - 1} row(s) of the table. Count "
+            f"skip_footer={footer} is more than the {len(starts)} row(s) of the table. Count "
             "only the rows below it that are not blank."
         )
-    return rest[: ends[-footer - 1]], rest[ends[-footer - 1] :]
+    return rest[: starts[-footer]], rest[starts[-footer] :]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from datetime import date, datetime
-from itertools import islice
+from itertools import chain, islice
 
 import pyarrow as pa
 from more_itertools import unique_everseen
@@ -19,6 +19,7 @@ from etlrelay.tables.steps.across import first_rows
 from etlrelay.tables.steps.base import row_at, setting_aside, with_columns
 from etlrelay.tables.values.batch import Batch, TableLike, UnknownRows, as_batch
 from etlrelay.tables.values.constants import booleans
+from etlrelay.tables.values.spool import Spool
 from etlrelay.tables.values.types import (
     SchemaLike,
     TypeLike,
@@ -99,13 +100,25 @@ class Expect(Described, ItemStage[TableLike, Batch]):
         counts = run.state("counts") if self.traits().stateful else {}
         without_repeats = self._without_repeats(run) if self._keys else as_batch
 
-        def feed(item: TableLike) -> list[Batch]:
+        # No row goes on before `min_rows` have come, since a later step may stop the run early.
+        waiting = Spool() if self._least else None
+        if waiting is not None:
+            run.cleanup(waiting.close)
+
+        def feed(item: TableLike) -> Iterable[Batch]:
+            nonlocal waiting
             columns.add(batch := as_batch(item))
             batch = without_repeats(batch)
             counts["rows"] = counts.get("rows", 0) + len(batch)
             if self._most is not None and counts["rows"] > self._most:
                 raise ValueError(f"the table has more rows than max_rows={self._most}")
-            return [batch]
+            if waiting is None or isinstance(batch, UnknownRows):
+                return [batch]
+            if counts["rows"] < self._least:
+                waiting.append(batch.table)
+                return []
+            earlier, waiting = waiting.as_written(), None
+            return chain(map(Batch, earlier), [batch])
 
         def judge() -> list[Batch]:
             columns.judge()
