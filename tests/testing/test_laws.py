@@ -104,7 +104,7 @@ def is_never_negative(before, after):
 )
 def test_each_default_law_catches_its_bug(law, step, inputs):
     with pytest.raises(AssertionError, match=f"breaks the law '{law}'"):
-        check_processor(step, inputs)
+        check_processor(step, inputs, max_examples=100 if law == "split_invariant" else 20)
 
 
 @pytest.mark.parametrize(
