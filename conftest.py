@@ -1,3 +1,4 @@
+import os
 import threading
 
 import pytest
@@ -11,6 +12,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+# Or importing pandera would set it, and change the zoned times that later tests give to pyarrow.
+os.environ["PYARROW_IGNORE_TIMEZONE"] = ""
 
 
 @pytest.fixture(autouse=True)

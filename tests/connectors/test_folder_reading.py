@@ -266,7 +266,7 @@ def test_a_file_that_may_be_data_is_not_left_out(stray):
 @pytest.mark.parametrize(
     ("log", "advice"),
     [
-        ("_delta_log/00000000000000000000.json", "Delta table.*deltalake"),
+        ("_delta_log/00000000000000000000.json", "Delta table.*DeltaSource"),
         ("metadata/00001-7f.metadata.json", r"Iceberg table.*IcebergSource\(catalog, .*\)\.$"),
         (".hoodie/hoodie.properties", "Hudi table"),
     ],

@@ -151,8 +151,12 @@ def was_stored(url, name, mode, values, rows):
     except (ValueError, sa.exc.DataError, sa.exc.OperationalError) as error:
         assert "column" in str(error), error  # noqa: PT017
         return False
-    is_document = pa.types.is_struct(rows["v"].type)
-    read = [row["v"] for row in table(url, name, types={"v": str} if is_document else None)]
+    types = {"v": str} if pa.types.is_struct(rows["v"].type) else None
+    try:
+        read = [row["v"] for row in table(url, name, types=types)]
+    except ValueError as error:  # SQLite lets a NUMERIC column hold more than any decimal can
+        assert "Read it as text" in str(error)  # noqa: PT017
+        read = [row["v"] for row in table(url, name, types={"v": str})]
     assert is_same(values, read), (values, read)
     return True
 

@@ -30,7 +30,7 @@ def meanwhile(monkeypatch):
 
     def plan(*actions):
         left = iter(actions)
-        monkeypatch.setattr(Run, "sleep", lambda run, seconds: next(left, pytest.fail)())
+        monkeypatch.setattr(Run, "really_sleep", lambda run, seconds: next(left, pytest.fail)())
 
     return plan
 

@@ -265,8 +265,9 @@ def test_text_does_not_depend_on_where_blocks_end(records, block):
     for number, (first, second, end) in enumerate(records):
         csv.writer(line := io.StringIO()).writerow([first, number, second])
         out.write(line.getvalue().removesuffix("\r\n") + end)
-    with sizes(block):
-        found = read("a,n,b\n" + out.getvalue(), types={"a": str, "b": str})
+    has_lines = any({"\r", "\n"} & set(cell) and "," in cell for r in records for cell in r[:2])
+    with sizes(block):  # a value whose lines look like rows needs the option
+        found = read("a,n,b\n" + out.getvalue(), types={"a": str, "b": str}, multiline=has_lines)
     assert found == [
         {"a": first or None, "n": number, "b": second or None}
         for number, (first, second, _) in enumerate(records)

@@ -41,7 +41,12 @@ def test_awkward_names_and_text_come_back(names, data, delimiter):
     row = st.fixed_dictionaries(dict.fromkeys(names, st.none() | awkward))
     rows = data.draw(st.lists(row.filter(lambda r: set(r.values()) != {None}), max_size=4))
     text = written(rows, dict.fromkeys(names, str), delimiter=delimiter, for_spreadsheet=False)
-    assert read_bytes(text, CsvReader(types=str)) == rows
+    try:
+        found = read_bytes(text, CsvReader(types=str))
+    except ValueError as doubt:  # the names look like a title, or a value like rows
+        assert "header=True" in str(doubt) or "multiline=True" in str(doubt)  # noqa: PT017
+        found = read_bytes(text, CsvReader(types=str, header=True, multiline=True))
+    assert found == rows
     assert list(csv.reader(io.StringIO(text, newline=""), delimiter=delimiter)) == [
         names,
         *([row[name] or "" for name in names] for row in rows),

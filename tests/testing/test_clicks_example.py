@@ -17,7 +17,7 @@ from tests.testing.generated import rows_of_table
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples/clicks.py")
 TABLES = "minutes", "sessions", "late_for_minutes", "late_for_sessions"
-CLICKS, KILLS = 3100, 30
+CLICKS, KILLS = 3100, 30 if os.environ.get("ETLRELAY_TEST_LONG") else 6
 
 
 def clicks_job(url, kill_at=None, delay=0):
@@ -40,7 +40,7 @@ def clicks_job(url, kill_at=None, delay=0):
 
 
 @pytest.mark.timeout(400)
-def test_thirty_kills_change_nothing(launchers, postgres, tmp_path):
+def test_kills_change_nothing(launchers, postgres, tmp_path):
     def stored(url):
         return {t: Counter(tuple(row.values()) for row in rows_of_table(url, t)) for t in TABLES}
 

@@ -145,7 +145,7 @@ class CommitsEachPage(Rows):
 @pytest.mark.parametrize(
     ("kind", "message"),
     [
-        (Twice, "'keeps_rows': it stored rows twice"),
+        (Twice, "'keeps_rows'.*: it stored rows twice"),
         (RepeatsAFullPage, "'keeps_rows' on an input of length 101: it stored rows twice"),
         (SendsOnlyOnePage, "(?s)'keeps_rows'.*first differ at row 100"),
         (KeepsPendingRows, "'commits_nothing_on_failure'.*committed with the next"),

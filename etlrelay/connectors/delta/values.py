@@ -34,7 +34,7 @@ def storable(column: str, kind: pa.DataType) -> pa.DataType:
     if kind in (pa.binary(), pa.large_binary(), pa.binary_view()) or is_.is_fixed_size_binary(kind):
         return pa.binary()
     if is_.is_struct(kind) and kind.num_fields:
-        return pa.struct({field.name: inner(field.type) for field in kind})
+        return pa.struct({_require_name(field.name): inner(field.type) for field in kind})
     if is_.is_map(kind):
         return pa.map_(inner(kind.key_type), inner(kind.item_type))
     if isinstance(kind, _LISTS):
@@ -44,11 +44,18 @@ def storable(column: str, kind: pa.DataType) -> pa.DataType:
     )
 
 
+def _require_name(name: str) -> str:
+    if not name or "\0" in name:  # the library would cut it there
+        raise ValueError(f"Delta cannot name a column or a field {name!r}. Rename it.")
+    return name
+
+
 def schema_for(incoming: pa.Schema, stored: pa.Schema) -> pa.Schema:
     """The `incoming` columns, each with the type that it has in the table, or will have."""
     spellings = {name.lower(): name for name in stored.names}
     fields = []
     for field in incoming:
+        _require_name(field.name)
         if (other := spellings.setdefault(field.name.lower(), field.name)) != field.name:
             raise ValueError(f"Delta takes {field.name!r} and {other!r} for one name. Rename one.")
         wanted = pa.field(field.name, storable(field.name, field.type))
