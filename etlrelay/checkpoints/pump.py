@@ -37,7 +37,7 @@ class Resumed(InRun):
         try:
             for pair in pairs:
                 item, position = require_pair(pair)
-                yield item, snapshot(position)
+                yield item, position if callable(position) else snapshot(position)
         finally:
             close_iterator(pairs, run.error)
 

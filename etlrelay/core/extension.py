@@ -61,8 +61,11 @@ class Splits(dict[str, Any]):
     """A position that names only the splits which have moved, each with a JSON value.
 
     The others stay where they are, and a None forgets its split. The source gets all of them back
-    as one dict.
+    as one dict. A value that is costly to make may be a function, which is called if it is saved.
     """
+
+    def _made(self) -> dict[str, Any]:
+        return {name: at() if callable(at) else at for name, at in self.items()}
 
 
 class _NoItem(Enum):
@@ -135,7 +138,7 @@ def whole_positions(pairs: Iterable[tuple[Out, Any]], start: Any) -> Iterator[tu
 def moved_to(position: Any, move: Any) -> Any:
     if not isinstance(move, Splits):
         return move
-    merged = {**(position if isinstance(position, dict) else {}), **move}
+    merged = {**(position if isinstance(position, dict) else {}), **move._made()}
     return dissoc(merged, *(name for name, at in move.items() if at is None))
 
 

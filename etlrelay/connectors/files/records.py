@@ -22,6 +22,7 @@ from etlrelay.core.describe import describe_call
 from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemReader, sender_of_rejects
 from etlrelay.tables.values.batch import Batch
+from etlrelay.tables.values.convert import to_python
 
 _VALUE_OPTIONS = {
     "types",
@@ -192,7 +193,7 @@ def _layout(reader: object, reading: FileReading) -> str:
 
 def _values(column: pa.ChunkedArray) -> list[Any]:
     try:
-        return list(column.to_pylist())
+        return list(to_python(column))
     except (ValueError, OverflowError):  # not every time has a Python value
         return [None] * len(column)
 

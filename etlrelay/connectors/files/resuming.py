@@ -94,7 +94,7 @@ class Resuming(ABC):
                 return done
             if not piece.start + rows:
                 return before
-            return Splits(before | {name: half_read(records.after(piece, rows))})
+            return Splits(before, **{name: lambda: half_read(records.after(piece, rows))})
 
         def finish() -> Splits:
             if (split := finished()) is None:

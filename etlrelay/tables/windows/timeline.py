@@ -104,19 +104,13 @@ class Timeline:
     def __init__(self, spans: Spans, marks: dict[str, Any]) -> None:
         self.spans, self._marks = spans, marks
         self._latest = -math.inf
+        self._start_at(marks.get("origin"))
 
-    @property
-    def origin(self) -> Any:
-        return self._marks.get("origin")
-
-    @property
-    def zone(self) -> tzinfo | None:
-        return getattr(self.origin, "tzinfo", None)
-
-    @property
-    def follows_zone(self) -> bool:
-        """Then a tick is what the zone's clocks show."""
-        return self.spans.are_days and not self.spans.is_session and self.zone is not None
+    def _start_at(self, origin: Any) -> None:
+        self.origin, spans = origin, self.spans
+        self.zone: tzinfo | None = getattr(origin, "tzinfo", None)
+        # Then a tick is what the zone's clocks show.
+        self.follows_zone = spans.are_days and not spans.is_session and self.zone is not None
 
     def latest(self) -> float:
         """The last microsecond that is not too far in the future."""
@@ -175,7 +169,7 @@ class Timeline:
             origin = datetime(1970, 1, 1, tzinfo=zone if offset is None else timezone(offset))
         elif not self.spans.are_days:
             raise TypeError("Window's lengths must be whole days, since its times are dates")
-        known = self._marks.setdefault("origin", origin)
+        self._start_at(known := self._marks.setdefault("origin", origin))
         is_other_zone = self.follows_zone and str(self.zone) != str(getattr(origin, "tzinfo", ""))
         if _kind(known) != _kind(origin) or is_other_zone:
             kinds = (_kind(each, named=True) for each in (known, origin))
