@@ -133,7 +133,7 @@ class SavedLedger(Ledger):
         if self.latest is not None:
             self._store.move(self.complete(self.latest))
         elif self._moved:
-            self._store.move(Splits(self._moved._made()))
+            self._store.move(Splits(self._moved.made()))
         self.latest, self._moved = None, Splits()
 
     def _check(self) -> None:

@@ -147,6 +147,7 @@ class _Place:
 
     def splits(self, position: Any) -> Splits:
         is_whole = not isinstance(position, Splits)
+        position = position if is_whole else Splits(position.made())
         position = as_json(position if self._complete is None else self._complete(position))
         moved = Splits(dict.fromkeys(self._splits) if is_whole else {})
         if not isinstance(position, dict):

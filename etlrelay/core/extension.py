@@ -64,7 +64,7 @@ class Splits(dict[str, Any]):
     as one dict. A value that is costly to make may be a function, which is called if it is saved.
     """
 
-    def _made(self) -> dict[str, Any]:
+    def made(self) -> dict[str, Any]:
         return {name: at() if callable(at) else at for name, at in self.items()}
 
 
@@ -138,7 +138,7 @@ def whole_positions(pairs: Iterable[tuple[Out, Any]], start: Any) -> Iterator[tu
 def moved_to(position: Any, move: Any) -> Any:
     if not isinstance(move, Splits):
         return move
-    merged = {**(position if isinstance(position, dict) else {}), **move._made()}
+    merged = {**(position if isinstance(position, dict) else {}), **move.made()}
     return dissoc(merged, *(name for name, at in move.items() if at is None))
 
 
