@@ -21,6 +21,8 @@ def _is_list(kind: pa.DataType) -> bool:
 def storable(column: str, kind: pa.DataType) -> pa.DataType:
     """The nearest type that Iceberg has. Each value is checked against it when it is written."""
     inner = partial(storable, column)
+    if any("\0" in name for name in (column, *getattr(kind, "names", ()))):
+        raise ValueError(f"pyiceberg would cut a name in column {column!r} at its NUL. Rename it.")
     if is_.is_dictionary(kind):
         return inner(kind.value_type)
     if is_.is_null(kind) or kind == pa.json_():
