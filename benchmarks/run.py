@@ -1,6 +1,6 @@
 """Run each job here and in its peers: in separate processes, in turn, with outputs compared.
 
-Usage: python benchmarks/run.py [JOB ...] [--repeats N] [--chart FILE.svg]
+Usage: python benchmarks/run.py [JOB ...] [--repeats N]
 """
 
 import argparse
@@ -165,30 +165,13 @@ def measure(job, repeats):
     }
 
 
-def draw(speeds, path):
-    import matplotlib.pyplot as plt
-
-    plt.rcParams["svg.fonttype"] = "none"
-    figure, axes = plt.subplots(figsize=(8, 0.3 * len(speeds) + 1), layout="constrained")
-    colours = ["#2563eb" if speed >= 1 else "#d97706" for speed in speeds.values()]
-    bars = axes.barh(list(speeds), list(speeds.values()), color=colours)
-    axes.axvline(1, color="black", linewidth=0.8)
-    axes.bar_label(bars, fmt="%.2f", padding=3, bbox={"color": "white", "pad": 1})
-    axes.invert_yaxis()
-    axes.margins(x=0.1, y=0.02)
-    axes.set_xlabel("Speed relative to the peer (below 1 is slower)")
-    figure.savefig(path, metadata={"Date": None, "Creator": None})
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("jobs", nargs="*", metavar="JOB", help=", ".join(JOBS))
     parser.add_argument("--repeats", type=int, default=9, help="the most rounds (default: 9)")
-    parser.add_argument("--chart", metavar="FILE.svg")
     arguments = parser.parse_args()
     if unknown := set(arguments.jobs) - JOBS.keys():
         parser.error(f"unknown jobs: {', '.join(unknown)}")
-    speeds = {}
     print(
         "| Job | Contender | Seconds | Peak MB | Time of the first / this |\n|---|---|--:|--:|--:|"
     )
@@ -199,10 +182,7 @@ def main():
             title, ratio = job.title, ""
             if name != ours:
                 title, ratio = "", f"{figures[ours][0] / seconds:.2f}"
-                speeds[f"{job.title}, against {name}"] = seconds / figures[ours][0]
             print(f"| {title} | {name} | {seconds:.3f} | {megabytes:.0f} | {ratio} |", flush=True)
-    if arguments.chart:
-        draw(speeds, arguments.chart)
 
 
 if __name__ == "__main__":

@@ -20,8 +20,7 @@ from etlrelay.tables.values.types import require_columns, require_names
 from etlrelay.tables.values.widening import as_batches
 
 _COLUMNS = b"columns"  # in a partial's metadata: all those that its batch had
-_WORTH_MERGING = 2048  # rows
-_LEAST_WAITING = 4 << 20  # bytes
+_LEAST_WAITING = 16 << 20  # bytes
 _BYTES_PER_TABLE = 8192
 
 
@@ -59,10 +58,8 @@ class GroupBy(Described, RunStage[TableLike, Batch]):
         """A partial for each batch. This half needs no run, so any process can do it."""
         for batch in as_batches(items):
             partial = self._aggregation.partial(batch.table)
-            if len(partial) >= _WORTH_MERGING:
-                partial = self._aggregation.merge([partial])
-            else:  # a copy, as a slice would keep, and pickle, all that it was cut from
-                partial = partial.take(pa.arange(0, len(partial)))
+            # A copy, as a slice would keep, and pickle, all that it was cut from.
+            partial = partial.take(pa.arange(0, len(partial)))
             names = [] if isinstance(batch, UnknownRows) else batch.table.column_names
             metadata = partial.schema.metadata | {_COLUMNS: json.dumps(names)}
             yield partial.replace_schema_metadata(metadata)
