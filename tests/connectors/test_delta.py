@@ -130,7 +130,10 @@ def test_values_read_back_equal_or_are_refused(tmp_path_factory, table):
     except ValueError:
         assert not list(path.iterdir())
         return
-    for back in DeltaSource(path).to_batch().table, DeltaTable(path).to_pyarrow_table():
+    for back in (
+        DeltaSource(path).to_batch().table,
+        DeltaTable(path).to_pyarrow_dataset().to_table(),
+    ):
         assert repr(conform(back, table.schema).to_pylist()) == repr(table.to_pylist())
 
 

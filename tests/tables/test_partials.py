@@ -63,7 +63,7 @@ def test_other_processes_can_make_the_partials(processes):
 
 
 def partials_of(step, table):
-    return list(step._partials([table]))
+    return [step._aggregation.merge([partial]) for partial in step._partials([table])]
 
 
 def test_a_small_partial_leaves_its_batch_behind():

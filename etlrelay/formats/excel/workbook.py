@@ -108,9 +108,9 @@ def _is_encrypted(data: bytes) -> bool:
 
 def _sheets_in(data: bytes, wanted: str | int | Sequence[str | int] | None) -> list[Sheet]:
     survey_of: Callable[[str], Survey] = partial(survey.survey_xls, data)
-    xlsx = None
+    xlsx, is_ods = None, False
     if (archive := _archive_of(data)) is not None:
-        if "content.xml" in archive.namelist():
+        if is_ods := "content.xml" in archive.namelist():
             survey_of = survey.survey_ods(archive).__getitem__
         else:
             survey_of = (xlsx := survey.Xlsx(archive)).survey
@@ -130,13 +130,15 @@ def _sheets_in(data: bytes, wanted: str | int | Sequence[str | int] | None) -> l
             chosen, others = [_sheet_called(each, names) for each in several], []
         for name in duplicates_everseen(chosen):
             raise Refused(f"sheet= has the sheet {name!r} twice.")
-        return [_sheet(book, name, survey_of(name), others) for name in chosen]
+        return [_sheet(book, name, survey_of(name), others, is_ods) for name in chosen]
 
 
-def _sheet(book: CalamineWorkbook, name: str, found: Survey, others: list[str]) -> Sheet:
-    cells = book.get_sheet_by_name(name)
+def _sheet(
+    book: CalamineWorkbook, name: str, found: Survey, others: list[str], is_ods: bool
+) -> Sheet:
+    cells = book.get_sheet_by_name(name, load_merged_cells=not is_ods)
     rows = _as_surveyed(cells.to_python(skip_empty_area=False), found)
-    merges = cells.merged_cell_ranges or found.merges
+    merges = found.merges if is_ods else cells.merged_cell_ranges
     return Sheet(name, rows, found.text_columns, found.starts_with_header, merges, others)
 
 
@@ -158,7 +160,7 @@ def _archive_of(data: bytes) -> ZipFile | None:
 
 
 def _values_by_row(book: CalamineWorkbook, name: str) -> Iterable[int]:
-    rows = book.get_sheet_by_name(name).to_python(nrows=_ROWS_EXAMINED)
+    rows = book.get_sheet_by_name(name, load_merged_cells=False).to_python(nrows=_ROWS_EXAMINED)
     return (len(row) - row.count("") for row in rows)
 
 
