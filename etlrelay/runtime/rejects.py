@@ -180,6 +180,11 @@ class _Share(_Tally):
         )
 
 
+def name_in_rejects(step: object, rejects: Rejects | None) -> str:
+    """What a reject's record calls `step`: its call, less the `rejects=` that holds the record."""
+    return describe(step).replace(f", rejects={describe(rejects)}", "")
+
+
 def refuse_whole_batches(taker: str, processor: object) -> None:
     """The good rows that share a batch with a bad one would be rejected with it."""
     for node in processor.__plan__() if isinstance(processor, BaseProcessor) else ():

@@ -29,6 +29,7 @@ from etlrelay.core.extension import NO_ITEM, RecoverableSink, Splits
 from etlrelay.core.inspect import sinks_of
 from etlrelay.core.run import Run
 from etlrelay.runtime.rejects import Rejects
+from etlrelay.tables.values.absent import feeds_an_upsert
 from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.cast import conform, whole
 from etlrelay.tables.values.convert import as_printed, to_python
@@ -337,7 +338,7 @@ class Follower:
         require_columns(cursor.key, columns, "It is named in key=. ")
         self._cursor, self._start, self._columns = cursor, start, tuple(columns)
         self._mark, self._decode = mark, decode
-        self._updates = cursor.reload_changed or has_upsert(run)
+        self._updates = cursor.reload_changed or feeds_an_upsert(run)
         self._would_double = self._updates and not takes_changes(run, cursor)
         # A sink that we know nothing of may be waiting for the change, so it gets it.
         self._skips_changes = not self._updates and (cursor.name in cursor.key or _appends(run))
@@ -430,15 +431,11 @@ class Follower:
             yield Batch(self._decode(no_cells)), Splits()
 
 
-def has_upsert(run: Run) -> bool:
-    return any(node.traits.updates for node in sinks_of(run.plan))
-
-
 def takes_changes(run: Run, cursor: Cursor) -> bool:
     """True if a row that has changed can be loaded again, and is doubled nowhere."""
     sinks = sinks_of(run.plan, leaving_out=Rejects)
     appends = any(isinstance(n.part, RecoverableSink) and not n.traits.updates for n in sinks)
-    return cursor.reload_changed or (has_upsert(run) and not appends)
+    return cursor.reload_changed or (feeds_an_upsert(run) and not appends)
 
 
 def _appends(run: Run) -> bool:

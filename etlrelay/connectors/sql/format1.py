@@ -13,11 +13,11 @@ from etlrelay.connectors.sql.readers.general import AS_SENT
 from etlrelay.connectors.sql.results import Field, Raw
 from etlrelay.core.describe import describe
 from etlrelay.core.run import Run
+from etlrelay.ext import feeds_an_upsert
 from etlrelay.formats.text.declared import Declared
 from etlrelay.tables.cursors import (
     Marks,
     Window,
-    has_upsert,
     take_from,
     takes_changes,
     value_from_json,
@@ -43,13 +43,15 @@ def window(position: Any, query: CursorQuery, run: Run) -> Window:
     digests, width = list(sliced(seen, _DIGEST_BYTES)), len(query.fields)
     cursor, updates = query.cursor, takes_changes(run, query.cursor)
     # If no row is known, columns with a default may have been added. An upsert should get those.
-    for added in range(1 if updates or has_upsert(run) else min(_MOST_ADDED_COLUMNS + 1, width)):
+    for added in range(
+        1 if updates or feeds_an_upsert(run) else min(_MOST_ADDED_COLUMNS + 1, width)
+    ):
         rows = list(_window_rows(query, since, last, Counter(digests), width - added))
         if found := [(value, mark) for value, mark, is_unknown in rows if not is_unknown]:
             break
     if not updates and len(found) < min(len(rows), len(digests)):
         # Only with no more rows than there were can they all be old ones.
-        may_skip = len(rows) <= len(digests) and not has_upsert(run)
+        may_skip = len(rows) <= len(digests) and not feeds_an_upsert(run)
         if cursor.key != (cursor.name,) or not may_skip:
             raise ValueError(_unclear(cursor.name, describe(last), may_skip))
         found = [(value, mark) for value, mark, _ in rows]

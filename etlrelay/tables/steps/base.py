@@ -12,11 +12,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from etlrelay.core.contracts import Declaring, Traits, Wanted
-from etlrelay.core.describe import Described, describe, describe_call
+from etlrelay.core.describe import Described, describe_call
 from etlrelay.core.extension import RunProcessor
 from etlrelay.core.operator import BaseProcessor
 from etlrelay.core.run import Run
-from etlrelay.runtime.rejects import Rejects, require_rejects
+from etlrelay.runtime.rejects import Rejects, name_in_rejects, require_rejects
 from etlrelay.tables.expr.faults import all_but
 from etlrelay.tables.expr.mending import interleave
 from etlrelay.tables.steps.computations import IF_LATE, Computation
@@ -139,7 +139,7 @@ def setting_aside(
     """To be called once with each table that `step` gets, so that its rows are numbered."""
     if rejects is None:
         return lambda table: None
-    name = describe(step).replace(f", rejects={describe(rejects)}", "")
+    name = name_in_rejects(step, rejects)
     rows_seen, lock = run.tally(), threading.Lock()
 
     def for_table(table: pa.Table) -> SetAside:

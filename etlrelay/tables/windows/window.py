@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 from etlrelay.core.astream import Feeder
 from etlrelay.core.contracts import Traits, Wanted
-from etlrelay.core.describe import Described, Shown, describe, describe_call
+from etlrelay.core.describe import Described, Shown, describe_call
 from etlrelay.core.lift import require_function
 from etlrelay.core.operator import T
 from etlrelay.core.run import Run
 from etlrelay.runtime.item_stage import ItemStage
-from etlrelay.runtime.rejects import Rejects, require_rejects
+from etlrelay.runtime.rejects import Rejects, name_in_rejects, require_rejects
 from etlrelay.stages.keyed import seconds_in
 from etlrelay.tables.windows.items import ClosedWindow, FixedItems, SessionItems
 from etlrelay.tables.windows.timeline import DAY, Span, Spans
@@ -80,7 +80,6 @@ class Window(Described, ItemStage[T, ClosedWindow[T]]):
                 f"function, such as operator.itemgetter({self._on!r})."
             )
         kind = SessionItems if self._spans.is_session else FixedItems
-        label = describe(self).replace(f", rejects={describe(self._rejects)}", "")
         return kind(
             run,
             self._spans,
@@ -88,7 +87,7 @@ class Window(Described, ItemStage[T, ClosedWindow[T]]):
             on=self._on,
             key=self._key,
             rejects=self._rejects,
-            label=label,
+            label=name_in_rejects(self, self._rejects),
         ).feeder()
 
 
