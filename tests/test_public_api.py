@@ -84,7 +84,8 @@ def public_api():
 
 
 def test_the_reference_lists_exactly_the_public_names_and_signatures():
-    listed = re.findall(r"^\| `([^`]+)` \|", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    first_cells = re.findall(r"^\| (`.+?`) \|", (ROOT / "docs/api.md").read_text("utf-8"), re.M)
+    listed = [entry for cell in first_cells for entry in re.findall(r"`([^`]+)`", cell)]
     assert sorted(public_api()) == sorted(listed)
     assert set(etlrelay.core.__all__) <= set(etlrelay.__all__) <= set(dir(etlrelay))
 
