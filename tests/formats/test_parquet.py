@@ -251,3 +251,43 @@ def test_a_failure_leaves_no_footer_and_no_thread():
         ParquetWriter().write(batches(), out := io.BytesIO())
     assert out.getvalue().count(b"PAR1") == 1
     assert not our_threads()
+
+
+def written(table):
+    ParquetWriter().write([Batch(table)], out := io.BytesIO())
+    return out.getvalue()
+
+
+def test_only_columns_whose_values_repeat_get_a_dictionary():
+    ids = pa.arange(0, 70_000)
+    few = pa.array([number % 5 for number in range(len(ids))])
+    late = pa.concat_arrays([pa.nulls(60_000, pa.int64()), few[:10_000]])
+    both = pa.StructArray.from_arrays([ids, few], ["id", "few"])
+    table = pa.table({"id": ids, "few": few, "late": late, "both": both})
+    group = pq.read_metadata(io.BytesIO(data := written(table))).row_group(0)
+    chunks = map(group.column, range(group.num_columns))
+    assert [c.path_in_schema for c in chunks if c.has_dictionary_page] == [
+        "few",
+        "late",
+        "both.few",
+    ]
+    assert read(data) == table
+
+
+def test_categories_keep_their_order_though_the_first_rows_do_not_repeat():
+    names = pa.array([f"{number:04}" for number in range(9000)])
+    codes = pa.array([8999 - number % 9000 for number in range(70_000)], pa.int32())
+    table = pa.table({"c": pa.DictionaryArray.from_arrays(codes, names, ordered=True)})
+    assert pq.read_table(io.BytesIO(written(table)))["c"].chunk(0).dictionary == names
+
+
+@pytest.mark.parametrize("compression", ["snappy", "zstd", "none"])
+def test_many_groups_written_beside_their_encoding_come_back_whole(tmp_path, compression):
+    ids = pa.arange(0, 400_000)
+    table = pa.table({"id": ids, "text": ids.cast(pa.string())})
+    with (path := tmp_path / "a.parquet").open("wb") as file:
+        ParquetWriter(compression=compression).write(
+            (Batch(table.slice(at, 50_000)) for at in range(0, len(ids), 50_000)), file
+        )
+    assert pq.read_metadata(path).num_row_groups == 3
+    assert pa.concat_tables(batch.table for batch in FileSource(path)) == table

@@ -6,6 +6,7 @@ nanoseconds and microseconds, and each column is taken from the one that holds i
 """
 
 import base64
+import io
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import BinaryIO
@@ -20,6 +21,7 @@ from etlrelay.tables.values.constants import integer
 
 BATCH_ROWS = 65_536
 _BATCH_BYTES = 32 << 20
+_LOCAL_READ_BYTES, _REMOTE_READ_BYTES = 64 << 10, 1 << 20  # for each column
 _VALUE_BYTES = 8
 _PROBED_ROWS = 64
 _SHORT_BYTES = 60  # some writers cut the values in their statistics to 64
@@ -44,11 +46,12 @@ def _original_type(field: pa.Field) -> pa.DataType:
 
 class ParquetFile:
     def __init__(self, stream: BinaryIO, reading: Reading, *, cut_times: bool = False) -> None:
+        is_local = isinstance(getattr(stream, "raw", None), io.FileIO)
         open_file = partial(
             pq.ParquetFile,
             stream,
             pre_buffer=False,
-            buffer_size=1 << 20,
+            buffer_size=_LOCAL_READ_BYTES if is_local else _REMOTE_READ_BYTES,
             page_checksum_verification=True,
         )
         self._file = open_file()

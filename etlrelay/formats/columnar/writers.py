@@ -1,6 +1,6 @@
 """`ParquetWriter` and `ArrowWriter`."""
 
-import io
+from collections import deque
 from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -8,6 +8,7 @@ from typing import BinaryIO
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+from more_itertools import peekable
 from pyarrow import types as is_
 
 from etlrelay.formats.columnar.parquet_file import stored_field
@@ -22,6 +23,8 @@ _COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
 # Past this size a column's dictionary is given up. Arrow's own 1 MiB is a whole row group of
 # distinct numbers, which is several times slower to write than the plain values, and larger.
 _DICTIONARY_BYTES = 128 << 10
+_SAMPLED_ROWS = 8192
+_CLEAR_LOSS_BYTES = 4096  # more than a sample of nearly all nulls can show
 _PARQUET_LEVELS, _ARROW_LEVELS = 98, 63  # what Arrow's readers take
 
 
@@ -41,32 +44,71 @@ class ParquetWriter(OneSchemaWriter):
         self, tables: Iterable[pa.Table], schema: pa.Schema, stream: BinaryIO
     ) -> None:
         require_depth(schema, _PARQUET_LEVELS, lambda kind: not is_.is_struct(kind))
+        groups = peekable(row_groups(tables))
         open_writer = partial(
             pq.ParquetWriter,
             schema=schema,
             compression=self._compression,
+            use_dictionary=_worth_a_dictionary(groups.peek(pa.table({}))),
             dictionary_pagesize_limit=_DICTIONARY_BYTES,
         )
         # Each group is encoded on a thread, into memory, while the next one is gathered.
-        encoded, encoding = io.BytesIO(), None
+        encoded, encoding = _Pieces(), None
         with Lent(encoded, open_writer) as writer, ThreadPoolExecutor(1, "etlrelay-format") as pool:
-            for group in row_groups(tables):
+            for group in groups:
                 if encoding is not None:
                     encoding.result()
-                    _move(encoded, stream)
                 encoding = pool.submit(writer.write_table, group)
+                del group  # so that it is freed as soon as it is encoded
+                encoded.move_to(stream)
             if encoding is not None:
                 encoding.result()
-        _move(encoded, stream)
+        encoded.move_to(stream)
 
     def _read_back(self, stream: BinaryIO, schema: pa.Schema) -> Iterable[Batch]:
         return ParquetReader().read(stream)
 
 
-def _move(encoded: io.BytesIO, stream: BinaryIO) -> None:
-    Borrowed(stream).write(encoded.getvalue())
-    encoded.seek(0)
-    encoded.truncate()
+class _Pieces:
+    """Bytes that one thread writes while another moves them on."""
+
+    def __init__(self) -> None:
+        self._pieces: deque[bytes] = deque()
+
+    def write(self, data: memoryview) -> None:
+        self._pieces.append(bytes(data))  # a copy, as Arrow may use its buffer again
+
+    def move_to(self, stream: BinaryIO) -> None:
+        view = Borrowed(stream)
+        while self._pieces:
+            view.write(self._pieces.popleft())
+
+
+def _worth_a_dictionary(group: pa.Table) -> list[str] | bool:
+    """The columns, but for those whose first values hardly repeat.
+
+    For these, Arrow would begin a dictionary in each row group, only to give it up when full.
+    """
+    # The order of categories is stored only as that of the dictionary.
+    has_categories = any("dictionary<" in str(kind) for kind in group.schema.types)
+    if has_categories or len(group) < 8 * _SAMPLED_ROWS:  # too few rows to repay the trial
+        return True
+
+    def sizes(*, use_dictionary: bool) -> list[tuple[str, int]]:
+        found: list[pq.FileMetaData] = []
+        pq.write_table(
+            group.slice(0, _SAMPLED_ROWS),
+            pa.MockOutputStream(),
+            use_dictionary=use_dictionary,
+            compression="none",
+            write_statistics=False,
+            metadata_collector=found,
+        )
+        chunks = map(found[0].row_group(0).column, range(found[0].num_columns))
+        return [(chunk.path_in_schema, chunk.total_uncompressed_size) for chunk in chunks]
+
+    both = zip(sizes(use_dictionary=True), sizes(use_dictionary=False), strict=True)
+    return [path for (path, size), (_, without) in both if size < without + _CLEAR_LOSS_BYTES]
 
 
 class ArrowWriter(OneSchemaWriter):
