@@ -36,6 +36,13 @@ class Checkpoint(Described, Segmenter):
     says that no later run will bring more, so that steps pass on what they hold. `drop_state`
     names saved states to forget if no step claims them.
 
+    `Buffer` and `ToBatches` pass on what they hold when a segment ends. A `Batch` is cut at `rows`,
+    but a data frame or an Arrow table stays whole. A fast source of built-in values is read up to
+    512 ahead, within the segment. What a source rejects is committed with its next item, and a
+    `Lookup`'s own source sends its rejects again in each run. An exception's note counts items from
+    the start of the segment. While a commit is pending, a pipeline that lacks one of its sinks is
+    refused.
+
     >>> from etlrelay import sink, source
     >>> show = PerSegment(sink(lambda items: print(list(items))))
     >>> (source(range(5)) | show).run(checkpoint=Checkpoint(None, rows=3))
@@ -71,6 +78,9 @@ class Checkpoint(Described, Segmenter):
         """End the run, after committing what it has read. Safe in any thread or signal handler.
 
         If no run is under way, the next one ends at once.
+
+        A source that is waiting gets a quarter of a second. Should it take one more item later,
+        that is committed on its own, while the process lives.
         """
         self._stopping = True
         for feed in self._feeds.copy():
@@ -151,7 +161,10 @@ def PerSegment(part: Sink[T], /) -> BaseSink[T]: ...
 @overload
 def PerSegment(part: Stage[T, U], /) -> BaseStage[T, U]: ...
 def PerSegment(part: Any, /) -> Any:
-    """The step or sink `part`, which is meant to start afresh in each segment of a checkpoint."""
+    """The step or sink `part`, which is meant to start afresh in each segment of a checkpoint.
+
+    Without it, a sink that stops taking items within a segment fails the run.
+    """
     plan = lift(part)
     if plan[0].role is Role.SOURCE:
         raise TypeError(f"PerSegment takes a step or a sink, not the source {describe(part)}")

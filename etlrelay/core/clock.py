@@ -40,6 +40,8 @@ virtual = _virtual.get
 def virtual_time() -> Iterator[VirtualClock]:
     """Runs in this block do not really wait for their timers.
 
+    Waits on several threads add up. A step of your own reads the clock with `ext.monotonic()`.
+
     >>> from etlrelay import Sleep
     >>> with virtual_time() as clock:
     ...     list(Sleep(3600).stream("ab")), clock.elapsed

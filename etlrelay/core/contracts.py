@@ -10,7 +10,10 @@ from etlrelay.core.protocols import In
 
 @dataclass(frozen=True)
 class Condition:
-    """A test of one column against a constant. For `in`, the value is a tuple."""
+    """A test of one column against a constant. For `in`, the value is a tuple.
+
+    The operators are `==`, `!=`, `<`, `<=`, `>`, `>=`, `in`, `is null` and `is not null`.
+    """
 
     column: str
     operator: Literal["==", "!=", "<", "<=", ">", ">=", "in", "is null", "is not null"]
@@ -48,35 +51,37 @@ T = TypeVar("T")
 
 @dataclass(kw_only=True, slots=True)
 class Traits:
-    """What a source, step or sink says about itself before it runs."""
+    """What a source, step or sink says about itself before it runs.
 
-    # The sources, steps, sinks, `SideSink`s and `Rejects` that it runs. A None is passed over.
+    - `inner`: the sources, steps, sinks, `SideSink`s and `Rejects` that it runs. None is skipped.
+    - `stateless`: a step may start afresh at any item, as it does in each segment of a checkpoint.
+    - `stateful`: a step keeps all that it remembers in `run.state()`.
+    - `name`, `settings`: a checkpoint finds that state by the name, or else by class and settings.
+      Those are all that its meaning depends on; by default, with no name, the plain attributes.
+    - `rejects_rows`: a step takes `rejects=`, and sets single rows aside.
+    - `threaded`: a stage pulls its input on another thread.
+    - `replaces`, `part`: a key for what a sink overwrites, equal for the same target; and where
+      sinks can share that target, this one's part of it, such as a sheet.
+    - `if_cut`: what would go wrong if a segment ended among a sink's rows, and the fix.
+    - `updates`: a sink writes over stored values, so that a null differs from an absent column.
+    - `commits_last`: a sink's commit hardly ever fails, and so can wait for the others.
+    - `any_thread`: a sink's transaction may be ended on another thread.
+    - `exempt_from`: the laws of `etlrelay.testing` that it breaks on purpose.
+    """
+
     inner: Sequence[object] = ()
-    # A step that may start afresh at any item, as it does in each segment of a checkpoint.
     stateless: bool = False
-    # A step that goes on from one segment to the next, with all that it remembers in `run.state()`.
     stateful: bool = False
-    # What a checkpoint finds that state by: a name, or else its class and `settings`. Those are all
-    # that the state's meaning depends on; by default, with no name, its plain attributes.
     name: str | None = None
     settings: object = None
-    # A step that takes `rejects=`, and sets single rows aside.
     rejects_rows: bool = False
-    # A stage that pulls its input on another thread.
     threaded: bool = False
-    # A sink that overwrites what an earlier run wrote: a key that is equal for the same target.
     replaces: Hashable = None
-    # Where the sinks of one run can share that target: this one's part of it, such as a sheet.
     part: Hashable = None
-    # A sink that needs some rows to come in one segment: what would go wrong, and the fix.
     if_cut: str | None = None
-    # A sink that writes over stored values, so that a null differs from an absent column.
     updates: bool = False
-    # A sink whose commit hardly ever fails, such as a rename, and so can wait for the others.
     commits_last: bool = False
-    # A sink whose transaction need not be ended by the thread that wrote to it.
     any_thread: bool = False
-    # The laws of `etlrelay.testing` that it breaks on purpose.
     exempt_from: Sequence[str] = ()
 
 
@@ -92,7 +97,11 @@ class Declaring:
         return NO_TRAITS
 
     def needs(self, later: Wanted, /) -> Wanted:
-        """What it needs of its input, if `later` is what is wanted of its output."""
+        """What it needs of its input, if `later` is what is wanted of its output.
+
+        Pass on conditions and `rows` only if leaving rows out could change nothing, not even which
+        error is raised.
+        """
         return EVERYTHING
 
 
@@ -101,7 +110,10 @@ class InRun(Declaring):
 
 
 class Transaction(Protocol[In]):
-    """One sink's share of one commit. It ends with `commit` or with `abort`."""
+    """One sink's share of one commit. It ends with `commit` or with `abort`.
+
+    `prepare`, `commit` and `abort` may be async, as may the actions that are given to a `Run`.
+    """
 
     def write(self, items: Iterable[In], /) -> None:
         """Take all the items, and make none visible. Called once."""

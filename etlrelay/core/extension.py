@@ -80,6 +80,9 @@ class ResumableSource(RunSource[Out]):
     """A source that can go on from where a checkpoint left it.
 
     Define `read_from`, or `resume_in` if it needs the run.
+
+    To move the position with no item, yield `NO_ITEM` in the item's place. A checkpoint never calls
+    `read`, so a subclass of a built-in that overrides only `read` is refused.
     """
 
     @supplied
@@ -181,7 +184,10 @@ class RunProcessor(InRun, BaseProcessor[In, Out]):
 
 
 class RunStage(InRun, BaseStage[In, Out]):
-    """A stage that gets the run."""
+    """A stage that gets the run.
+
+    Under a checkpoint, `stream_in` is called for each segment; `run.is_final` tells the last.
+    """
 
     @abstractmethod
     def stream_in(self, run: Run, items: Iterable[In], /) -> Iterable[Out]:
@@ -213,6 +219,10 @@ class RecoverableSink(TransactionalSink[In]):
     """A sink that gets each item exactly once under a checkpoint, whenever the process dies.
 
     Its transaction's `prepare` makes the items durable, and returns a JSON value: the handle.
+
+    After the decision, `abort` is never called. A run's first segment is begun even if it is empty.
+    `run.segment_folder()` can hold the items: its files are synced before the decision, and if the
+    checkpoint is moved, `recover` gets the handle with the new paths in it.
     """
 
     @abstractmethod

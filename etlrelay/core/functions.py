@@ -274,6 +274,9 @@ def stage(function: Any, /, *args: Any, **kwargs: Any) -> Any:
 
     Arguments that are left out can be given later, by calling the step.
 
+    A curried toolz function of a stream, such as `take(1)`, is refused beside `|`. Wrap it in
+    `stage` for the stream, or in `step` for each item.
+
     >>> from more_itertools import chunked
     >>> list(source([1, 2, 3]) | stage(chunked, 2)), list(stage(chunked)(n=2)([1]))
     ([[1, 2], [3]], [[1]])

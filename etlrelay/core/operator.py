@@ -148,7 +148,10 @@ class BaseSource(Operand, Generic[Out]):
         return _table_methods().to_batch(self)  # type: ignore[no-any-return]
 
     def to_reader(self) -> Any:
-        """The rows of a table source, as a streaming `pyarrow.RecordBatchReader`."""
+        """The rows of a table source, as a streaming `pyarrow.RecordBatchReader`.
+
+        It has the schema of the first rows. A column that widens later is an error, so `Cast` it.
+        """
         return _table_methods().to_reader(self)
 
     @overload
@@ -247,6 +250,9 @@ class BaseStage(BaseStep[In, Out]):
     """A step from any number of items to any number, with `|`, which is a function of an iterable.
 
     Subclasses define `stream`.
+
+    Stages nest, so Python's recursion limit bounds a chain of them: by default, to 333 on one
+    thread. A `Prefetch(1)` starts a new thread. Processors are unlimited.
 
     >>> class Twice(BaseStage[int, int]):
     ...     def stream(self, items):

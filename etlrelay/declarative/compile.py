@@ -25,6 +25,19 @@ def load_pipeline(
     """The YAML pipeline at `path`, checked and ready to run. No engine starts until it does.
 
     `vars` come on top of the environment's `AGT__VAR__...`.
+
+    The file may hold 1 MiB, and expand to 100,000 values. AGT's keys that mean nothing here give
+    one warning. A var in the YAML is always part of one scalar. A relative path in a query starts
+    at the current directory. A time that a query returns in the hour that daylight saving repeats
+    is an error when it is used, so return times in UTC. A failure flushes no buffer.
+
+    A remote engine asks the server to keep its sessions for an hour, and fails if one is lost all
+    the same. An `INSERT` whose reply is lost is an error, and is never sent again.
+
+    For the `icepq_` functions, the newest metadata file is the current one, and they mend a
+    `version-hint.text` that lags. A new table is unpartitioned, in format 2. Bounds of dates and
+    decimals are strings, and those of text are refused, since Iceberg cuts them. For S3 they read
+    `AWS_REGION`, `AWS_ENDPOINT_URL` and the usual credentials.
     """
     return compile_file(PipelineFile(path, vars or {}, template_path, Secrets()))[0]
 

@@ -40,6 +40,9 @@ class GraphPipeline(Drawable, Generic[Ctx]):
         """Run every step, or only those that `target` needs, and return the catalog.
 
         A `DataCatalog` is filled in place; any other mapping is copied into a new one.
+
+        `parallel=True` uses up to 32 threads. An error does not wait for the steps that are
+        running. A one-shot iterator with two consumers is an error.
         """
         catalog = catalog if isinstance(catalog, DataCatalog) else DataCatalog(catalog)
         steps, seeds = self._needed_for(target)
@@ -57,6 +60,9 @@ class GraphPipeline(Drawable, Generic[Ctx]):
         """This graph with `reads` in place of those read steps and seeds, and writes captured.
 
         With `mock_side_sinks`, what `Tee` and `Rejects` would write is captured too.
+
+        That holds in the pipelines that your functions run too, except on a thread or a process
+        that you start yourself. Where the real read is a source, its test data is made one.
         """
         steps, seeds = self._needed_for(target)
         reads = require_edges(self._steps, self._seeds, reads)

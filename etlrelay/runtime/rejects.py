@@ -31,6 +31,11 @@ class Rejects(Described, Side):
 
     More than `limit` of them fail the run. A `limit` such as 0.01 is a share of a commit's rows.
 
+    A share is judged just before each commit. Where several steps have this `Rejects`, it is a
+    share of the most rows that any one of them got. An expression, a cast or a broken rule raises
+    `ValueError`. Under a checkpoint, `position` counts on across segments and runs. Inside a
+    `Pipe`, it counts rows in the order in which their batches were started.
+
     >>> from etlrelay import Collect, source, step
     >>> bad = Collect()
     >>> list(source(["1", "x"]) | step(int, rejects=Rejects(bad, on=ValueError)))

@@ -20,6 +20,8 @@ class Catch(Described, RunProcessor[In, Out]):
 
     `replace` gets a copy of the item from before the call.
 
+    `step` is a processor, or a chain of them.
+
     >>> list(Catch(int, on=ValueError, replace=lambda item, error: -1).stream(["1", "x"]))
     [1, -1]
     """

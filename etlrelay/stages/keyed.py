@@ -178,6 +178,10 @@ class Scan(Described, ItemStage[T, U]):
     Each `key(item)` has a state of its own, which starts as a copy of `initial`, and does so again
     if the key has not come for `expire`. A checkpoint saves the states.
 
+    `fn` may change a state in place. Under a saved checkpoint, at most 100,000 keys or 32 MB are in
+    memory. With no `name`, the state is found by the settings, in which a function goes by its
+    name, and a lambda by the names and constants in it. Two steps that are alike need names.
+
     >>> list(Scan(lambda total, n: (total + n, total + n), 0).stream([1, 2, 3]))
     [1, 3, 6]
     """

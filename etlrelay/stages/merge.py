@@ -149,6 +149,8 @@ class Zip(_Several[Out]):
 class Merge(_Several[Out]):
     """The items of sources that are each sorted by `key(item)`, in that order. Ties go by source.
 
+    A source that is not sorted is an error.
+
     >>> list(Merge(source([1, 4]), source([2, 3])))
     [1, 2, 3, 4]
     """

@@ -44,6 +44,10 @@ class Stats:
 class Metrics(Described, RunStage[In, Out], Typed[In, Out, Shape], OnLoop):
     """Measure `step`, or with no step, all that is upstream. `.stats` shows the latest run.
 
+    It counts the `items` and `rows` that the step gives out, its `errors` (rejects included), and
+    the `seconds` for which it held the stream up. For a `Pipe`, that is less than the sum of its
+    calls.
+
     >>> parse = Metrics(int)
     >>> list(parse.stream(["1", "2"])), parse.stats.items
     ([1, 2], 2)

@@ -28,6 +28,9 @@ class Route(Described, TransactionalSink[In]):
 
     What has no route goes to `otherwise`, or is an error. All the sinks commit together.
 
+    With an expression, a sink that gets no rows still gets the columns. Each sink has a thread and
+    gets copies, so for many keys use a `FolderSink` with `partition_by`.
+
     >>> from etlrelay import Collect
     >>> short, rest = Collect(), Collect()
     >>> Route(len, {1: short}, otherwise=rest).write(["a", "bc", "d"])

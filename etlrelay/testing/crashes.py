@@ -40,6 +40,11 @@ def check_pipeline(
     each of its processes calls `build`. `read_back(folder)` gives what is stored: a list, or a dict
     of lists by name. That must be what a run with no checkpoint stores, in any order. A segment has
     `rows` rows.
+
+    The kills come at each step of the commit, in a first, a middle and a last segment; within the
+    middle one, before files are written, renamed or removed and before SQL commits; a second time,
+    during recovery; and past the decision of up to 30 segments. A pipeline that raises, stalls for
+    a minute, or that a checkpoint refuses, is an `AssertionError` too.
     """
     __tracebackhide__ = True
     for name, function in {"build": build, "read_back": read_back}.items():

@@ -70,6 +70,16 @@ def check_processor(
     answer to some input. Without `inputs`, the annotations of the step tell them. It runs in
     virtual time, and fails if it gets no further for `timeout` real seconds.
 
+    It runs deep copies of `step`, on `max_examples` short inputs and then on long ones of up to
+    2,503 items or rows. A slow step gets shorter ones. Under 25 examples, long inputs are smaller,
+    and `same_in_any_process` is left out. A column with a plain type has nulls; a strategy or a
+    field that is not nullable rules them out.
+
+    Without `keeps_order`, the other laws ignore order. Skipping `deterministic` also skips
+    `starts_afresh` and `keeps_tail`, and skipping `lazy` the two bounds. A function in `also` gets
+    two batches, or two lists, and fails if it raises or gives a false value other than None. A rare
+    race can escape `concurrent_safe`.
+
     >>> from etlrelay import Filter, Where, col
     >>> check_processor(Filter(bool), int, like=lambda xs: [x for x in xs if x], max_examples=9)
     >>> check_processor(Where(col("age") > 17), {"age": int}, also=["idempotent"], max_examples=9)

@@ -40,6 +40,10 @@ def check_sink(
     `read_back` gives what the sink has stored, as items, batches or row dicts. With `key`, a
     column, several or a function, it must keep the last row of each key, as an upsert does.
 
+    Skipping `commits_nothing_on_failure` also skips the three laws of transactions.
+    `hidden_until_commit` takes a read that waits or raises to have seen nothing. Only
+    `check_pipeline` can tell if a handle relies on a global.
+
     >>> from etlrelay import Collect
     >>> kept = Collect()
     >>> check_sink(kept, int, read_back=lambda: kept.items, skip=["commits_nothing_on_failure"])

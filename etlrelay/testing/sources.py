@@ -35,6 +35,10 @@ def check_source(
     The laws are `cleans_up`, `reads_twice`, `output_unchanged`, `propagates_errors`,
     `resumes`, `honours_wanted` and `leaves_no_trace`. A read must end within `timeout` seconds.
 
+    The source must be finite and not empty. `resumes` tries every position if there are up to 200,
+    and otherwise both ends, the usual ends of pages, and others for three seconds. It passes over a
+    source that is not set up to resume.
+
     >>> import etlrelay
     >>> check_source(etlrelay.source([1, 2]))
     """

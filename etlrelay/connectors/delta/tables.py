@@ -60,6 +60,11 @@ class DeltaSink(RecoverableSink[TableItem]):
     """Writes a run to a Delta table in one commit, creating the table or new columns as needed.
 
     `mode="upsert"` matches rows on `key`. Of rows with one key, the last wins.
+
+    An upsert holds the run's keys in memory, and refuses rows with unlike columns. Timestamps are
+    stored in microseconds, and in UTC if they have a zone; decimals with 38 digits. It refuses
+    nanoseconds, times of day, durations and UUIDs; floats, bytes or nested values as a key or a
+    partition; and empty text as a partition.
     """
 
     def __init__(

@@ -48,6 +48,14 @@ class FileSink(Described, TransactionalSink[In]):
 
     The format and compression go by the suffix, unless `writer` is given.
 
+    It makes parent folders, keeps the old file's mode, and writes through a symlink. On S3 and
+    Google Cloud Storage it needs no right to delete or copy; in another store, the upload has a
+    hidden name and is then moved.
+
+    If the schema widens midway, Parquet, Arrow and JSON are written once more at the end, by way of
+    the temporary folder. For a pipe or a compressed file, all rows wait there first. A writer's
+    `schema` avoids both.
+
     >>> from io import BytesIO
     >>> from etlrelay import CsvWriter
     >>> FileSink(out := BytesIO(), CsvWriter()).write([{"a": 1}, {"a": 2}])

@@ -61,6 +61,36 @@ class FileSource(Described, ResumableSource[Out]):
     checkpoint, `changed` says what to do with a file that has changed, and `copies` with one that
     may be new or may have moved. `allow_gaps=True` goes on where unread rows are gone.
 
+    Paths. One that exists is never taken for a glob, and a glob with no match is an error. A file
+    object is read from where it stands, stays open, and cannot resume. If the run's own output is
+    all that a folder or a glob finds, that is rewritten in place. A file in a store that is
+    replaced while it is read is an error. A zip with a password or an inner zip is refused.
+
+    URLs. The format goes by the suffix of the URL's path. A login follows a redirect only within
+    its host. 60 seconds of silence, a status other than 200, and a web page are errors. If the
+    server gives neither a length nor chunks, only a compressed file shows that it was cut. Under a
+    checkpoint each run downloads the file again, and tokens in its query may change.
+
+    Folders. A file with no known suffix is an error, but empty files and those such as `README.md`
+    are left out with a warning. For a list, partitions start below the folder that its paths share.
+    A key that is also a column of the file takes its type, and must agree with it. Keys that a type
+    would merge, such as `1.1` and `1.10`, stay text. A reader with `rejects` skips no file. If a
+    later step counts batches, only Parquet files are skipped.
+
+    Resuming. A local file is known by its inode and a checksum, and one in a store by its ETag and
+    a checksum of 128 KiB from each end. A deleted file's name is remembered, so other bytes under
+    it are an error. A half-read file is read again from its start, passing over the records that
+    were taken. The reader's options may change meanwhile, if those records keep their places.
+
+    Logs. Rotated files are found beside the log, also as `app.1.log` or `app-2025-01-31.log`; in a
+    store, the source must list them. One that holds just what the log still starts with is taken
+    for a copy. Lines that were written and emptied away between runs, with no copy, go unseen if
+    the log was empty or had only its header. A record may have 16 MiB, and UTF-16 is refused. A
+    checkpoint may change to `changed="append"`, but not back.
+
+    Watching. The path need not exist yet. A local file other than a log is read once it has stayed
+    the same for a second, or for `watch` if that is less.
+
     >>> from io import BytesIO
     >>> from etlrelay import CsvReader
     >>> [batch.rows() for batch in FileSource(BytesIO(b"a\\n1\\n"), CsvReader())]

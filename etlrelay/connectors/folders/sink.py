@@ -30,6 +30,20 @@ class FolderSink(Described, RecoverableSink[In]):
     Each value of the `partition_by` columns gets a folder such as `month=2024-01`. `mode` is
     `replace`, `append`, or `replace_partitions` for only the partitions that the run wrote.
     With no `mode`, it replaces the folder only if a `FolderSink` wrote all of its files.
+
+    Where old files stay, new ones must have their format and partition columns. To learn their
+    types, the sink opens one file of each schema, which a checksum in its name tells, and up to a
+    hundred that have none. For CSV and JSON it reads their first rows. New files get the
+    permissions of the most private old one that it looks at.
+
+    It holds 16 MiB of rows, and spills the rest, uncompressed, to the folder's disk, or for a store
+    to the temporary folder. Each partition's rows keep their order. A writer of your own needs a
+    suffix, from `register_format`; `LinesWriter` writes `.txt`.
+
+    A run that rewrites the folder that it reads fails, and changes nothing, if another job has
+    replaced those files or has added some that do not fit. A reader that is still reading old files
+    when they are removed fails. In a store no run is known to be dead, so `mode="replace"` removes
+    all leftover drafts but a checkpoint's.
     """
 
     @overload

@@ -27,6 +27,14 @@ class HttpSource(ResumableSource[Batch]):
 
     A checkpoint resumes at its page. With `cursor`, the field that grows, it reads what is new, and
     sends the value to start from as the parameter `since`. The rest are as for `SqlSource`.
+
+    An empty page with a next one goes on, up to 1,000 in turn. A page that leads back to an earlier
+    one is an error. `timeout` is in seconds.
+
+    To resume, it reads its page again, and stops if the rows that it took there have moved; if rows
+    change in place, pass `key`. A cursor moves only after the last page. Times with a zone are
+    compared as moments, and `since` is sent in UTC. If a `key` comes again in a newer version, the
+    pages may have shifted past another record, so they are read again.
     """
 
     def __init__(

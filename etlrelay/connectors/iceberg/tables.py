@@ -33,6 +33,8 @@ class IcebergSource(_InCatalog, RunSource[Batch]):
     """The current snapshot of `table`, oldest commit first, one data file at a time.
 
     `catalog` is a pyiceberg catalog, or the name of a configured one.
+
+    A null list or map of objects is an error in a data file that has deleted rows.
     """
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Batch]:
@@ -88,6 +90,11 @@ class IcebergSink(_InCatalog, RecoverableSink[TableItem]):
     """Appends a run to `table` as one snapshot, creating the table or new columns as needed.
 
     `catalog` is a pyiceberg catalog, or the name of a configured one.
+
+    Rows wait in the temporary folder until the source ends. It refuses what Iceberg has no type
+    for: durations, objects with no keys, decimals of over 38 digits and nanoseconds. It also
+    refuses a null list or map of objects, which pyiceberg would store as empty, and NaN or -0.0 as
+    a partition key, for which pyiceberg would lose or double rows.
     """
 
     def traits(self) -> Traits:

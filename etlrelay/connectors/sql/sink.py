@@ -36,6 +36,28 @@ class SqlSink(RecoverableSink[TableItem]):
     new columns to the table. `mode="sync"` upserts, and deletes the rows that the run did not
     bring: with `within`, only from the groups that it wrote.
 
+    An engine's isolation level is kept, and PgBouncer works in transaction mode. Sinks whose
+    connections differ have a transaction each, and cannot write one table. All sinks of a SQLite
+    file share one. Two runs that replace or upsert into one table take turns.
+
+    A column that a new row lacks gets its default. For `newer`, a tie updates and null is oldest,
+    also among the rows of one run. A sync's deletes follow `ON DELETE`. A row with no values but
+    those of `within`, as `Explode` gives for an empty list, empties its group.
+
+    `mode="replace"` is refused if its deletes would change another table. If the rows have new
+    columns, it makes the table again, but only if no constraint, index, grant or the like would be
+    lost.
+
+    On PostgreSQL, loading ids moves a sequence past them, a table that `INHERITS` is left alone,
+    and an upsert does not rewrite unchanged rows unless there is a trigger. Views, and tables with
+    rules or row security, take `INSERT`s in place of `COPY`. On MySQL, a new text key is a
+    `VARCHAR` of 768 characters, shared among the key's columns, that tells `a` from `A`. SQLite and
+    MySQL refuse NaN. Dicts whose keys differ from one to the next may go row by row.
+
+    Under a checkpoint, each segment's rows are saved in its folder, then loaded with all their
+    constraints checked, and committed after the decision. After a crash they go only to the same
+    database, whose URL may have changed.
+
     >>> from sqlalchemy import create_engine
     >>> from etlrelay import SqlSource
     >>> engine = create_engine("sqlite://")

@@ -43,6 +43,22 @@ class SqlSource(ResumableSource[Batch]):
     is how far it looks back for late rows. With `reload_changed`, a row that has changed there goes
     to every sink again.
 
+    A batch has up to 10,000 rows or about 16 MB. On MySQL, a parameter with a zone is sent in UTC,
+    so comparing it with a `TIMESTAMP` needs a session in UTC. Until it is known whether a `json` or
+    `interval` column can be converted, the rows wait in a temporary file; `types` for that column
+    avoids this. An interval that the query computes is a duration.
+
+    A cursor must have no nulls, and cannot be a MySQL `FLOAT`, `ENUM` or `SET`, or numbers stored
+    as text, as SQLite's decimals are. With no `lag`, PostgreSQL is read again from where open
+    transactions could still add a row, for up to 2,000,000 rows; a foreign table or a sequence with
+    a `CACHE` needs a `lag`. A longer `lag` takes effect as the cursor moves on.
+
+    A row that is read again is known by its values, counting repeats, also if a column is added,
+    dropped or renamed. The checkpoint keeps up to 11 bytes for each such value, and no value but
+    the cursor's. It is refused for another database, if the first 16 rows are not those that were
+    read, or if an integer cursor has gone back by more than one. Another URL for the same database
+    is fine, and so is updating or purging old rows.
+
     >>> [batch.rows() for batch in SqlSource("sqlite://", "SELECT :n + 1 AS a", {"n": 1})]
     [[{'a': 2}]]
     """

@@ -60,6 +60,9 @@ class ParquetReader(_ColumnarReader):
     """Reads Parquet, with no more than one row group in memory.
 
     `drop_nanoseconds=True` allows that for INT96 times whose years are beyond a count of them.
+
+    Such times, as Spark and Hive write them, are read as nanoseconds if every value of the column
+    fits, and otherwise as microseconds. In Spark's own files they are always microseconds.
     """
 
     _format = "Parquet"

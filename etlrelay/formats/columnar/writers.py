@@ -29,7 +29,11 @@ _PARQUET_LEVELS, _ARROW_LEVELS = 98, 63  # what Arrow's readers take
 
 
 class ParquetWriter(OneSchemaWriter):
-    """Writes Parquet, in row groups of a useful size however small the batches are."""
+    """Writes Parquet, in row groups of a useful size however small the batches are.
+
+    That is at least 131,072 rows or 32 MiB. Values may nest 98 levels deep, where a list or a map
+    counts as two. Other programs see objects that never have a key as empty maps.
+    """
 
     def __init__(self, *, schema: SchemaLike | None = None, compression: str = "snappy") -> None:
         super().__init__(schema=schema)
@@ -112,7 +116,11 @@ def _worth_a_dictionary(group: pa.Table) -> list[str] | bool:
 
 
 class ArrowWriter(OneSchemaWriter):
-    """Writes an Arrow IPC file."""
+    """Writes an Arrow IPC file.
+
+    Dictionary columns are stored as their values. Values may nest 63 levels deep, where a map
+    counts as two.
+    """
 
     def _stored(self, field: pa.Field) -> pa.Field:
         # The file form allows a column one dictionary, not one for each batch.

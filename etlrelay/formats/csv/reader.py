@@ -44,6 +44,24 @@ class CsvReader(TableReader):
     `null_values`, `decimal`, `thousands`, `currency` and `date_format` each take one setting for
     the whole file, or a mapping from column name to setting.
 
+    Layout. Titles are looked for in the first 100 lines of each file, unless `skip_rows` is given.
+    Excel's `sep=` line is obeyed. Repeated names become `k` and `k_2`, and an unnamed column is
+    called by its place, as `column_1`. `skip_footer` does not count blank rows. With `trim`, a
+    value of only spaces is null. `escape` before an ordinary character is kept.
+
+    A pair of stray quotes goes unseen, and is read as one value, in a file of one column, or if it
+    joins just two lines of comma-separated text, or up to five where many values span lines.
+
+    Types. A fraction is a float if the nearest float, printed to as many digits (17 at most), gives
+    the same digits. `1.234` in a file with semicolons or decimal commas is not taken for a number
+    until other values or an option show what the dot is. A column that is empty in the sample takes
+    the type of its first value, or is text if that is not in the plain spelling. A declared `int`
+    takes `7.0`, a declared number takes `12.5-`, and a declared `float` refuses to round a whole
+    number. A column in a `date_format` mapping must hold dates.
+
+    `thousands`, `currency`, `date_format` and `escape` make reading slower. Each choice that the
+    reader makes is logged at INFO, to `etlrelay.reading`.
+
     >>> from io import BytesIO
     >>> [batch] = CsvReader().read(BytesIO(b"zip;price\\n00742;1,5\\n"))
     >>> batch.rows()

@@ -55,6 +55,12 @@ class CsvWriter(TableWriter):
     which puts `'` before it, or False, which writes it as it is. With `decimal=","`, the
     delimiter is by default `;`.
 
+    Text is quoted only if it is empty, holds a quote, a line break or a usual delimiter, or has a
+    space at either end. A row of only nulls gets `""` in its first column that is not text, where
+    that reads back as null. If all are text it is refused, unless `allow_blank_rows` lets its first
+    value become empty text. Text whose own lines each look like a row needs `multiline=True` to be
+    read back.
+
     >>> from io import BytesIO
     >>> CsvWriter().write([Batch.from_rows([{"a": None, "b": "", "c": "x,y"}])], out := BytesIO())
     >>> out.getvalue()

@@ -38,6 +38,15 @@ class ExcelReader(TableReader):
     `fill_merged` says whether a cell that is merged over several rows gives its value to them all.
     The other options are those of `CsvReader`, and its rules apply to the cells that hold text.
 
+    Several sheets must have the same columns, in any order, and `all` includes hidden ones. Options
+    for the layout apply to each sheet. A cell that is merged over columns belongs to the first. A
+    cell of only spaces is null, except in a text column. Times are read to the millisecond, and
+    durations in an `.ods` file arrive as text. `types` can ask for the number of a padded cell.
+
+    Error cells, and dates before 1900, can be read as null with `null_values`. A formula with no
+    saved result, or with the 0 that XlsxWriter and pandas store in place of one, needs the workbook
+    to be recalculated and saved. A password and `.xlsb` are refused.
+
     >>> from io import BytesIO
     >>> from etlrelay import Batch, ExcelWriter
     >>> ExcelWriter().write([Batch.from_rows([{"code": "007", "n": 2}])], file := BytesIO())

@@ -66,6 +66,14 @@ class ExcelWriter(SheetWriter):
 
     `formats` has Excel's number formats by column, such as `{"total": "#,##0.00"}`.
     The `FileSink`s of one run that have the same path make one workbook.
+
+    The sheets are in the pipeline's order. A run that also reads the file must write every sheet
+    that it has. Rows wait in the temporary folder, so a column may first appear late.
+
+    Nested values are written as JSON, and bytes as Base64. It refuses NaN, infinity, days before
+    March 1900, durations that are negative or finer than a millisecond, text of more than 32,767
+    characters, and more than 16,384 columns. A row of only nulls would read back as no row, so it
+    needs `allow_blank_rows=True`.
     """
 
     def __init__(

@@ -88,6 +88,10 @@ class _JsonReader(TableReader):
 class JsonlReader(_JsonReader):
     """Reads one JSON object a line. Strings stay strings, and numbers stay exact.
 
+    Blank lines are skipped. A key that appears twice in one object is an error. `NaN` and
+    `Infinity` are floats. A declared `float` takes the nearest value to a fraction, but refuses to
+    round a whole number. One block may bring a column 1,000 new keys, or more if they are not rare.
+
     >>> from io import BytesIO
     >>> [batch] = JsonlReader().read(BytesIO(b'{"a": 1}\\n{"a": 2, "z": "2024-01-01"}\\n'))
     >>> batch.rows()
@@ -176,6 +180,10 @@ class JsonReader(_JsonReader):
     """Reads a JSON array of objects, a part at a time, or one object as one row.
 
     `at` is the key that the array is under, or a tuple of keys that leads to it.
+
+    The rest of the document must be valid JSON, and is otherwise ignored. `at=()` reads one object
+    as one row with no warning, even if it holds an array of records. Values are as in
+    `JsonlReader`.
 
     >>> from io import BytesIO
     >>> [batch] = JsonReader(at="data").read(BytesIO(b'{"data": [{"a": 1}, {"a": 2}]}'))

@@ -49,6 +49,8 @@ class JsonlWriter(_JsonWriter):
 
     JSON has no NaN or infinity, so those are refused unless `allow_nan` is True.
 
+    A column of Arrow's JSON type is written as its values, so their spacing is not kept.
+
     >>> from io import BytesIO
     >>> JsonlWriter().write([Batch.from_rows([{"a": 1}, {"z": "x"}])], out := BytesIO())
     >>> out.getvalue()

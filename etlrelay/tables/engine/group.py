@@ -27,6 +27,11 @@ _BYTES_PER_TABLE = 8192
 class GroupBy(Described, RunStage[TableLike, Batch]):
     """One row for each distinct key, in order of first appearance. With no keys, one row in all.
 
+    Null keys form a group. A sum of integers is an int64, or a decimal if any total is too large. A
+    mean or a median is a decimal for decimals, a duration for durations, and otherwise a float. It
+    keeps each key's totals, and for `median` and `count_distinct`, the values. DuckDB takes over
+    once those pass a sixteenth of the memory limit.
+
     >>> from etlrelay import col, row_count
     >>> sales = Batch.from_rows([{"k": "b", "n": 1}, {"k": "a", "n": 2}, {"k": "b", "n": 4}])
     >>> totals = GroupBy("k", total=col("n").sum(), rows=row_count())

@@ -32,6 +32,9 @@ class Join(Described, RunStage[TableLike, Batch]):
     and `"anti"` add no columns: they keep our rows that have a match, or that have none. `suffix`
     is added to the name of each of their columns that we have too.
 
+    A row's matches come in the source's order. A key appears once, under the stream's name. In a
+    full join, it has the type that both sides widen to.
+
     >>> tags = Batch.from_rows([{"of": 1, "tag": "a"}, {"of": 1, "tag": "b"}])
     >>> ids = Batch.from_rows([{"id": 1}, {"id": 2}])
     >>> [part.rows() for part in Join(tags, on={"id": "of"}).stream([ids])]

@@ -29,6 +29,12 @@ class Query(Described, RunStage[TableLike, Batch]):
 
     `parameters` is a list for `?`, or a dict for `$name`.
 
+    Each table is read once, however often the query uses it. What DuckDB would change is refused:
+    names that differ only in case, durations with nanoseconds, decimal256 and float16. A sum of
+    integers is an int64, or a decimal if it is too large. An interval is a duration, unless one has
+    months. An empty stream with no columns counts as having those that the query names. DuckDB
+    loads no extension, so pass a remote file as a source.
+
     >>> query = Query("SELECT max(n) + ? AS top FROM input", [10])
     >>> [part.rows() for part in query.stream([Batch.from_rows([{"n": 1}, {"n": 2}])])]
     [[{'top': 12}]]

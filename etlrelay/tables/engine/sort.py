@@ -24,6 +24,10 @@ class Sort(Described, RunStage[TableLike, Batch]):
 
     `descending` is True for every key, or names some of them.
 
+    It needs DuckDB if the rows do not fit in memory, or if a key is a list or a struct. Like the
+    other whole-table steps, it gives all its rows in the input's last schema. Even a key may first
+    appear late, so a misspelt name is reported only when the input has ended.
+
     >>> batch = Batch.from_rows([{"n": 1}, {"n": None}, {"n": 2}])
     >>> [part.rows() for part in Sort("n", descending=True).stream([batch])]
     [[{'n': 2}, {'n': 1}, {'n': None}]]

@@ -34,6 +34,15 @@ def _both_ways(symbol: str) -> tuple[Callable[[Expr, Any], Expr], Callable[[Expr
 class Expr(TextMethods, TimeMethods):
     """A computation on columns. Start one with `col(name)`.
 
+    It cannot be changed, pickles, and may have any depth. `operator` is a symbol, a method's name,
+    "col", "literal", "neg" or "[]". `operands` are the expressions that it works on, and
+    `arguments` are its other arguments.
+
+    Decimals divide to 28 digits, and equal the float that prints as they do. An integer to a
+    negative power is a float, or a decimal if the batch also has integers too large for a float. A
+    power that is no real number is an error. Durations divide and scale as `timedelta` does. A date
+    plus a constant number of days is a date.
+
     >>> cheap = col("price") < 10
     >>> cheap.operator, cheap.operands, cheap.operands[1].arguments, cheap.columns
     ('<', (col('price'), 10), (10,), frozenset({'price'}))
@@ -96,6 +105,8 @@ class Expr(TextMethods, TimeMethods):
         """The nearest number with `digits` decimal places, and the even one on a tie.
 
         With `half_up`, a tie goes away from zero, and a float is taken as it prints.
+
+        A decimal gets just that many places.
         """
         require("round()", digits, int, "a number of digits")
         if require("half_up=", half_up, bool, "True or False"):
@@ -123,7 +134,10 @@ class Expr(TextMethods, TimeMethods):
         return self._method("isin", tuple(values), shown=describe(values))
 
     def map(self, mapping: Mapping[Any, Any], default: Any = ...) -> Expr:
-        """What `mapping` has for the value. One that it lacks gives `default`, or else an error."""
+        """What `mapping` has for the value. One that it lacks gives `default`, or else an error.
+
+        Null stays null, unless None is a key.
+        """
         require("map()", mapping, Mapping, "a dict, such as {'N': 'North'}")
         if isinstance(default, Expr):
             return when(self.isin(mapping) | self.is_null(), self.map(mapping), default)
@@ -223,6 +237,8 @@ def col(name: str) -> Expr:
 
 def when(condition: Expr, value: Any, otherwise: Any = None) -> Expr:
     """`value` where `condition` is true, else `otherwise`. Each is computed only for its rows.
+
+    The branches need types that widen into one. A constant takes the other's type if it fits.
 
     >>> when(col("n") != 0, 1 / col("n"))
     when(col('n') != 0, 1 / col('n'), None)

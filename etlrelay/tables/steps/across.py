@@ -46,6 +46,9 @@ class Dedupe(Described, ItemStage[TableLike, Batch]):
     keys. With `latest`, the row that is kept is the one with the greatest value in that column,
     and DuckDB finds it once the stream has ended.
 
+    Of rows that tie on `latest` it keeps the last, and a null loses to any value. With no `keys`,
+    it compares all the other columns. The rows that remain keep their order.
+
     >>> batch = Batch.from_rows([{"id": 1}, {"id": 1}])
     >>> [part.rows() for part in Dedupe("id").stream([batch, batch])]
     [[{'id': 1}], []]

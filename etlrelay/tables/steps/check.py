@@ -27,6 +27,8 @@ def _breaks(rules: list[str]) -> str:
 class Check(RejectingStep):
     """Fail the run on a row for which a rule is false or null, or set the row aside.
 
+    A reject's error names every rule that the row breaks, and a `Summary` counts each.
+
     >>> from etlrelay import Batch, Collect, col
     >>> check = Check(positive=col("n") > 0, rejects=Rejects(bad := Collect()))
     >>> check.process(Batch.from_rows([{"n": 1}, {"n": -1}])).rows()

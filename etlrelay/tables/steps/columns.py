@@ -101,6 +101,8 @@ class Derive(_Assigning):
 
     `rejects=Rejects(...)` gets the rows that fail. An expression or a function there is a column.
 
+    A function's parameters name the columns that it gets. One with a default is not a column.
+
     >>> from etlrelay import Batch, col
     >>> derive = Derive(half=col("n") / 2, label=lambda n, half: f"{half} of {n}")
     >>> derive.process(Batch.from_rows([{"n": 7}])).rows()
@@ -129,6 +131,8 @@ class Derive(_Assigning):
 
 class Cast(_Assigning):
     """Change the types of columns. A value that would not survive is an error, or a reject.
+
+    A number cannot be cast to a date or a time; see `col(...).from_epoch`.
 
     >>> from etlrelay import Batch
     >>> Cast({"n": int}).process(Batch.from_rows([{"n": "7"}])).rows()

@@ -47,6 +47,10 @@ class Expect(Described, ItemStage[TableLike, Batch]):
 
     `unique` names the columns of a key, and `rejects` takes the rows that repeat one.
 
+    Two nulls are the same key. Rows wait on disk until `min_rows` have come. In `schema`, `int`,
+    `float` and `datetime` stand for any size or zone, and a column of only nulls fits any type. The
+    schema is checked before each commit.
+
     >>> list(Expect(unique="id").stream([Batch.from_rows([{"id": 1}, {"id": 1}])]))
     Traceback (most recent call last):
     ValueError: the key is not unique: {'id': 1} came again. To set such rows aside, ...

@@ -37,6 +37,8 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
     `on` is a name, several names, or a mapping from the stream's names to the table's.
     With `rejects`, the rows with no match are set aside.
 
+    A key that the table has twice is an error, and so is a list or a struct. `Join` takes both.
+
     >>> names = Batch.from_rows([{"id": 1, "name": "one"}])
     >>> Lookup(names, on="id").process(Batch.from_rows([{"id": 2}, {"id": 1}])).rows()
     [{'id': 2, 'name': None}, {'id': 1, 'name': 'one'}]

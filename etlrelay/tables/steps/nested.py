@@ -31,6 +31,9 @@ def _wrong_type(step: object, name: str, kind: pa.DataType, wanted: str) -> Type
 class Flatten(TableStep):
     """Put a column for each key in the place of these objects, or of all, at any depth.
 
+    With no names, it leaves out a column that has held only nulls, which may be for objects.
+    Declare its type to keep it. Two columns of one name are an error.
+
     >>> from etlrelay import Batch
     >>> Flatten().process(Batch.from_rows([{"user": {"id": 1, "home": {"city": "Oslo"}}}])).rows()
     [{'user.id': 1, 'user.home.city': 'Oslo'}]
@@ -79,6 +82,8 @@ class Flatten(TableStep):
 
 class Explode(TableStep):
     """Give a row for each element of the lists in `name`. An empty or null list gives one null.
+
+    An Arrow map gives objects of `key` and `value`.
 
     >>> from etlrelay import Batch
     >>> Explode("tag").process(Batch.from_rows([{"n": 1, "tag": ["a", "b"]}, {"n": 2}])).rows()

@@ -223,6 +223,11 @@ def rows(
 ) -> Any:
     """A step that calls `fn` with each row as a dict. A generator yields any number of rows.
 
+    A row that it gives is a dict, a dataclass or a named tuple. `schema` fixes the output's
+    columns, converted as by `Cast`, also for a result with no rows. Without one, rows with unlike
+    keys are an error before an upsert. The note on an exception shows the row's columns that `fn`
+    names, but not the value of one named like a secret.
+
     >>> @rows
     ... def shout(row):
     ...     return {**row, "name": row["name"].upper()}

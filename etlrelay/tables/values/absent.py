@@ -12,6 +12,7 @@ T = TypeVar("T")
 
 
 def feeds_an_upsert(run: Run) -> bool:
+    """True if a sink of `run` would write a null over a stored value."""
     return any(node.traits.updates for node in sinks_of(run.plan))
 
 

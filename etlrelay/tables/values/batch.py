@@ -31,6 +31,9 @@ class TableLike(Protocol):
 class Batch:
     """An immutable wrapper over an Arrow table, or over anything that exports one.
 
+    From pandas, an unnamed integer index is left out, and any other index becomes a column. Periods
+    and intervals become text, such as `2024-01`.
+
     >>> Batch.from_rows([{"a": 1}, {"a": 2, "z": "x"}])
     Batch: 2 rows
     a      z
@@ -48,7 +51,11 @@ class Batch:
 
     @classmethod
     def from_rows(cls, rows: Iterable[Mapping[str, Any]], schema: SchemaLike | None = None) -> Self:
-        """A batch with a column for every key of any row, or with the columns of `schema`."""
+        """A batch with a column for every key of any row, or with the columns of `schema`.
+
+        A key that some rows lack is null. Before an upsert, that is an error unless there is a
+        `schema`.
+        """
         given = list(map(detached, rows))
         table = to_table(given, optional_schema(schema))
         sparse = [row for row in given if len(row) < table.num_columns] if schema is None else []
@@ -68,7 +75,10 @@ class Batch:
         return self._table.column(name)
 
     def rows(self) -> list[dict[str, Any]]:
-        """The rows, as new dicts."""
+        """The rows, as new dicts.
+
+        Timestamps and durations with nanoseconds need pandas. Such times of day are refused.
+        """
         return to_dicts(self._table.column_names, list(map(to_python, self._table.columns)))
 
     def __len__(self) -> int:

@@ -30,6 +30,11 @@ class Window(Described, ItemStage[T, ClosedWindow[T]]):
     A window closes when a time passes its end by `wait`, or when nothing has come for `idle`. An
     item that is late, has no time, or is more than `future` ahead of the clock goes to `rejects`.
 
+    Times are datetimes or dates with timedeltas, or numbers with numbers. Windows come out in order
+    of their ends, and hold copies of the items. `wait` may change between runs. A session ends
+    `gap` after its last item. For sessions, an item is late if it falls before the end of a closed
+    session of its key, or if it is in no open session and its own would have closed.
+
     >>> [(w.start, w.end, w.items) for w in Window(abs, size=10).stream([1, 5, 12])]
     [(0, 10, [1, 5]), (10, 20, [12])]
     """
@@ -56,7 +61,10 @@ class Window(Described, ItemStage[T, ClosedWindow[T]]):
         self._rejects, self._name = require_rejects(rejects), name
 
     def group_by(self, /, *keys: str, **columns: "Expr") -> "ItemStage[TableLike, Batch]":
-        """For tables: `window_start`, `window_end`, `keys` and `columns`, for each group."""
+        """For tables: `window_start`, `window_end`, `keys` and `columns`, for each group.
+
+        It keeps partial totals and no rows, except the values for `median` and `count_distinct`.
+        """
         if not isinstance(self._on, str):
             raise TypeError(f"group_by needs the name of a column of times: {_GROUP_BY}")
         return _Grouped(self, self._on, keys, columns)
