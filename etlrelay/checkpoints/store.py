@@ -1,4 +1,4 @@
-"""The stored format, which docs/checkpoints.md describes, and the migration from format 1."""
+"""The stored format, which docs/stored-formats.md describes, and the migration from format 1."""
 
 import json
 import os
