@@ -13,8 +13,11 @@ from hypothesis import strategies as st
 
 from etlrelay import Batch, GroupBy, Sort, col, row_count, source
 from etlrelay.core.run import Run
-from etlrelay.tables.engine import group
+from etlrelay.tables.engine import aggregates, group
+from etlrelay.tables.engine.grouping import Groups, Reduction
 from tests.tables.test_whole_table import run, spelt
+from tests.values import FLAT
+from tests.values import values as values_of
 
 V = col("v")
 EVERY = {
@@ -46,6 +49,27 @@ def test_one_table_or_many_in_memory_or_on_disk(kinds, parts, keys):
         expected = spelt(run(source([source(tables).to_batch()]) | step))
         assert spelt(run(source(tables) | step)) == expected
         assert spelt(run(source(tables) | step, on_disk=True)) == expected
+
+
+@pytest.mark.parametrize("kind", [kind for kind in FLAT if kind != pa.struct([])], ids=str)
+@settings(max_examples=6)
+@given(st.data())
+def test_arrows_own_least_and_greatest_are_those_of_the_rows(kind, data):
+    rows = data.draw(st.lists(st.tuples(st.integers(0, 2), values_of(kind)), max_size=8))
+    check_extremes([key for key, _ in rows], pa.array([value for _, value in rows], kind))
+
+
+@pytest.mark.parametrize("odd", [-0.0, math.nan, math.inf, -math.inf, None])
+def test_the_least_and_greatest_of_odd_floats(odd):
+    check_extremes([0, 0, 1, 1, 2], pa.array([odd, 0.0, 0.0, odd, odd]))
+
+
+def check_extremes(keys, column):
+    groups = Groups.by([pa.array(keys, pa.int8())], len(keys))
+    for end, found in aggregates.merged({"min": column, "max": column}, groups, "").items():
+        [best] = groups.reduce(found) if isinstance(found, Reduction) else [found]
+        plain = column.take(groups.rows_with(end, column))
+        assert (best.type, best.to_string()) == (plain.type, plain.to_string())
 
 
 def cast_to(column, kind):

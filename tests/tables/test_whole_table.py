@@ -5,15 +5,16 @@ import statistics
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal, localcontext
 from itertools import pairwise
+from unittest.mock import patch
 from uuid import UUID
 
 import pyarrow as pa
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from etlrelay import Batch, Dedupe, GroupBy, Join, Lookup, Sort, col, row_count, source
-from etlrelay.tables.engine import workspace
+from etlrelay.tables.engine import sort, workspace
 
 NAN, INF = math.nan, math.inf
 MOMENT = datetime(2024, 10, 27, 0, 30, tzinfo=UTC)  # Berlin's clocks show 2:30 again in an hour
@@ -194,6 +195,15 @@ def test_every_type_is_a_key_and_passes_through(kind):
 @given(KINDS, PICKS, SIZES, st.booleans(), st.sets(st.sampled_from(["n", "N"])))
 def test_sort(kinds, picks, size, on_disk, descending):
     check_sort(kinds, picks, size, on_disk, descending)
+
+
+@settings(max_examples=40)
+@given(st.sampled_from(list(LADDERS)), PICKS, st.sets(st.sampled_from(["n", "N"])))
+@example("text", [(8, 0, 0, 0)] * 300, {"n"})  # nearly all null
+@example("float", [], {"n"})
+def test_sorting_range_by_range_changes_nothing(kind, picks, descending):
+    with patch.multiple(sort, _RANGE_ROWS=4, _SAMPLED_IN_RANGE=2):
+        check_sort([kind, "bool", "int", "text"], picks + ALL_PICKS, 50, False, descending)
 
 
 @pytest.mark.parametrize("how", ["inner", "left", "full", "semi", "anti"])

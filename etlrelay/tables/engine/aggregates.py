@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from etlrelay.tables.engine.grouping import Groups
+from etlrelay.tables.engine.grouping import End, Groups, Reduction
 from etlrelay.tables.engine.keys import ordinals
 from etlrelay.tables.engine.sums import (
     MOST_DIGITS,
@@ -35,6 +35,7 @@ Parts = Mapping[str, pa.Array]
 PICKS = ("first", "last", "min", "max")
 LISTS = ("median", "count_distinct")
 PARTS = ("count", "exact", "float", "rest", *PICKS, "first_at", "last_at", *LISTS)
+_MINUS_ZERO = integer(-(2**63))  # the bits of that float
 
 
 def parts_of(node: Node, values: pa.Array, positions: pa.Array | None) -> Parts:
@@ -63,18 +64,21 @@ def parts_of(node: Node, values: pa.Array, positions: pa.Array | None) -> Parts:
     return parts | {"exact": as_terms(values)}
 
 
-def merged(parts: Parts, groups: Groups, label: str) -> Parts:
-    """The parts of each group, from those of its rows."""
-    result = {}
+def merged(parts: Parts, groups: Groups, label: str) -> dict[str, pa.Array | Reduction]:
+    """The parts of each group, from those of its rows.
+
+    Where a `Reduction` would give one, that stands for it, so that many can share a pass.
+    """
+    result: dict[str, pa.Array | Reduction] = {}
     for name, values in parts.items():
         if name == "count":
-            result[name] = pc.coalesce(groups.reduce("sum", values)[0], integer(0))
+            result[name] = Reduction("sum", values, lambda counts: pc.coalesce(counts, integer(0)))
         elif name == "exact":
             result[name] = exact_sums(groups, values, label)
         elif name == "float":
             result["float"], result["rest"] = float_sums(groups, values, parts.get("rest"))
         elif name in ("min", "max"):
-            result[name] = values.take(groups.rows_with("min" if name == "min" else "max", values))
+            result[name] = _extremes(groups, "min" if name == "min" else "max", values)
         elif name in PICKS and (at := parts.get(f"{name}_at")) is not None:
             rows = groups.rows_with("min" if name == "first" else "max", at)
             result[name], result[f"{name}_at"] = values.take(rows), at.take(rows)
@@ -84,6 +88,18 @@ def merged(parts: Parts, groups: Groups, label: str) -> Parts:
         elif name in LISTS:
             result[name] = _joined(groups, values, distinct=name == "count_distinct")
     return result
+
+
+def _extremes(groups: Groups, end: End, values: pa.Array) -> pa.Array | Reduction:
+    """Where equal values are the same, it does not matter which row has the least or greatest."""
+    kind = values.type
+    if is_.is_integer(kind) or is_.is_temporal(kind) or is_.is_decimal(kind):
+        return Reduction(end, ordinals(values), lambda best: best.view(kind))
+    if is_.is_float64(kind):
+        minus_zeros = pc.equal(values.view(pa.int64()), _MINUS_ZERO).true_count
+        if not minus_zeros and not pc.is_nan(values).true_count:
+            return Reduction(end, values)
+    return values.take(groups.rows_with(end, values))
 
 
 def _joined(groups: Groups, lists: pa.Array, *, distinct: bool) -> pa.Array:

@@ -12,6 +12,7 @@ from etlrelay.core.extension import RunStage
 from etlrelay.core.run import Run
 from etlrelay.tables.engine.fetch import as_output
 from etlrelay.tables.engine.partials import EXAMPLE, Aggregation
+from etlrelay.tables.engine.pile import copied
 from etlrelay.tables.engine.spilled import spilled_groups
 from etlrelay.tables.engine.workspace import WHOLE_TABLE, Workspace
 from etlrelay.tables.expr.tree import Expr
@@ -62,9 +63,7 @@ class GroupBy(Described, RunStage[TableLike, Batch]):
     def _partials(self, items: Iterable[TableLike]) -> Iterator[pa.Table]:
         """A partial for each batch. This half needs no run, so any process can do it."""
         for batch in as_batches(items):
-            partial = self._aggregation.partial(batch.table)
-            # A copy, as a slice would keep, and pickle, all that it was cut from.
-            partial = partial.take(pa.arange(0, len(partial)))
+            partial = copied(self._aggregation.partial(batch.table))
             names = [] if isinstance(batch, UnknownRows) else batch.table.column_names
             metadata = partial.schema.metadata | {_COLUMNS: json.dumps(names)}
             yield partial.replace_schema_metadata(metadata)

@@ -1,19 +1,28 @@
 """Which rows of a table belong together, and one value for each such group, in Arrow."""
 
-from collections.abc import Iterable
-from typing import Any, Literal
+from collections.abc import Callable, Iterable
+from typing import Any, Literal, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 # `pyarrow.acero` has the same classes, and also imports `pyarrow.dataset`, and with it pandas.
 from pyarrow._acero import AggregateNodeOptions, Declaration, TableSourceNodeOptions
+from toolz import identity
 
 from etlrelay.tables.engine.keys import ordinals
 from etlrelay.tables.values.cast import whole
 from etlrelay.tables.values.constants import integer, integers
 
 End = Literal["min", "max"]
+
+
+class Reduction(NamedTuple):
+    """Arrow's aggregate `function` of a column, which skips nulls. `then` is given its results."""
+
+    function: str
+    column: pa.Array
+    then: Callable[[pa.Array], pa.Array] = identity
 
 
 class Groups:
@@ -34,18 +43,19 @@ class Groups:
             groups = cls(encoded.indices, len(encoded.dictionary))
         return groups or cls(pa.repeat(integer(0), rows), 1)
 
-    def reduce(self, function: str, *columns: pa.Array) -> list[pa.Array]:
-        """Arrow's aggregate `function` of each column, which skips nulls."""
-        names = list(map(str, range(len(columns))))
-        table = pa.Table.from_arrays([self.ids, *columns], ["id", *names])
-        wanted = [(name, f"hash_{function}", None, name) for name in names]
+    def reduce(self, *reductions: Reduction) -> list[pa.Array]:
+        """The result of each for every group. They share one pass over the rows."""
+        names = list(map(str, range(len(reductions))))
+        table = pa.table([self.ids, *(each.column for each in reductions)], ["id", *names])
+        named = list(zip(names, reductions, strict=True))
+        wanted = [(name, f"hash_{each.function}", None, name) for name, each in named]
         steps = [
             Declaration("table_source", TableSourceNodeOptions(table)),
             Declaration("aggregate", AggregateNodeOptions(wanted, keys=["id"])),
         ]
         result = Declaration.from_sequence(steps).to_table(use_threads=False)
         order = self._last_of(whole(result["id"]))
-        return [whole(result[name]).take(order) for name in names]
+        return [each.then(whole(result[name]).take(order)) for name, each in named]
 
     def first_rows(self, among: pa.Array | None = None) -> pa.Array:
         """Each group's first row for which `among` is true, or null."""
@@ -57,12 +67,12 @@ class Groups:
 
     def rows_with(self, end: End, values: pa.Array) -> pa.Array:
         """Each group's first row with its least or greatest value, or null."""
-        [best] = self.reduce(end, values := ordinals(values))
+        [best] = self.reduce(Reduction(end, values := ordinals(values)))
         return self.first_rows(pc.equal(values, best.take(self.ids)))
 
     def lists(self, values: pa.Array) -> pa.Array:
         """Each group's values, of which none may be null."""
-        [sizes] = self.reduce("count", self.ids)
+        [sizes] = self.reduce(Reduction("count", self.ids))
         ends = pc.cumulative_sum(pc.coalesce(sizes, integer(0)))
         offsets = pa.concat_arrays([integers([0]), ends])
         return pa.LargeListArray.from_arrays(offsets, values.take(pc.sort_indices(self.ids)))

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from etlrelay.core.describe import describe
 from etlrelay.tables.engine.aggregates import PARTS, PICKS, Parts, merged, parts_of, value_of
-from etlrelay.tables.engine.grouping import Groups
+from etlrelay.tables.engine.grouping import Groups, Reduction
 from etlrelay.tables.engine.pile import restored, stored
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.node import AGGREGATES, Node, aggregates_in, brief
@@ -97,14 +97,17 @@ class Aggregation:
         """
         table = joined(partials)
         groups = Groups.by((whole(table[key]) for key in (*by, *self.keys)), len(table))
-        columns: dict[str, pa.Array] = {}
+        plans: dict[str, pa.Array | Reduction] = {}
         for operand, names in self.names.items():
             parts = merged(self._parts(table, operand), groups, f"the sum of {operand!r}")
-            columns |= {names[part]: column for part, column in parts.items()}
-        columns |= {name: groups.reduce("sum", whole(table[name]))[0] for name in adding}
-        if others := [name for name in table.column_names if name not in columns]:
-            heads = groups.first_rows()
-            columns = {name: whole(table[name]).take(heads) for name in others} | columns
+            plans |= {names[part]: plan for part, plan in parts.items()}
+        plans |= {name: Reduction("sum", whole(table[name])) for name in adding}
+        reductions = {name: plan for name, plan in plans.items() if isinstance(plan, Reduction)}
+        first_rows = Reduction("min", pa.arange(0, len(table)))
+        heads, *reduced = groups.reduce(first_rows, *reductions.values())
+        others = (name for name in table.column_names if name not in plans)
+        columns = {name: whole(table[name]).take(heads) for name in others} | plans
+        columns |= zip(reductions, reduced, strict=True)
         return pa.table(columns, metadata=table.schema.metadata)
 
     def finish(

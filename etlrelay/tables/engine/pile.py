@@ -53,7 +53,7 @@ class Room:
                 yield pa.concat_tables(small).combine_chunks()
                 small, filled = [], 0.0
             if is_small:
-                small.append(_copied(table))
+                small.append(copied(table))
                 filled += max(len(table) / rows, 1 / 256)  # a table costs more than its values
             else:
                 yield from slices(table, rows)
@@ -101,7 +101,7 @@ class Pile:
         if self.on_disk:
             self._write(block)
         else:
-            self._held.append(_copied(block) if copy else block)
+            self._held.append(copied(block) if copy else block)
             self._room.used += size
         self.rows, self.nbytes = self.rows + len(block), self.nbytes + size
         self._cells += len(block) * block.num_columns
@@ -189,9 +189,10 @@ class Pile:
         self._closing.close()
 
 
-def _copied(table: pa.Table) -> pa.Table:
+def copied(table: pa.Table) -> pa.Table:
     """A column that was cut from a batch, or read with it, keeps all of that batch in memory."""
-    return pa.Table.from_batches([pa.concat_batches([batch]) for batch in table.to_batches()])
+    batches = [pa.concat_batches([batch]) for batch in table.to_batches()]
+    return pa.Table.from_batches(batches, table.schema)
 
 
 def no_rows(schema: pa.Schema) -> pa.Table:

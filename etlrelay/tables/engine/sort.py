@@ -18,6 +18,8 @@ from etlrelay.tables.values.batch import Batch, TableLike
 from etlrelay.tables.values.cast import whole
 from etlrelay.tables.values.types import require_names
 
+_RANGE_ROWS, _MOST_RANGES, _SAMPLED_IN_RANGE = 65_536, 16, 64
+
 
 class Sort(Described, RunStage[TableLike, Batch]):
     """Order all the rows by `keys`. Equal rows keep their order, and nulls come last.
@@ -67,14 +69,15 @@ class Sort(Described, RunStage[TableLike, Batch]):
             numbers = self._by_arrow(rows) if fits else self._by_duckdb(work, rows)
             yield from as_output(fetch(work, rows, numbers, rows.schema), rows.schema)
 
-    def _by_arrow(self, rows: Pile) -> Iterable[pa.Table]:
+    def _by_arrow(self, rows: Pile) -> Iterator[pa.Table]:
         table = rows.whole()
         keys = pa.Table.from_arrays([ordinals(whole(table[k])) for k in self._keys], self._keys)
         order = [
             (pc.field(number), "descending" if key in self._descending else "ascending")
             for number, key in enumerate(self._keys)
         ]
-        return [pa.Table.from_arrays([pc.sort_indices(keys, order)], ["row"])]
+        for numbers in _ranges(whole(keys[0]), order[0][1]):
+            yield pa.table({"row": numbers.take(pc.sort_indices(keys.take(numbers), order))})
 
     def _by_duckdb(self, work: Workspace, rows: Pile) -> Iterable[pa.Table]:
         columns = work.register_keys("input", rows, [*map(rows.schema.field, self._keys)])
@@ -83,6 +86,25 @@ class Sort(Described, RunStage[TableLike, Batch]):
             for key, column in zip(self._keys, columns, strict=True)
         )
         return work.query(f"SELECT row FROM input ORDER BY {order}, row")
+
+
+def _ranges(key: pa.Array, direction: str) -> Iterator[pa.Array]:
+    """The numbers of the rows in each of a few ranges of `key`, with the ranges in order.
+
+    Later steps can work on the first range while the others are still to be sorted. Arrow cannot
+    search every type, but the `ordinals` of floats and times are integers.
+    """
+    count = min(len(key) // _RANGE_ROWS, _MOST_RANGES)
+    if count < 2 or not (is_.is_integer(key.type) or is_.is_string(key.type)):
+        yield pa.arange(0, len(key))
+        return
+    sample = key.take(pa.arange(0, len(key), len(key) // (count * _SAMPLED_IN_RANGE)))
+    sample = sample.drop_null().sort()
+    homes = pc.search_sorted(sample.take(pa.arange(0, len(sample), _SAMPLED_IN_RANGE)), key)
+    dealt, start = pc.array_sort_indices(homes, order=direction), 0
+    for size in homes.take(dealt).value_counts().field("counts").to_pylist():
+        yield dealt.slice(start, size)
+        start += size
 
 
 def latest_rows(

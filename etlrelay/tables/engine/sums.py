@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
-from etlrelay.tables.engine.grouping import Groups
+from etlrelay.tables.engine.grouping import Groups, Reduction
 from etlrelay.tables.values.constants import floats
 from etlrelay.tables.values.types import decimal_type
 
@@ -38,18 +38,18 @@ def _whole_digits(numbers: Iterable[int | Decimal | None]) -> int:
     return max((Decimal(number).adjusted() + 1 for number in numbers if number), default=0)
 
 
-def exact_sums(groups: Groups, terms: pa.Array, label: str) -> pa.Array:
+def exact_sums(groups: Groups, terms: pa.Array, label: str) -> pa.Array | Reduction:
     """Arrow's sums wrap around, so they are made in a type that the terms cannot fill."""
     scale = getattr(terms.type, "scale", 0)
     digits = max(whole_digits(terms), 0) + len(str(len(terms)))
     if is_.is_integer(terms.type) and 10**digits < 2**63:
-        return groups.reduce("sum", terms)[0]
+        return Reduction("sum", terms)
     if (kind := decimal_type(digits, scale)) is not None:
         is_wide = is_.is_decimal256(kind)
         roomy = (
             pa.decimal256(MOST_DIGITS, scale) if is_wide else pa.decimal128(NARROW_DIGITS, scale)
         )
-        return groups.reduce("sum", terms.cast(roomy))[0].view(kind)
+        return Reduction("sum", terms.cast(roomy), lambda totals: totals.view(kind))
     totals: list[Decimal | None] = [None] * groups.count
     for group, term in zip(groups.ids.to_pylist(), terms.to_pylist(), strict=True):
         if term is not None:
@@ -65,7 +65,7 @@ def float_sums(groups: Groups, terms: pa.Array, rests: pa.Array | None) -> list[
     Adding and subtracting a number well above its group's sum rounds each term to a grid on which
     adding is exact. What that rounding took off is tiny, and is added up on its own.
     """
-    [sizes] = groups.reduce("sum", pc.abs(terms))
+    [sizes] = groups.reduce(Reduction("sum", pc.abs(terms)))
     above = pc.multiply(sizes, _FOUR)
     above = pc.if_else(pc.is_finite(pc.multiply(above, _FOUR)), above, _ZERO).take(groups.ids)
     coarse = pc.subtract(pc.add(terms, above), above)
@@ -74,7 +74,7 @@ def float_sums(groups: Groups, terms: pa.Array, rests: pa.Array | None) -> list[
         fine = pc.if_else(pc.is_nan(fine), _ZERO, fine)
     if rests is not None:
         fine = pc.add(fine, pc.coalesce(rests, _ZERO))
-    return groups.reduce("sum", coarse, fine)
+    return groups.reduce(Reduction("sum", coarse), Reduction("sum", fine))
 
 
 def as_floats(totals: pa.Array) -> pa.Array:
