@@ -16,6 +16,7 @@ from etlrelay.core.contracts import (
     call_hosted,
     host_of,
     overrides,
+    still_holds,
     supplied,
 )
 from etlrelay.core.describe import Described
@@ -56,6 +57,27 @@ READ_APART = (
 _SUIT_ANY_FILE = {"types", "rejects"}
 
 
+LEAST_PART_BYTES, MOST_PART_BYTES = 1 << 20, 32 << 20
+
+
+@dataclass(frozen=True)
+class Part:
+    """So many of a file's blocks, or row groups, which give just what they give in the whole."""
+
+    start: int = 0  # the first one's byte, or its number
+    count: int | None = None  # None stands for all that follow
+    line: int = 1
+    types: pa.Schema | None = None  # of the last table before it
+
+
+WHOLE = Part()
+
+
+def part_bytes(total: int, parts: int) -> int:
+    """How large to make the parts of a file, if about so many are wanted."""
+    return min(max(total // parts, LEAST_PART_BYTES), MOST_PART_BYTES)
+
+
 @dataclass
 class Reading:
     """One file being read: its `name`, what is `wanted` of it, and the columns of earlier files."""
@@ -72,6 +94,7 @@ class Reading:
     literal: bool = False  # True if the reader must choose no spelling and skip no title
     # The columns whose nulls an upsert would write over stored values. None stands for all.
     updated: frozenset[str] | None = frozenset()
+    _part: Part = WHOLE  # or one that the reader's own `_parts` gave
 
     @property
     def columns(self) -> frozenset[str] | None:
@@ -164,6 +187,14 @@ def counting_rows(run: Run, reader: object, tables: Iterator[Out]) -> Iterator[O
         if rejects is not None:
             rejects.count(run, len(table))  # type: ignore[arg-type]
         yield table
+
+
+def parts_of(reader: Any, stream: BinaryIO, reading: Reading, parts: int) -> list[Part]:
+    """The file in about so many parts, if its reader has a `_parts` method, and otherwise whole."""
+    work = ("read", "read_tables", "read_items")
+    if not isinstance(reader, TableReader | ItemReader) or not still_holds(reader, "_parts", work):
+        return [WHOLE]
+    return list(reader._parts(stream, reading, parts))  # type: ignore[union-attr]
 
 
 def rejects_of(reader: object) -> Rejects | None:

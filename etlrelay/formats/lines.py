@@ -3,11 +3,17 @@
 import codecs
 import io
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from itertools import islice, pairwise
 from typing import BinaryIO
 
 from etlrelay.core.describe import describe
 from etlrelay.core.kinds import is_frame
-from etlrelay.formats.contract import ItemReader, ItemWriter, Reading
+from etlrelay.formats.contract import ItemReader, ItemWriter, Part, Reading
+from etlrelay.formats.text.blocks import cut_into_parts
+
+BLOCK_BYTES = 1 << 18
 
 
 def _require_encoding(name: str) -> str:
@@ -28,11 +34,22 @@ class LinesReader(ItemReader[str]):
     def __init__(self, *, encoding: str = "utf-8") -> None:
         self._encoding = _require_encoding(encoding)
 
+    def _parts(self, stream: BinaryIO, reading: Reading, parts: int) -> Iterator[Part]:
+        found = cut_into_parts(
+            stream, self._encoding, parts, lambda cutter: (partial(cutter.take, BLOCK_BYTES), 1)
+        )
+        # Counted in lines, as that is how they are read.
+        for part, following in pairwise(listed := list(found)):
+            yield replace(part, count=following.line - part.line)
+        yield listed[-1]
+
     def read_items(self, stream: BinaryIO, reading: Reading, /) -> Iterator[str]:
+        if (part := reading._part).start:
+            stream.seek(part.start)
         text = io.TextIOWrapper(stream, self._encoding)
-        number = 0
+        number = part.line - 1
         try:
-            for number, line in enumerate(text, 1):
+            for number, line in enumerate(islice(text, part.count), part.line):
                 yield (line.removeprefix("\ufeff") if number == 1 else line).removesuffix("\n")
         except UnicodeError as error:
             fix = "Pass its encoding, as in LinesReader(encoding='cp1252'), or 'utf-16'."

@@ -9,7 +9,7 @@ from typing import BinaryIO
 import pyarrow as pa
 
 from etlrelay.core.errors import require_count
-from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
+from etlrelay.formats.contract import DeclaredTypes, Part, Reading, TableReader
 from etlrelay.formats.csv.footer import take_above_footer
 from etlrelay.formats.csv.header import Dialect, Header, HeaderReader
 from etlrelay.formats.csv.parse import BlockParser, Cells, Parsed
@@ -18,7 +18,8 @@ from etlrelay.formats.text.adviser import Adviser
 from etlrelay.formats.text.blocks import (
     Cutter,
     Malformed,
-    blocks_or_fault,
+    blocks_in,
+    cut_into_parts,
     found_in,
     in_parallel,
     require_encoding,
@@ -120,11 +121,24 @@ class CsvReader(TableReader):
     def declared_types(self) -> DeclaredTypes:
         return str if self._declared.all_text else self._declared.types
 
+    def _known_names(self, reading: Reading) -> set[str]:
+        return {*reading.known.names, *self._options.named_columns()} - reading.supplied
+
+    def _parts(self, stream: BinaryIO, reading: Reading, parts: int) -> Iterator[Part]:
+        def rows_of(cutter: Cutter) -> tuple[Callable[[], bytes], int]:
+            top = HeaderReader(cutter, self._dialect, reading, self._known_names(reading))
+            if (header := top.read()) is None:
+                return bytes, top.line
+            footer = self._dialect.skip_footer
+            return partial(take_above_footer, cutter, header.syntax, footer, BLOCK_BYTES), top.line
+
+        return cut_into_parts(stream, self._encoding, parts, rows_of)
+
     def read_tables(self, stream: BinaryIO, reading: Reading) -> Iterator[pa.Table]:
-        top, line = None, 1
+        top, line, part = None, 1, reading._part
         try:
             cutter = Cutter(stream, self._encoding)
-            known = {*reading.known.names, *self._options.named_columns()} - reading.supplied
+            known = self._known_names(reading)
             top = HeaderReader(cutter, self._dialect, reading, known)
             if (header := top.read()) is None:
                 return
@@ -141,9 +155,11 @@ class CsvReader(TableReader):
             is_judged = not self._dialect.header and known.isdisjoint(header.names)
             for message in _warnings(header, options, adviser, columns, sample, is_judged):
                 reading.warn(message)
-            blocks = blocks_or_fault(partial(take, BLOCK_BYTES)) if start else [b""]
+            blocks = blocks_in(part, cutter, partial(take, BLOCK_BYTES)) if start else [b""]
             parse = partial(parser.parse, on_misfits=adviser.on_misfits)
-            line, top = top.line, None
+            line, top = max(top.line, part.line), None
+            if part.types is not None:
+                columns = tuple(replace(c, kind=part.types.field(c.name).type) for c in columns)
             with closing(_parse_all(parse, blocks, columns)) as results:
                 for parsed in results:
                     for at, message, record, after in parsed.faults:

@@ -13,7 +13,7 @@ import pyarrow as pa
 from more_itertools import constrained_batches, peekable
 
 from etlrelay.formats.advice import Advice, Way, message_of
-from etlrelay.formats.contract import DeclaredTypes, Reading, TableReader
+from etlrelay.formats.contract import DeclaredTypes, Part, Reading, TableReader
 from etlrelay.formats.json.direct import Types, guess_types, read_directly
 from etlrelay.formats.json.document import (
     arrays_ahead,
@@ -35,8 +35,9 @@ from etlrelay.formats.json.scanner import Scanner
 from etlrelay.formats.text.blocks import (
     Cutter,
     Malformed,
-    blocks_or_fault,
+    blocks_in,
     count_lines,
+    cut_into_parts,
     in_parallel,
     require_encoding,
     require_utf8,
@@ -78,7 +79,8 @@ class _JsonReader(TableReader):
         with closing(self._tables_in(cutter, decoder, reading)) as tables:
             for table in tables:
                 yield table
-        if table is None and self._declared.types:
+        is_all = reading._part.count is None and reading._part.types is None
+        if table is None and is_all and self._declared.types:
             # With no record to say otherwise, the file has any column that is asked of it.
             asked = sorted((reading.columns or frozenset()) - reading.supplied)
             types = {name: pa.null() for name in asked if name not in self._declared.types}
@@ -104,15 +106,22 @@ class JsonlReader(_JsonReader):
         super().__init__(types=types, encoding=encoding)
         self.rejects = require_rejects(rejects)
 
+    def _parts(self, stream: BinaryIO, reading: Reading, parts: int) -> Iterator[Part]:
+        return cut_into_parts(
+            stream, self._encoding, parts, lambda cutter: (partial(cutter.take, BLOCK_BYTES), 1)
+        )
+
     def _tables_in(
         self, cutter: Cutter, decoder: ExactDecoder, reading: Reading
     ) -> Generator[pa.Table, None, None]:
         builder = TableBuilder(self._declared, reading, rejects=self.rejects is not None)
-        blocks = peekable(blocks_or_fault(partial(cutter.take, BLOCK_BYTES)))
+        if (part := reading._part).types is not None:
+            builder.types = {field.name: field.type for field in part.types}
+        blocks = peekable(blocks_in(part, cutter, partial(cutter.take, BLOCK_BYTES)))
         expected: Types = builder.expected()
         if not builder.types and isinstance(first := blocks.peek(None), bytes):
             expected = guess_types(first, self._declared)
-        line = 1
+        line = part.line
         # Each block is tried ahead of its turn, with the columns that are expected by then.
         attempts = in_parallel(self._attempt, ((block, expected) for block in blocks))
         with closing(attempts):

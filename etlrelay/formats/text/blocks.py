@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 from typing import BinaryIO, TypeVar
 
 import pyarrow as pa
@@ -13,6 +15,7 @@ import pyarrow.compute as pc
 from more_itertools import peekable
 
 from etlrelay.formats.advice import Advice, Way
+from etlrelay.formats.contract import WHOLE, Part, part_bytes
 from etlrelay.tables.values.constants import integers
 
 T = TypeVar("T")
@@ -112,6 +115,14 @@ class Cutter:
     def put_back(self, data: bytes) -> None:
         self._pending = data + self._pending
 
+    def tell(self) -> int:
+        """The place in a UTF-8 file of the next byte."""
+        return self._stream.tell() - len(self._pending)
+
+    def seek(self, place: int) -> None:
+        self._stream.seek(place)
+        self._pending = b""
+
     def _whole_lines(self, size: int) -> int:
         """A look ahead in a local file, so that one read gives a block that needs no cutting."""
         stream, ahead = self._stream, size - len(self._pending) - _TAIL_BYTES
@@ -195,3 +206,33 @@ def blocks_or_fault(take: Callable[[], bytes]) -> Iterator[bytes | Malformed]:
         yield from iter(take, b"")
     except Malformed as fault:
         yield fault
+
+
+def blocks_in(part: Part, cutter: Cutter, take: Callable[[], bytes]) -> Iterator[bytes | Malformed]:
+    if part.start:
+        cutter.seek(part.start)
+    return islice(blocks_or_fault(take), part.count)
+
+
+def cut_into_parts(
+    stream: BinaryIO,
+    encoding: str,
+    parts: int,
+    rows_of: Callable[[Cutter], tuple[Callable[[], bytes], int]],
+) -> Iterator[Part]:
+    """Takes every block as a reader would, so that no cut is a guess, and parses none.
+
+    `rows_of` passes over the top of the file, and gives what takes a block, and the first line.
+    """
+    total, part = stream.seek(0, io.SEEK_END), WHOLE
+    stream.seek(0)
+    if encoding == "utf-8" and total > (size := part_bytes(total, parts)):
+        with suppress(Malformed):  # the last part meets it again, in its turn
+            take, line = rows_of(cutter := Cutter(stream, encoding))
+            count, place = 0, cutter.tell()
+            for block in iter(take, b""):
+                if count and place - part.start + len(block) // 2 > size:
+                    yield replace(part, count=count)
+                    part, count = Part(place, None, line), 0
+                count, place, line = count + 1, cutter.tell(), line + count_lines(block)
+    yield part
