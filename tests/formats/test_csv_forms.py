@@ -17,6 +17,7 @@ from etlrelay.ext import Reading
 from etlrelay.formats.csv.syntax import Syntax
 from etlrelay.formats.text.blocks import count_lines
 from etlrelay.tables.values.equality import comparable
+from tests.formats.fuzzing import plain_path
 from tests.formats.test_csv_reader import column, read, sizes
 from tests.helpers import rows_of, run_python
 
@@ -272,7 +273,7 @@ def test_typed_splitting_agrees_with_splitting_as_text(firsts, data):
                 return str(error)
 
     found = outcome()
-    with patch("etlrelay.formats.csv.direct._MOST_MISSES", 0):
+    with plain_path():
         assert outcome() == found
 
 

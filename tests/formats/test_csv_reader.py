@@ -13,6 +13,7 @@ from hypothesis import strategies as st
 
 from etlrelay import Collect, CsvReader, FileSink, FileSource, Rejects, Select, Take
 from etlrelay.tables.values.equality import comparable
+from tests.formats.fuzzing import plain_path
 from tests.helpers import our_threads, read_bytes, rows_of, run_python
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning")
@@ -296,7 +297,7 @@ values = st.one_of(
 
 @settings(max_examples=400)
 @given(st.lists(values, min_size=1, max_size=6), st.integers(1, 30))
-def test_values_depend_on_neither_the_blocks_nor_the_shortcuts(texts, block):
+def test_values_depend_on_neither_the_blocks_nor_the_kernel(texts, block):
     def outcome(size):
         with sizes(size, sample=1), warnings.catch_warnings(action="ignore"):
             try:
@@ -305,7 +306,7 @@ def test_values_depend_on_neither_the_blocks_nor_the_shortcuts(texts, block):
                 return None
 
     small, large = outcome(block), outcome(1 << 20)
-    with patch("etlrelay.formats.text.columns.shortcut", return_value=None):
+    with plain_path():
         assert outcome(1 << 20) == large
     assert small == large or None in (small, large)
 
@@ -321,7 +322,7 @@ integers = st.one_of(
     st.lists(st.tuples(integers, integers, st.sampled_from(["", "x", "NA", " "])), max_size=4),
     st.sampled_from(["\n", "\r\n", "\r", "\n\n"]),
 )
-def test_arrows_own_integer_parser_is_used_only_where_it_agrees(records, end):
+def test_the_kernel_takes_only_plain_integers(records, end):
     def outcome():
         lines = ["a,b,c", "1,2,x", *map(",".join, records)]
         with sizes(1 << 20, sample=1):
@@ -331,7 +332,7 @@ def test_arrows_own_integer_parser_is_used_only_where_it_agrees(records, end):
                 return str(error)
 
     found = outcome()
-    with patch("etlrelay.formats.csv.direct._MOST_MISSES", 0):
+    with plain_path():
         assert outcome() == found
 
 
@@ -381,3 +382,11 @@ def test_integers_that_fit_the_date_format_get_a_warning():
         assert column("20240131", date_format="%Y%m%d") == [20240131]
     assert column("20240131", date_format={"v": "%Y%m%d"}) == [date(2024, 1, 31)]
     assert column("202411", date_format="%Y%m%d") == [202411]
+
+
+@pytest.mark.parametrize("text", ["0xF4240", "0XF4240", "0xfffff"])
+@pytest.mark.parametrize("types", [None, {"n": int}])
+def test_hexadecimal_is_no_number(text, types):
+    data = "id,n\n" + "1,7\n" * 200 + f"2,{text}\n" + "3,7\n" * 200
+    with sizes(100, sample=10), pytest.raises(ValueError, match=f"line 202: column 'n'.*{text}"):
+        read_bytes(data, CsvReader(types=types))

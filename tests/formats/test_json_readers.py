@@ -113,7 +113,7 @@ def test_a_record_of_too_many_objects_is_refused(reader, form, block):
 
     with (
         patch("etlrelay.formats.json.records.MAX_CONTAINERS", 50),
-        patch("etlrelay.formats.json.direct.MAX_CONTAINERS", 50),
+        patch("etlrelay.formats.json.expected.MAX_CONTAINERS", 50),
         blocks_of(block),
     ):
         assert len(read_bytes(text(48), reader())[1]["a"]) == 48

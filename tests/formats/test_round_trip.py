@@ -11,8 +11,6 @@ from hypothesis import strategies as st
 
 import etlrelay
 from etlrelay import Batch, FileSink, FileSource, LinesReader, LinesWriter
-from etlrelay.formats.csv.syntax import NEEDS_QUOTES
-from etlrelay.formats.csv.writer import needs_quotes
 from etlrelay.formats.text.render import TEXT, as_text, concat, wrapped
 from etlrelay.tables.values.types import is_text, plain
 from etlrelay.tables.values.widening import gather
@@ -130,10 +128,7 @@ def test_nested_dictionaries_may_differ_between_batches(form):
 
 @pytest.mark.parametrize("form", FORMATS[:3])
 def test_a_record_too_long_to_read_is_refused(form):
-    with (
-        patch("etlrelay.formats.text.render.MAX_RECORD_BYTES", 100),
-        patch("etlrelay.formats.csv.writer.MAX_RECORD_BYTES", 100),
-    ):
+    with patch("etlrelay.formats.text.render.MAX_RECORD_BYTES", 100):
         assert_comes_back(form, pa.table({"a": ["x" * 80] * 5}))
         with pytest.raises(ValueError, match="could not be read back"):
             written(form, [Batch(pa.table({"a": ["x" * 101]}))])
@@ -143,13 +138,6 @@ def test_a_record_too_long_to_read_is_refused(form):
 def test_rows_with_no_columns_are_refused(form):
     with pytest.raises(ValueError, match="no columns"):
         written(form, [Batch(pa.table({"a": [1, 2]}).select([]))])
-
-
-@given(st.lists(st.none() | texts | st.tuples(texts, texts).map("".join)), st.sampled_from(",: "))
-def test_quoting_follows_the_readers_rule(cells, delimiter):
-    rule = re.compile(f"{NEEDS_QUOTES}|{delimiter}".replace("$", r"\Z"))
-    found = needs_quotes(pa.array(["x,", *cells], TEXT)[1:], delimiter)
-    assert found.to_pylist() == [None if c is None else bool(rule.search(c)) for c in cells]
 
 
 @given(st.lists(st.none() | texts), texts, texts)

@@ -12,6 +12,7 @@ import pytest
 
 from etlrelay import Collect, CsvReader, FileSource, JsonlReader, Rejects
 from etlrelay.tables.values.widening import gather
+from tests.formats.fuzzing import plain_path
 
 # A usual value, and those that may turn up late among its kind.
 CSV_VALUES = {
@@ -30,11 +31,6 @@ JSON_VALUES = {
     "null": ["7", '"a"', "[]"],
     '{"k": [1]}': ['{"k": [2.5]}', '{"new": 1}', '{"k": 1}', "{}"],
 }
-FAST_PATHS = [
-    "etlrelay.formats.text.columns.shortcut",
-    "etlrelay.formats.csv.direct.DirectSplitter.split",
-    "etlrelay.formats.json.readers.read_directly",
-]
 
 
 def long_rows(rng, values):
@@ -53,8 +49,8 @@ def outcome(text, make_reader, *, plain):
         sizes = {"BLOCK_BYTES": 1000, "SAMPLE_ROWS": 50}
         stack.enter_context(patch.multiple("etlrelay.formats.csv.reader", **sizes))
         stack.enter_context(patch("etlrelay.formats.json.readers.BLOCK_BYTES", 2000))
-        for target in FAST_PATHS if plain else ():
-            stack.enter_context(patch(target, return_value=None))
+        if plain:
+            stack.enter_context(plain_path())
         bad = Collect()
         source = FileSource(BytesIO(text.encode()), make_reader(Rejects(bad)))
         try:
@@ -65,7 +61,7 @@ def outcome(text, make_reader, *, plain):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_csvs_fast_paths_agree_with_the_plain_one(seed):
+def test_the_kernel_reads_csv_as_the_plain_path_does(seed):
     rng = random.Random(seed)
     text = "\n".join(map(";".join, [["a", "b"], *long_rows(rng, CSV_VALUES)]))
     nulls = rng.choice([[], ["x"]])
@@ -77,7 +73,7 @@ def test_csvs_fast_paths_agree_with_the_plain_one(seed):
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_jsons_fast_path_agrees_with_the_plain_one(seed):
+def test_the_kernel_reads_json_as_the_plain_path_does(seed):
     rows = long_rows(random.Random(seed), JSON_VALUES)
     text = "".join(f'{{"a": {a}, "b": {b}}}\n' for a, b in rows)
 

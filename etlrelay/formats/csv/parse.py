@@ -1,7 +1,7 @@
 """One block of records as a table, with a list of the records that could not be read."""
 
 from bisect import bisect_left
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -14,7 +14,6 @@ import pyarrow.csv
 from etlrelay.core.describe import describe
 from etlrelay.formats.advice import Advice, Way
 from etlrelay.formats.csv.delimiters import as_one_column
-from etlrelay.formats.csv.direct import DirectSplitter
 from etlrelay.formats.csv.header import Header
 from etlrelay.formats.csv.layout import MEND_OR_REJECT
 from etlrelay.formats.csv.quoting import (
@@ -27,8 +26,9 @@ from etlrelay.formats.csv.quoting import (
 from etlrelay.formats.csv.syntax import OpenQuote
 from etlrelay.formats.text.blocks import Malformed, count_lines, require_utf8
 from etlrelay.formats.text.columns import Column
+from etlrelay.formats.text.kernel import Options, cell_options, described, read_block
 from etlrelay.formats.text.names import could_be_header, filled, numbered, unique_names
-from etlrelay.formats.text.shortcuts import characters
+from etlrelay.formats.text.notation import Notation
 from etlrelay.tables.values.cast import whole
 from etlrelay.tables.values.constants import integers
 from etlrelay.tables.values.types import spell
@@ -54,7 +54,7 @@ class Parsed:
 
 
 class BlockParser:
-    """Arrow splits the fields, as text where a conversion needs checking value by value."""
+    """The kernel reads a usual block. Any other is split into text, which the columns convert."""
 
     def __init__(self, header: Header, wanted: Sequence[str], *, multiline: bool) -> None:
         self._header, self._syntax, self._width = header, header.syntax.plain, len(header.names)
@@ -71,7 +71,7 @@ class BlockParser:
             quoted_strings_can_be_null=self._syntax.all_quoted,
             check_utf8=False,
         )
-        self._direct = DirectSplitter(self._syntax, header.names)
+        self._planned: tuple[Sequence[Column], pa.Field] | None = None
         self._start, self._multiline = b"", multiline
         self._own_quotes = header.syntax.escape is None  # or else some stand for escapes
 
@@ -79,16 +79,17 @@ class BlockParser:
         """The text of the first well-formed `rows` rows, by column."""
         block = self._prepared(block)
         self._start = block[: 1 << 16]
-        return {name: text[:rows] for name, text in self._split(block, explain=False)[0].items()}
+        texts = [Column(name, pa.string(), Notation()) for name in self._keys]
+        cells = (self._read_natively(block, texts) or self._split(block, explain=False))[0]
+        return {name: text[:rows] for name, text in cells.items()}
 
     def parse(self, block: bytes, columns: Sequence[Column], on_misfits: OnMisfits) -> Parsed:
         block = self._prepared(block)
         faults: list[Fault] = []
-        cells = self._direct.split(block, columns)
-        if cells is None or self._may_have_blank_rows(cells.values(), block):
-            (cells, faults), lines = self._split(block), count_lines(block)
+        if native := self._read_natively(block, columns):
+            cells, lines = native
         else:
-            lines = self._lines(cells, block)
+            (cells, faults), lines = self._split(block), count_lines(block)
         rows = len(cells[columns[0].name])
         if lines + (not block.endswith((b"\n", b"\r"))) > rows + len(faults):
             self._refuse_joined_rows(block, columns, rows + len(faults))
@@ -126,31 +127,38 @@ class BlockParser:
         require_utf8(block)
         return self._header.syntax.standard(block)
 
-    def _lines(self, cells: Cells, block: bytes) -> int:
-        """How many line ends a block has that has no empty line, mostly without a count."""
-        if self._syntax.has_quotes(block):
-            texts = (characters(array) for array in cells.values() if array.type == pa.string())
-            if len(cells) < self._named or any(b"\n" in text or b"\r" in text for text in texts):
-                return count_lines(block)
-        if self._width == 1:
-            return count_lines(block)
-        return len(next(iter(cells.values()))) - (not block.endswith((b"\n", b"\r")))
+    def _read_natively(self, block: bytes, columns: Sequence[Column]) -> tuple[Cells, int] | None:
+        """`columns`, typed or else as text, and how many lines end in `block`."""
+        if (planned := self._planned) is None or planned[0] is not columns:
+            planned = self._planned = columns, self._plan(columns)
+        if (answer := read_block("read_csv", planned[1], block)) is None:
+            return None
+        names = (column.name for column in columns)
+        return dict(zip(names, answer.values.flatten(), strict=True)), answer.note
 
-    def _may_have_blank_rows(self, columns: Iterable[pa.Array], block: bytes) -> bool:
-        for column in columns:
-            if not column.null_count:
-                text = characters(column) if column.type == pa.string() else b""
-                if b" " not in text and b"\t" not in text:
-                    return False
-        return self._syntax.may_have_blank_records(block)
+    def _plan(self, columns: Sequence[Column]) -> pa.Field:
+        def field(column: Column) -> pa.Field:
+            options = cell_options(column.kind, column.notation, declared=column.declared)
+            kind = pa.string() if options is None else column.kind
+            return described("", kind, {**(options or {}), "place": self._keys[column.name]})
+
+        syntax = self._syntax
+        layout: Options = {
+            "delimiter": syntax.delimiter,
+            "quote": syntax.quote or False,
+            "all_quoted": syntax.all_quoted,
+            "width": self._width,
+            "named": self._named,
+        }
+        return described("", pa.struct(map(field, columns)), layout)
 
     def _split(self, block: bytes, *, explain: bool = True) -> tuple[Cells, list[Fault]]:
         split = partial(self._syntax.split, width=self._width, options=self._as_text)
         table, faults = None, []
-        if self._syntax.quotes_are_sound(block):
+        if self._syntax.quotes_are_sound(block) and not self._syntax.may_have_blank_records(block):
             with suppress(pa.ArrowInvalid):
                 table = split(block)
-        if table is None or self._may_have_blank_rows(map(whole, table.columns), block):
+        if table is None:
             records, bad = self._sift(block)
             table = split(b"\n".join(record for _, record in records))
             faults = self._explained(block, bad) if explain and bad else []

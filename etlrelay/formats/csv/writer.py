@@ -5,47 +5,38 @@ import re
 from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from copy import copy
-from functools import cache, reduce
+from functools import reduce
 from itertools import chain
 from typing import BinaryIO, Self
 
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 from more_itertools import ilen, longest_common_prefix, peekable
 
 from etlrelay.core.describe import describe
 from etlrelay.formats.contract import TableWriter
 from etlrelay.formats.csv.formulas import defused, first_formula
 from etlrelay.formats.csv.header import MAX_COLUMNS
-from etlrelay.formats.csv.syntax import DELIMITERS, delimiter_by_name, require_mark
+from etlrelay.formats.csv.syntax import NEEDS_QUOTES, delimiter_by_name, require_mark
 from etlrelay.formats.nesting import require_depth
-from etlrelay.formats.text.blocks import MAX_RECORD_BYTES, require_encoding
+from etlrelay.formats.text.blocks import require_encoding
+from etlrelay.formats.text.kernel import Options, is_printable, write_records
 from etlrelay.formats.text.render import (
-    TEXT,
     as_text,
     changed_where,
-    characters,
     readable_records,
     rendered,
-    translated,
     wrapped,
 )
 from etlrelay.formats.writing import require_flag, tables_to_write
 from etlrelay.storage.streams import Borrowed
 from etlrelay.tables.values.batch import Batch
-from etlrelay.tables.values.constants import integer, strings
 from etlrelay.tables.values.constants import large_text as text
+from etlrelay.tables.values.constants import strings
 from etlrelay.tables.values.dicts import MAX_DEPTH
 from etlrelay.tables.values.types import SchemaLike, is_bytes, is_text, optional_schema, plain
 
 _is_sep_line = re.compile(rb'"?sep=."?[,;\t|]*[\r\n]', re.I).match
-_EDGES = (
-    (pc.starts_with, " "),
-    (pc.ends_with, " "),
-    (pc.starts_with, "\ufeff"),
-    (pc.starts_with, "sep="),
-)
 
 
 class CsvWriter(TableWriter):
@@ -133,24 +124,11 @@ class CsvWriter(TableWriter):
         return header
 
     def _lines(self, table: pa.Table) -> pa.Buffer:
-        cells = [
-            column if pa.types.is_integer(column.type) else self._cells(column, f"column {name!r}")
-            for name, column in zip(table.column_names, table.columns, strict=True)
-        ]
-        may_have_null_rows = all(column.null_count for column in cells)
-        if not may_have_null_rows and not any(map(_has_quotes, cells)):
-            with suppress(pa.ArrowInvalid):  # Arrow's writer is quicker, but refuses our quotes
-                options = pa.csv.WriteOptions(
-                    include_header=False, delimiter=self._delimiter, quoting_style="none"
-                )
-                pa.csv.write_csv(
-                    pa.table(cells, table.column_names), out := pa.BufferOutputStream(), options
-                )
-                if out.tell() <= MAX_RECORD_BYTES:
-                    return out.getvalue()
-        cells = list(map(as_text, cells))
-        is_kept = not may_have_null_rows or _mark_null_rows(cells, table.schema)
-        if not is_kept and not self._allow_blank_rows:
+        with suppress(ValueError):  # so that the first column with a fault is named
+            if (lines := self._native_lines(table)) is not None:
+                return readable_records(lines)
+        cells = list(map(self._column_cells, table.column_names, table.columns))
+        if not _mark_null_rows(cells, table.schema) and not self._allow_blank_rows:
             raise ValueError(
                 f'a row has only nulls, so it needs "" under {table.column_names[0]!r}, which '
                 "would read back as empty text. Pass CsvWriter(allow_blank_rows=True) if that "
@@ -161,13 +139,30 @@ class CsvWriter(TableWriter):
         lines = pc.binary_join_element_wise(*cells, text(self._delimiter), options=nulls_as_nothing)
         return readable_records(lines)
 
+    def _native_lines(self, table: pa.Table) -> pa.Array | None:
+        options: Options = {"delimiter": self._delimiter, "decimal": self._decimal}
+        answer = write_records("write_csv", table, options, self._kernel_takes, self._column_cells)
+        if answer and answer.note and self._for_spreadsheet is None:
+            for column in table.columns:
+                if is_text(plain(column.type)) and first_formula(as_text(column)):
+                    return None
+        return answer and answer.values
+
+    def _kernel_takes(self, kind: pa.DataType) -> bool:
+        if is_text(kind):
+            return is_printable(kind) and not self._for_spreadsheet
+        return is_printable(kind) and self._delimiter not in (":", self._decimal)
+
+    def _column_cells(self, name: str, column: pa.Array | pa.ChunkedArray) -> pa.Array:
+        return self._cells(column, f"column {name!r}")
+
     def _cells(self, column: pa.Array | pa.ChunkedArray, place: str) -> pa.Array:
         cells, kind = as_text(column), plain(column.type)
         if self._decimal != "." and (pa.types.is_floating(kind) or pa.types.is_decimal(kind)):
             cells = pc.replace_substring(cells, ".", self._decimal)
             if self._delimiter != self._decimal:
                 return cells
-            return changed_where(cells, needs_quotes(cells, self._delimiter), _quoted)
+            return _quoted_where_needed(cells, self._delimiter)
         is_primitive = pa.types.is_primitive(kind)
         if is_primitive and self._delimiter != ":":
             return cells
@@ -182,7 +177,7 @@ class CsvWriter(TableWriter):
                 "Pass CsvWriter(for_spreadsheet=True) to put ' before such text, or "
                 "CsvWriter(for_spreadsheet=False) to write it as it is."
             )
-        return changed_where(cells, needs_quotes(cells, self._delimiter), _quoted)
+        return _quoted_where_needed(cells, self._delimiter)
 
 
 def _encoded(parts: Iterable[bytes | pa.Buffer], encoding: str) -> Iterator[bytes]:
@@ -202,33 +197,12 @@ def _encoded(parts: Iterable[bytes | pa.Buffer], encoding: str) -> Iterator[byte
     yield encoder.encode("", final=True)
 
 
-def needs_quotes(cells: pa.Array, delimiter: str) -> pa.Array:
-    """Where `cells` match `NEEDS_QUOTES` or hold `delimiter`, without a regex for each one."""
-    present = characters(cells).to_pybytes()
-    special = f'{DELIMITERS}"\r\n{delimiter}'.encode()
-    if any(byte in present for byte in special):
-        needed = pc.invert(pc.ascii_is_alpha(translated(cells, _letters_but(special))))  # or empty
-    else:
-        needed = pc.equal(pc.binary_length(cells), integer(0))
-    for test, edge in _EDGES:
-        if edge.encode()[-1] in present:
-            needed = pc.or_(needed, test(cells, edge))
-    return needed
+def _quoted_where_needed(cells: pa.Array, delimiter: str) -> pa.Array:
+    def quoted(some: pa.Array) -> pa.Array:
+        return wrapped(pc.replace_substring(some, '"', '""'), '"', '"')
 
-
-@cache
-def _letters_but(special: bytes) -> bytes:
-    """A table that turns every byte into a letter, except the `special` ones."""
-    return bytes(0 if byte in special else ord("a") for byte in range(256))
-
-
-def _has_quotes(cells: pa.Array) -> bool:
-    return cells.type == TEXT and b'"' in characters(cells).to_pybytes()
-
-
-def _quoted(cells: pa.Array) -> pa.Array:
-    escaped = pc.replace_substring(cells, '"', '""') if _has_quotes(cells) else cells
-    return wrapped(escaped, '"', '"')
+    needed = pc.match_substring_regex(cells, rf"{NEEDS_QUOTES}|\x{ord(delimiter):02x}")
+    return changed_where(cells, needed, quoted)
 
 
 def _within(header: list[str], table: pa.Table) -> pa.Table:

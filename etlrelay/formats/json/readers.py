@@ -14,7 +14,6 @@ from more_itertools import constrained_batches, peekable
 
 from etlrelay.formats.advice import Advice, Way, message_of
 from etlrelay.formats.contract import DeclaredTypes, Part, Reading, TableReader
-from etlrelay.formats.json.direct import Types, guess_types, read_directly
 from etlrelay.formats.json.document import (
     arrays_ahead,
     arrays_in,
@@ -22,6 +21,7 @@ from etlrelay.formats.json.document import (
     records_at,
     require_path,
 )
+from etlrelay.formats.json.expected import Expected, guess_types
 from etlrelay.formats.json.records import (
     Crowded,
     Fault,
@@ -118,36 +118,36 @@ class JsonlReader(_JsonReader):
         if (part := reading._part).types is not None:
             builder.types = {field.name: field.type for field in part.types}
         blocks = peekable(blocks_in(part, cutter, partial(cutter.take, BLOCK_BYTES)))
-        expected: Types = builder.expected()
+        expected = Expected(builder.expected(), self._declared)
         if not builder.types and isinstance(first := blocks.peek(None), bytes):
-            expected = guess_types(first, self._declared)
+            expected = Expected(guess_types(first, self._declared), self._declared)
         line = part.line
         # Each block is tried ahead of its turn, with the columns that are expected by then.
-        attempts = in_parallel(self._attempt, ((block, expected) for block in blocks))
-        with closing(attempts):
+        with closing(in_parallel(_attempt, ((block, expected) for block in blocks))) as attempts:
             try:
-                for block, lines, tried, table in attempts:
+                for block, tried, found in attempts:
                     if isinstance(block, Malformed):
                         raise block
-                    if list(tried.items()) != list(expected.items()):
-                        table = read_directly(block, lines, expected, self._declared)
-                    if table is None or builder.nulls_to_update(table):
+                    if tried is not expected:
+                        found = expected.read(block)
+                    if found is None or builder.nulls_to_update(found[0]):
                         yield from builder.build(*_decoded(block, line, decoder))
+                        line += count_lines(block)
+                        if not expected.is_for(types := builder.expected()):
+                            expected = Expected(types, self._declared)
                     else:
-                        builder.types = dict(expected)
-                        yield table
-                    line, expected = line + lines, builder.expected()
+                        builder.types = dict(expected.types)
+                        yield found[0]
+                        line += found[1]
             except Malformed as fault:
                 raise reading.error(fault, line + fault.line) from None
 
-    def _attempt(
-        self, job: tuple[bytes | Malformed, Types]
-    ) -> tuple[bytes | Malformed, int, Types, pa.Table | None]:
-        block, types = job
-        if isinstance(block, Malformed):
-            return block, 0, types, None
-        lines = count_lines(block) + (not block.endswith((b"\n", b"\r")))
-        return block, lines, types, read_directly(block, lines, types, self._declared)
+
+def _attempt(
+    job: tuple[bytes | Malformed, Expected],
+) -> tuple[bytes | Malformed, Expected, tuple[pa.Table, int] | None]:
+    block, expected = job
+    return block, expected, None if isinstance(block, Malformed) else expected.read(block)
 
 
 def _decoded(block: bytes, first: int, decoder: ExactDecoder) -> tuple[list[Record], list[Fault]]:

@@ -6,6 +6,7 @@ import re
 from bisect import bisect_left
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from decimal import Decimal
 from operator import attrgetter
 from typing import Any, NamedTuple
 
@@ -259,9 +260,9 @@ def _inferred(known: pa.DataType, values: Sequence[Any]) -> pa.Array:
 
 
 def _decimals_where(value: Any, kind: pa.DataType) -> Any:
-    """`value` with decimals for its floats, wherever `kind` has decimals."""
-    if isinstance(value, float) and pa.types.is_decimal(kind):
-        return as_printed(as_written(value))
+    """`value` with decimals for its numbers, wherever `kind` has decimals."""
+    if (type(value) is int or isinstance(value, float)) and pa.types.is_decimal(kind):
+        return Decimal(as_printed(as_written(value)))
     if isinstance(value, list) and is_list(kind):
         return [_decimals_where(each, kind.value_type) for each in value]
     if isinstance(value, dict) and pa.types.is_struct(kind):

@@ -1,14 +1,21 @@
 """`JsonlWriter` and `JsonWriter`."""
 
 from collections.abc import Generator, Iterable
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import BinaryIO
 
 import pyarrow as pa
 
 from etlrelay.formats.json.readers import JsonlReader, JsonReader
 from etlrelay.formats.nesting import require_depth
-from etlrelay.formats.text.render import json_fault, json_objects, readable_records, rendered
+from etlrelay.formats.text.kernel import Options, can_pass, is_printable, write_records
+from etlrelay.formats.text.render import (
+    as_json,
+    json_fault,
+    json_objects,
+    readable_records,
+    rendered,
+)
 from etlrelay.formats.writing import OneSchemaWriter, require_flag
 from etlrelay.storage.streams import Borrowed
 from etlrelay.tables.values.batch import Batch
@@ -24,7 +31,16 @@ class _JsonWriter(OneSchemaWriter):
     def _objects(
         self, tables: Iterable[pa.Table], schema: pa.Schema, end: str
     ) -> "closing[Generator[pa.Buffer, None, None]]":
+        def render_column(name: str, column: pa.Array) -> pa.Array:
+            self._require_json(name, column)
+            return as_json(column)
+
         def render(table: pa.Table) -> pa.Buffer:
+            if schema.names and can_pass(schema.names):
+                with suppress(ValueError):  # so that the first column with a fault is named
+                    options: Options = {"end": end}
+                    if answer := write_records("write_json", table, options, _takes, render_column):
+                        return readable_records(answer.values)
             for name, column in zip(table.column_names, table.columns, strict=True):
                 self._require_json(name, column)
             return readable_records(json_objects(table, end))
@@ -42,6 +58,13 @@ class _JsonWriter(OneSchemaWriter):
                 "does, which strict parsers refuse."
             )
         raise ValueError(f"column {name!r} holds {value}, which is not valid JSON. {fix}")
+
+
+def _takes(kind: pa.DataType) -> bool:
+    if pa.types.is_struct(kind):
+        return can_pass(kind.names) and all(_takes(field.type) for field in kind)
+    is_list = pa.types.is_list(kind) or pa.types.is_large_list(kind)
+    return _takes(kind.value_type) if is_list else is_printable(kind)
 
 
 class JsonlWriter(_JsonWriter):

@@ -19,10 +19,10 @@ from etlrelay.formats.text.declared import (
     from_json,
     to_float,
 )
+from etlrelay.formats.text.kernel import read_cells
 from etlrelay.formats.text.notation import NULL_MARKERS, Notation
-from etlrelay.formats.text.shortcuts import keep, shortcut
 from etlrelay.formats.text.spellings import Spelling
-from etlrelay.tables.values.cast import cast, try_cast
+from etlrelay.tables.values.cast import cast
 from etlrelay.tables.values.constants import integer, strings
 from etlrelay.tables.values.convert import as_printed, to_array, to_decimals
 from etlrelay.tables.values.dicts import Unstorable
@@ -46,11 +46,11 @@ class Column:
         if self.notation.trim:
             trimmed = pc.utf8_trim_whitespace(text)
             was_empty = pc.equal(pc.binary_length(text), integer(0))
-            text = keep(trimmed, pc.or_(was_empty, pc.binary_length(trimmed).cast(pa.bool_())))
+            text = _keep(trimmed, pc.or_(was_empty, pc.binary_length(trimmed).cast(pa.bool_())))
         if not self.notation.null_values:
             return text
         nulls = strings([value.strip(" ") for value in self.notation.null_values])
-        return keep(text, pc.invert(pc.is_in(pc.ascii_trim(text, " "), nulls)))
+        return _keep(text, pc.invert(pc.is_in(pc.ascii_trim(text, " "), nulls)))
 
     def distinct(self, text: pa.Array) -> list[str]:
         """The values that need reading, each once."""
@@ -80,7 +80,7 @@ class Column:
             kind = _infer(text.drop_null()[:1], self.notation)
         if is_text(getattr(kind, "storage_type", plain(kind))):
             return cast(text, kind), []
-        if (quick := shortcut(text, kind, self.notation)) is not None:
+        if (quick := read_cells(text, kind, self.notation, declared=self.declared)) is not None:
             return quick, []
         encoded = text.dictionary_encode()
         read = _read_declared if self.declared else _read_inferred
@@ -105,6 +105,11 @@ def dotted(text: pa.Array) -> list[str]:
     return text.filter(pc.match_substring(text, ".")).unique().to_pylist()  # type: ignore[no-any-return]
 
 
+def _keep(text: pa.Array, mask: pa.Array) -> pa.Array:
+    """`text`, with nulls where `mask` is false."""
+    return pc.if_else(mask, text, pa.nulls(len(text), text.type)) if mask.false_count else text
+
+
 def _each(read: Callable[[str], Any], texts: Iterable[str]) -> list[Any]:
     stripped = (text.strip(" ") for text in texts)
     return [
@@ -120,9 +125,9 @@ def _infer(sample: pa.Array, notation: Notation) -> pa.DataType:
     first = sample[0].as_py().strip(" ")
     if first not in NULL_MARKERS and all(read(first) is None for read in readers):
         return pa.string()
-    # A shortcut that fails proves nothing, so only the type that some value needs is tried.
+    # The kernel's refusal proves nothing, so only the type that some value needs is tried.
     kind = _needed_type(sample, notation)
-    if kind is not None and shortcut(sample, kind, notation) is not None:
+    if kind is not None and read_cells(sample, kind, notation) is not None:
         return kind
     distinct = sample.unique().to_pylist()
     texts = [t for text in distinct if (t := text.strip(" ")) not in NULL_MARKERS]
@@ -140,7 +145,7 @@ def _infer(sample: pa.Array, notation: Notation) -> pa.DataType:
 
 def _needed_type(sample: pa.Array, notation: Notation) -> pa.DataType | None:
     """The type of the first value with a fraction or a clock, or else of the first value."""
-    for pattern in ("[.,:]", "[0-9tTfF]"):
+    for pattern in ("[.,:]", "[0-9]|^ *[tTfF]"):
         row = pc.index(pc.match_substring_regex(sample, pattern), _TRUE).as_py()
         if row >= 0:
             text = sample[row].as_py().strip(" ")
@@ -221,9 +226,6 @@ def _read_declared(
     texts: list[str], kind: pa.DataType, notation: Notation
 ) -> tuple[pa.Array, list[int]]:
     stored = plain(kind)
-    if is_.is_decimal(stored) and notation.plain_numbers and not notation.dot_may_group:  # noqa: SIM102
-        if (quick := try_cast(strings(texts), kind)) is not None:
-            return quick, []
 
     def read(text: str) -> Any:
         try:

@@ -1,4 +1,4 @@
-"""What one piece of text means. This defines it; `shortcuts` only gets there faster."""
+"""What one piece of text means. This defines it; the kernel only gets there faster."""
 
 import re
 from contextlib import suppress
@@ -152,9 +152,13 @@ class Notation:
         return None
 
 
+def marks_like(thousands: str) -> str:
+    return _SPACES if thousands == " " else thousands
+
+
 @cache
 def _groups(thousands: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
-    mark = f"[{_SPACES if thousands == ' ' else re.escape(thousands)}]"
+    mark = f"[{re.escape(marks_like(thousands))}]"
     grouped = rf"[+-]?[1-9][0-9]{{0,2}}(?:{mark}[0-9]{{2,3}})*{mark}[0-9]{{3}}"
     return re.compile(grouped), re.compile(mark)
 

@@ -1,4 +1,4 @@
-"""Arrow's parser must give what Python's would: the same tables, rejects and errors."""
+"""The kernel must give what Python's parser would: the same tables, rejects and errors."""
 
 import io
 import json
@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from etlrelay import JsonlReader
 from etlrelay.formats.contract import Reading
-from etlrelay.formats.json.direct import _SAMPLE_LINES
+from etlrelay.formats.json.expected import _SAMPLE_LINES
+from tests.formats.fuzzing import plain_path
 from tests.helpers import read_bytes
 
 READERS = "etlrelay.formats.json.readers"
@@ -66,7 +67,7 @@ def test_the_two_parsers_agree(seed, types, block):
     data = "".join(line(chance) for _ in range(chance.randrange(1, 6))).encode()
     with patch(f"{READERS}.BLOCK_BYTES", block):
         quick = outcome(data, types)
-        with patch(f"{READERS}.read_directly", return_value=None):
+        with plain_path():
             assert quick == outcome(data, types)
 
 
@@ -82,7 +83,7 @@ def test_they_agree_past_the_sample_and_across_the_edge_of_a_block(seed, types):
     data = "".join(lines).encode()
     with patch(f"{READERS}.BLOCK_BYTES", edge * len(usual)):
         quick = outcome(data, types)
-        with patch(f"{READERS}.read_directly", return_value=None):
+        with plain_path():
             assert quick == outcome(data, types)
 
 
@@ -120,13 +121,13 @@ def test_a_late_oddity_is_seen(late):
     for block in (len(first), 1 << 20):
         with patch(f"{READERS}.BLOCK_BYTES", block):
             quick = outcome(data, None)
-            with patch(f"{READERS}.read_directly", return_value=None):
+            with plain_path():
                 assert quick == outcome(data, None)
 
 
 @settings(max_examples=300, deadline=None, derandomize=True)
 @given(st.randoms(use_true_random=True))
-def test_the_quick_look_at_numbers_misses_no_long_one(chance):
+def test_no_long_number_is_rounded(chance):
     def digits(most):
         return "".join(chance.choices("0123456789", k=chance.randint(1, most)))
 
@@ -140,17 +141,7 @@ def test_the_quick_look_at_numbers_misses_no_long_one(chance):
     data = f'{{"a":0.5}}\n{{"a":{number()}}}\n'.encode()
     with patch(f"{READERS}.BLOCK_BYTES", 10):
         quick = outcome(data, None)
-        with patch(f"{READERS}.read_directly", return_value=None):
-            assert quick == outcome(data, None)
-
-
-@pytest.mark.parametrize("odd", ['\ufeff{"a":1}', '{"a":\n1}', '{"a":1}{"a":1}\n', '{"a":1}'])
-def test_it_does_not_matter_where_arrow_cuts_a_block(odd):
-    for before in range(12, 20):
-        data = ('{"a":1}\n' * before + odd + '\n{"a":1}' * 30).encode()
-        with patch("etlrelay.formats.json.direct._PART_BYTES", 1):
-            quick = outcome(data, None)
-        with patch(f"{READERS}.read_directly", return_value=None):
+        with plain_path():
             assert quick == outcome(data, None)
 
 

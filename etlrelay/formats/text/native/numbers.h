@@ -1,0 +1,205 @@
+// Written numbers as integers, floats and decimals, only where no digit is lost.
+// notation.py and floats.py define what they mean.
+#pragma once
+
+#include <cfloat>
+#include <charconv>
+#include <cmath>
+#include <string>
+
+#include "builder.h"
+
+static_assert(FLT_EVAL_METHOD == 0, "Each operation on doubles must round to a double.");
+
+inline constexpr int FLOAT_DIGITS = 15;    // so many always survive a trip through a float
+inline constexpr int INTEGER_DIGITS = 19;  // so many always fit in 64 bits with no sign
+inline constexpr int EXACT_POWERS = 22;    // the last power of ten that is a float
+
+inline constexpr struct PowersOfTen {
+  double floats[EXACT_POWERS + 1] = {1};
+  int64_t integers[INTEGER_DIGITS] = {1};
+  constexpr PowersOfTen() {
+    for (int i = 1; i <= EXACT_POWERS; i++) floats[i] = 10 * floats[i - 1];
+    for (int i = 1; i < INTEGER_DIGITS; i++) integers[i] = 10 * integers[i - 1];
+  }
+} TEN;
+
+// A decimal's digits, in two's complement, lowest part first.
+struct Int128 {
+  uint32_t parts[4] = {};
+
+  void multiply_and_add(uint32_t factor, uint64_t carry) {
+    for (uint32_t& part : parts) {
+      carry += uint64_t(part) * factor;
+      part = uint32_t(carry);
+      carry >>= 32;
+    }
+  }
+
+  // Gives the remainder.
+  uint32_t divide(uint32_t divisor) {
+    uint64_t rest = 0;
+    for (int i = 3; i >= 0; i--) {
+      rest = rest << 32 | parts[i];
+      parts[i] = uint32_t(rest / divisor);
+      rest %= divisor;
+    }
+    return uint32_t(rest);
+  }
+
+  void negate() {
+    for (uint32_t& part : parts) part = ~part;
+    multiply_and_add(1, 1);
+  }
+
+  bool is_negative() const { return parts[3] >> 31; }
+  bool is_zero() const { return !(parts[0] | parts[1] | parts[2] | parts[3]); }
+};
+
+enum class Grammar {
+  Inferred,  // 007 and 12E3 are codes
+  Declared,  // they are numbers, and a float may round
+  Json,
+};
+
+// The number `digits` / 10 ^ `places`.
+struct Number {
+  Text text;
+  bool is_negative = false, has_point = false, has_exponent = false;
+  uint64_t digits = 0;  // meaningless if there are more than INTEGER_DIGITS
+  int64_t count = 0;    // of the digits, less the zeros that lead them
+  int64_t places = 0;
+};
+
+inline const char* scan_digits(const char* at, const char* end, uint64_t& value) {
+  uint64_t sum = value;
+  for (; at < end && is_digit(*at); at++) sum = 10 * sum + uint64_t(*at - '0');
+  value = sum;
+  return at;
+}
+
+inline const char* skip_zeros(const char* at, const char* end) {
+  while (at < end && *at == '0') at++;
+  return at;
+}
+
+// Reads the number that `text` starts with. False if there is none, or if it is an odd one.
+inline bool scan_number(Text text, Grammar grammar, Number& number) {
+  const char *at = text.data(), *end = end_of(text);
+  number.is_negative = at < end && *at == '-';
+  const char* whole = at + number.is_negative;
+  const char* significant = skip_zeros(whole, end);
+  at = scan_digits(significant, end, number.digits);
+  number.count = at - significant;
+  if (at == whole) return false;
+  if (significant > whole && at > whole + 1 && grammar != Grammar::Declared) return false;
+
+  if (at < end && *at == '.') {
+    const char* fraction = at + 1;
+    significant = number.count ? fraction : skip_zeros(fraction, end);
+    at = scan_digits(significant, end, number.digits);
+    if (at == fraction) return false;
+    number.has_point = true;
+    number.count += at - significant;
+    number.places = at - fraction;
+  }
+  if (at < end && (*at == 'e' || *at == 'E')) {
+    const bool is_capital = *at++ == 'E';
+    const char sign = at < end && (*at == '+' || *at == '-') ? *at++ : 0;
+    if (is_capital && !sign && !number.has_point && grammar == Grammar::Inferred) return false;
+    const char* first = at;
+    uint64_t exponent = 0;
+    at = scan_digits(first, end, exponent);
+    if (at == first || at > first + 3) return false;
+    number.has_exponent = true;
+    number.places += sign == '-' ? int64_t(exponent) : -int64_t(exponent);
+  }
+  number.text = Text(text.data(), at - text.data());
+  // -0 is an integer in JSON and a float in CSV.
+  return !number.is_negative || number.count || number.has_point;
+}
+
+// The digits with no zero at either end, and how many of them stand before the point.
+inline std::pair<std::string, int64_t> significant(const Number& number) {
+  std::string digits;
+  for (const char c : number.text.substr(0, number.text.find_first_of("eE"))) {
+    if (is_digit(c) && (c != '0' || !digits.empty())) digits += c;
+  }
+  digits.erase(digits.find_last_not_of('0') + 1);
+  return {digits, number.count - number.places};
+}
+
+// True if `value` is printed as `number`: in its shortest form, or to as many digits.
+inline bool prints_as(double value, const Number& number) {
+  constexpr int MOST_PRINTED = 17;
+  value = std::fabs(value);
+  if (number.count <= MOST_PRINTED && 0 <= number.places && number.places <= EXACT_POWERS) {
+    const double power = TEN.floats[number.places], product = value * power;
+    const double lost_in_product = std::fma(value, power, -product);
+    const int64_t whole = int64_t(product);
+    const double distance = double(whole - int64_t(number.digits)) + (product - double(whole));
+    if (std::fabs(distance + lost_in_product) < 0.499) return true;
+  }
+  const auto is_same = [&](auto... precision) {
+    char text[32];
+    const char* end =
+        std::to_chars(text, std::end(text), value, std::chars_format::scientific, precision...).ptr;
+    Number printed;
+    return scan_number(Text(text, end - text), Grammar::Json, printed) &&
+           significant(printed) == significant(number);
+  };
+  return is_same() || (number.count <= MOST_PRINTED && is_same(int(number.count) - 1));
+}
+
+inline bool add_float(const Number& number, Grammar grammar, Builder& out) {
+  const bool is_short = number.count <= FLOAT_DIGITS;
+  if (is_short && 0 <= number.places && number.places <= EXACT_POWERS) {
+    // Both are exact, so the quotient is the nearest float.
+    const double value = double(int64_t(number.digits)) / TEN.floats[number.places];
+    out.add(number.is_negative ? -value : value);
+    return true;
+  }
+  if (!number.places) return false;  // a long whole number, which must never be rounded
+  double value = 0;
+  const auto result = std::from_chars(number.text.data(), end_of(number.text), value);
+  if (result.ec != std::errc() || (number.count && !std::isnormal(value))) return false;
+  if (!is_short && grammar != Grammar::Declared && !prints_as(value, number)) return false;
+  out.add(value);
+  return true;
+}
+
+inline bool add_integer(const Number& number, Builder& out) {
+  const uint64_t all_bits = ~uint64_t(0) >> (64 - 8 * out.type.width);
+  const uint64_t most = !out.type.is_unsigned ? all_bits / 2 + number.is_negative
+                        : number.is_negative  ? 0
+                                              : all_bits;
+  if (number.has_point || number.has_exponent) return false;
+  if (number.count > INTEGER_DIGITS || number.digits > most) return false;
+  out.add_integer(int64_t(number.is_negative ? 0 - number.digits : number.digits));
+  return true;
+}
+
+inline bool add_decimal(const Number& number, Builder& out) {
+  const int64_t missing_places = out.type.scale - number.places;
+  if (number.has_exponent || missing_places < 0) return false;
+  const int64_t count = number.has_point ? number.count : std::max<int64_t>(number.count, 1);
+  if (count + missing_places > out.type.precision) return false;
+  Int128 value;
+  for (const char c : number.text) {
+    if (is_digit(c)) value.multiply_and_add(10, c - '0');
+  }
+  for (int64_t i = 0; i < missing_places; i++) value.multiply_and_add(10, 0);
+  if (number.is_negative) value.negate();
+  out.add(value);
+  return true;
+}
+
+// False, with nothing added, unless the type of `out` holds `number`.
+inline bool add_number(const Number& number, Grammar grammar, Builder& out) {
+  switch (out.type.kind) {
+    case Kind::Integer: return add_integer(number, out);
+    case Kind::Float: return add_float(number, grammar, out);
+    case Kind::Decimal: return add_decimal(number, out);
+    default: return false;
+  }
+}
