@@ -102,7 +102,7 @@ def load_in_one(url, schema, path):
 
 # The job, what it is compared with, whether the table starts full, and the target.
 CASES = [
-    ("Load", load, adbc_load, False, 1.5),
+    ("Load", load, adbc_load, False, 1.0),
     ("Upsert of new rows", upsert, adbc_load, False, 3),
     ("Upsert of stored rows, none changed", upsert, adbc_load, True, 3),
     ("Upsert of stored rows, all changed", upsert_changed, adbc_load, True, 3),

@@ -11,14 +11,16 @@ import pyarrow.compute as pc
 import sqlalchemy as sa
 
 from etlrelay.connectors.sql.dialects.general import LONGEST_WAIT, Dialect, locate
-from etlrelay.connectors.sql.dialects.postgres import catalog, copying
-from etlrelay.connectors.sql.dialects.postgres.encoding import Encoder, Type
+from etlrelay.connectors.sql.dialects.postgres import binary, catalog, copying
+from etlrelay.connectors.sql.dialects.postgres.encoding import Encoder, Type, as_input
 from etlrelay.connectors.sql.dialects.postgres.upsert import NUMBER, STAGE, Upsert
 from etlrelay.connectors.sql.query import Syntax
 from etlrelay.connectors.sql.tables import UNTYPED, Child, Column, Destination, Group, Session
 from etlrelay.core.errors import warn
+from etlrelay.tables.values.cast import whole
 
 _ROWS_AT_ONCE = 8192
+_FEWEST_IN_BINARY = 1000  # which costs a query
 TEXT_FORMS = (
     "SET LOCAL DateStyle = ISO; SET LOCAL IntervalStyle = postgres; SET LOCAL bytea_output = hex;"
     "SET LOCAL extra_float_digits = 3; SET LOCAL client_encoding = UTF8"
@@ -159,22 +161,45 @@ class Postgres(Dialect):
                 error.add_detail(f"in column {name!r}")
                 raise
 
-        return Encoder(ask).encode(array, name, target)
+        encoder, is_many = Encoder(ask), len(array) >= _FEWEST_IN_BINARY
+        return (encoder.typed if is_many else encoder.encode)(array, name, target)
 
     def insert(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
         self._fill(table, names, self._advancing_sequences(table, names, groups))
 
     def _fill(self, table: Destination, names: list[str], groups: Iterable[Group]) -> None:
         if not self._has_copy or not self._recall(table, catalog.IS_PLAIN)[0][0]:
-            return super().insert(table, names, groups)
+            return super().insert(table, names, map(_as_text, groups))
         sql = f"COPY {self.qualified(table)} ({self.listed(names)}) FROM STDIN" % ()
+        sent_in_binary: set[pa.Schema] = set()
         with self._open_copy:
-            for start, rows in groups:
+            for group in groups:
+                if len(group.rows) >= _FEWEST_IN_BINARY and binary.can_write(group.rows):
+                    sent_in_binary.add(group.rows.schema)
+                    form, blocks = " (FORMAT binary)", binary.blocks(group.rows, _ROWS_AT_ONCE)
+                else:
+                    batches = _as_text(group).rows.to_batches(_ROWS_AT_ONCE)
+                    form, blocks = "", map(copying.lines, batches)
                 self._open_copy.close()  # only now, so that these rows were encoded meanwhile
-                copy = self._open_copy.enter_context(self._copy(sql, start))
-                for batch in rows.to_batches(_ROWS_AT_ONCE):
-                    copy.write(memoryview(copying.lines(batch)))
+                copy = self._open_copy.enter_context(self._copy(sql + form, group.start))
+                for block in blocks:
+                    copy.write(memoryview(block))
+        if sent_in_binary:
+            self._require_types(table, names, sent_in_binary)
         return None
+
+    def _require_types(self, table: Destination, names: list[str], sent: set[pa.Schema]) -> None:
+        """Until COPY locked the table, its types could change. This needs no right to read it."""
+        row = f"CAST(NULL AS {self.qualified(self.resolved(table))})"
+        values = ", ".join(f"({row}).{self.quote(name)}" for name in names)
+        with self.execute(f"SELECT {values}") as result:
+            oids = [column[1] for column in result.cursor.description]
+        for schema in sent:
+            for field, oid in zip(schema, oids, strict=True):
+                if not binary.is_for(field.type, oid):
+                    raise ValueError(
+                        f"the type of column {field.name!r} was changed during the load. Run again."
+                    )
 
     @contextmanager
     def _copy(self, sql: str, start: int) -> Iterator[Any]:
@@ -227,6 +252,9 @@ class Postgres(Dialect):
             self.execute(upsert.update_and_insert())
         self.execute(f"DROP TABLE {self.qualified(STAGE)}")
 
+    def upsert_few(self, table: Destination, schema: pa.Schema, groups: Iterable[Group]) -> None:
+        super().upsert_few(table, schema, map(_as_text, groups))
+
     def _can_merge(self, table: Destination, names: list[str]) -> bool:
         """Not if new rows get ids, which should follow the rows' order."""
         gives_ids = any(row[0] not in names for row in self._about(table, catalog.SEQUENCES))
@@ -245,6 +273,11 @@ class Postgres(Dialect):
         self.execute("SET CONSTRAINTS ALL IMMEDIATE")
 
 
+def _as_text(group: Group) -> Group:
+    columns = [as_input(whole(column)) for column in group.rows.columns]
+    return Group(group.start, pa.table(columns, group.rows.column_names))
+
+
 def _numbered(group: Group) -> Group:
-    numbers = pa.arange(group.start, group.start + len(group.rows)).cast(pa.large_string())
+    numbers = pa.arange(group.start, group.start + len(group.rows))
     return Group(group.start, group.rows.append_column(NUMBER, numbers))

@@ -1,15 +1,15 @@
-"""Arrow values as the text that a PostgreSQL column will store whole."""
+"""Arrow values in a form that a PostgreSQL column will store whole: text, or else typed."""
 
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types as is_
 
+from etlrelay.connectors.sql.dialects.postgres import binary
 from etlrelay.connectors.sql.dialects.postgres.decoding import numeric_digits
 from etlrelay.connectors.sql.values import (
     MICROSECONDS_A_DAY,
@@ -46,6 +46,9 @@ _CLOCKS = {
 # What PostgreSQL prints for values that Arrow cannot parse.
 _ITS_OWN = r"^(-?[iI]nfinity|NaN|t|f|24:00:00|\d{5,}-\d\d-.*|.* BC|.*:\d\d[+-]\d\d:\d\d:\d\d)$"
 _TEXTS = ("text", "varchar", "bpchar", "citext")
+_CHECKED_HERE = (*_SIMPLE, *_CLOCKS, "numeric")
+_STORED_AS_SENT = ("text", "varchar", "bpchar", "json")
+_LONGEST_STRINGS = 2**31 - 1
 # These round or cut their input even with no modifier.
 _LOSSY = ("money", "name", "char")
 
@@ -72,6 +75,23 @@ class Encoder:
     def __init__(self, ask: Callable[..., Sequence[Any]]) -> None:
         self._ask = ask
 
+    def typed(self, array: pa.Array, name: str, target: Type) -> pa.Array:
+        """`encode`, but where binary COPY is sure to do the same, without the step `as_input`."""
+        if array.null_count == len(array):
+            has_binary = target.name in (*_CHECKED_HERE, *_STORED_AS_SENT, "bytea", "uuid")
+            return pa.nulls(len(array), pa.null() if has_binary else TEXT)
+        if target.name in _CHECKED_HERE and not is_text(array.type):
+            values = _checked(array, name, target)
+            is_its_type = target.name != "numeric" or is_.is_decimal(values.type)
+            return values if is_its_type and binary.is_sure_of(values) else as_input(values)
+        if target.name == "bytea" and is_bytes(array.type):
+            return array.cast(pa.large_binary())
+        if target.name == "uuid" and array.type == pa.uuid():
+            return array
+        text = self.encode(array, name, target)
+        is_kept = target.name in _STORED_AS_SENT and text.nbytes < _LONGEST_STRINGS
+        return text.cast(pa.string()) if is_kept else text
+
     def encode(self, array: pa.Array, name: str, target: Type) -> pa.Array:
         if array.null_count == len(array):
             return pa.nulls(len(array), TEXT)
@@ -84,8 +104,8 @@ class Encoder:
             return to_text(array, name, target.modifier - 4 if target.modifier > 0 else None)
         if target.name in ("json", "jsonb"):
             return to_json(array, name)
-        if target.name in (*_SIMPLE, *_CLOCKS, "numeric"):
-            return keeping(array, _ITS_OWN, partial(_scalars, name=name, target=target))
+        if target.name in _CHECKED_HERE:
+            return keeping(array, _ITS_OWN, lambda values: as_input(_checked(values, name, target)))
         if target.name == "bytea":
             return _bytes(array, name)
         if target.element is not None and is_list(array.type):
@@ -148,21 +168,30 @@ def _escaped(sql: str) -> str:
     return sql.replace(":", "\\:")
 
 
-def _scalars(array: pa.Array, name: str, target: Type) -> pa.Array:
+def as_input(values: pa.Array) -> pa.Array:
+    """The text from which the server reads these values, which have been checked."""
+    kind = values.type
+    if is_.is_timestamp(kind):
+        return moments_as_text(values, "+00")
+    if is_bytes(kind):
+        return pa.array([b if b is None else "\\x" + b.hex() for b in values.to_pylist()], TEXT)
+    text = as_text(values) if kind == pa.uuid() else values.cast(TEXT)
+    return in_range(text) if is_.is_date(kind) else text
+
+
+def _checked(array: pa.Array, name: str, target: Type) -> pa.Array:
     modifier = target.modifier if target.modifier >= 0 else None
     if target.name in _CLOCKS:
-        array = to_clock(array, name, _CLOCKS[target.name], modifier)
-        return moments_as_text(array, "+00") if is_.is_timestamp(array.type) else array.cast(TEXT)
+        return to_clock(array, name, _CLOCKS[target.name], modifier)
     if target.name in _SIMPLE:
-        text = to_stored(array, name, _SIMPLE[target.name]).cast(TEXT)
-        return in_range(text) if target.name == "date" else text
+        return to_stored(array, name, _SIMPLE[target.name])
     if modifier is not None:
-        return to_decimal(array, name, *numeric_digits(modifier)).cast(TEXT)
+        return to_decimal(array, name, *numeric_digits(modifier))
     if is_text(array.type):
         refuse_as_numbers(array, pc.match_substring_regex(array, r"^(\+|-?0[0-9])"), name)
     elif not is_number(array.type):
         refuse_type(array, name, target.sql)
-    return array.cast(TEXT)
+    return array
 
 
 def _fixed_point(decimals: pa.Array) -> pa.Array:
@@ -171,7 +200,7 @@ def _fixed_point(decimals: pa.Array) -> pa.Array:
 
 def _bytes(array: pa.Array, name: str) -> pa.Array:
     if is_bytes(array.type):
-        return pa.array([b if b is None else "\\x" + b.hex() for b in array.to_pylist()], TEXT)
+        return as_input(array)
     if not is_text(array.type):
         refuse_type(array, name, "bytea")
     is_clear = pc.match_substring_regex(array, r"^(\\x([0-9a-f]{2})*|[^\\]*)$")
@@ -187,7 +216,7 @@ def _other(array: pa.Array, name: str, target: Type) -> pa.Array:
     if target.name == "interval" and is_.is_duration(kind):
         return _intervals(to_stored(array, name, pa.duration("us")).view(pa.int64()))
     if target.name == "uuid" and kind == pa.uuid():
-        return as_text(array)
+        return as_input(array)
     if target.name == "vector" and is_list(kind):
         return to_json(array, name)
     return refuse_type(array, name, target.sql)
