@@ -6,6 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from inspect import GEN_CREATED, getgeneratorstate
+from itertools import chain
 from types import CoroutineType, GeneratorType
 from typing import Any, cast
 
@@ -22,28 +23,26 @@ Function = Callable[[Any], Any]
 _FRAMES_PER_STAGE = 3
 
 # The first item is checked after each call, and the others only after the last.
+# A line's comment names the step to blame for an error there, which costs nothing until then.
 _LOOP = """
-def loop(stream, scope):
-    at = 0
+def loop(stream, scope, type=type, Coroutine=Coroutine):
     try:
         [{functions}], items = stream.start()
         for stream.position, item in items:
             if scope.halted:
                 raise scope.interruption()
             {checked}
-            yield item
-            at = 0
+            yield item  # step {count}
             for stream.position, item in items:
                 if scope.halted:
                     raise scope.interruption()
                 {applied}
-                yield item
-                at = 0
+                yield item  # step {count}
             break
         if stream.at_end is not None:
             stream.at_end()
     except Exception as error:
-        blamed = stream.blame(error, at)
+        blamed = stream.blame(error, steps[error.__traceback__.tb_lineno - 1])
         if blamed is error:
             raise
         raise blamed
@@ -58,14 +57,16 @@ def _loop_over(count: int) -> Callable[["Stream", Scope], Generator[Any, None, N
     half as much again per item. Only numbers enter the text.
     """
     numbers = range(1, count + 1)
-    calls = [f"at = {n}; item = f{n}(item)" for n in numbers]
-    check = "if type(item) is Coroutine: stream.refuse(item, at)"
+    calls = [f"item = f{n}(item)  # step {n}" for n in numbers]
+    checks = [f"if type(item) is Coroutine: stream.refuse(item, {n})  # step {n}" for n in numbers]
     code = _LOOP.format(
         functions=", ".join(f"f{n}" for n in numbers),
-        checked=f"\n{' ' * 12}".join(line for call in calls for line in (call, check)),
-        applied=f"\n{' ' * 16}".join([*calls, check] if calls else []),
+        count=count,
+        checked=f"\n{' ' * 12}".join(chain(*zip(calls, checks, strict=True))),
+        applied=f"\n{' ' * 16}".join(calls + checks[-1:]),
     )
-    namespace: dict[str, Any] = {"Coroutine": CoroutineType}
+    steps = [int(line.partition("# step ")[2] or 0) for line in code.splitlines()]
+    namespace: dict[str, Any] = {"Coroutine": CoroutineType, "steps": steps}
     name = f"<etlrelay loop of {count}>"
     linecache.cache[name] = len(code), None, code.splitlines(keepends=True), name  # for tracebacks
     exec(compile(code, name, "exec"), namespace)
