@@ -87,7 +87,7 @@ class Builder {
                    std::move(built.characters)} {
       if (null_count_) buffers_[0].fill_to(length_ / 8 + 1, ALL_VALID);
       for (int i = 0; i < 3; i++) {
-        buffers_[i].shrink_to_fit();
+        buffers_[i].shrink();
         addresses_[i] = i || null_count_ ? buffers_[i].data() : nullptr;
       }
       children_.reserve(built.children.size());

@@ -1,4 +1,5 @@
 // Bytes to read, bytes to write, and the way out for anything that the kernel is not sure of.
+// Attributes from `gnu` are hints for speed, which other compilers pass over.
 #pragma once
 
 #include <algorithm>
@@ -18,7 +19,7 @@ using Text = std::string_view;
 // Ends the call with no result. Python then does the work, and words any error.
 struct Declined {};
 
-[[noreturn]] inline void decline() { throw Declined(); }
+[[noreturn, gnu::noinline, gnu::cold]] inline void decline() { throw Declined(); }
 
 inline void require(bool is_sure) {
   if (!is_sure) decline();
@@ -77,7 +78,7 @@ class Finder {
  private:
   static constexpr size_t WINDOW = 64;
 
-  void look_at(size_t start) {
+  [[gnu::noinline]] void look_at(size_t start) {
     char last[WINDOW], flags[WINDOW];
     const char* bytes = text_.data() + start;
     if (const size_t left = text_.size() - start; left < WINDOW) {
@@ -114,7 +115,11 @@ class Buffer {
   char* data() { return start_; }
   size_t size() const { return end_ - start_; }
   void clear() { end_ = start_; }
-  void shrink_to_fit() { resize_to(size()); }
+
+  // A little spare room is kept, so that the allocator can use the same memory for the next block.
+  void shrink() {
+    if (size_t(limit_ - end_) > size() / 4) resize_to(size());
+  }
 
   // Where to write up to `most` bytes. `written_to` then takes the place where they end.
   char* room(size_t most) {
@@ -150,7 +155,7 @@ class Buffer {
   }
 
  private:
-  void resize_to(size_t capacity) {
+  [[gnu::noinline]] void resize_to(size_t capacity) {
     const size_t used = size();
     char* moved = static_cast<char*>(std::realloc(start_, std::max<size_t>(capacity, 1)));
     if (!moved) throw std::bad_alloc();

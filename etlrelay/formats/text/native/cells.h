@@ -7,7 +7,7 @@
 
 class CellReader {
  public:
-  explicit CellReader(const Options& options)
+  CellReader(const Options& options, const Type& type)
       : grammar_(options.has("declared") ? Grammar::Declared : Grammar::Inferred),
         null_values_(options.all("null_value")),
         date_formats_(options.all("date_format")),
@@ -15,9 +15,23 @@ class CellReader {
         decimal_(options.text("decimal", ".").front()),
         has_signs_(options.has("signs")),
         dot_may_group_(options.has("dot_may_group")),
-        has_plain_marks_(decimal_ == '.' && thousands_.empty()) {}
+        has_plain_marks_(decimal_ == '.' && thousands_.empty()) {
+    const auto has_digit = [](Text text) {
+      return std::any_of(text.begin(), text.end(), is_digit);
+    };
+    takes_any_integer_ = type.kind == Kind::Integer && type.width == 8 && !type.is_unsigned &&
+                         std::none_of(null_values_.begin(), null_values_.end(), has_digit);
+  }
 
-  void add(Text text, Builder& out) {
+  // `text` lies within `whole`.
+  void add(Text text, Text whole, Builder& out) {
+    int64_t value;
+    if (takes_any_integer_ && read_short_integer(text, whole, value)) return out.add(value);
+    add(text, out);
+  }
+
+ private:
+  [[gnu::noinline, gnu::flatten]] void add(Text text, Builder& out) {
     while (!text.empty() && text.front() == ' ') text.remove_prefix(1);
     while (!text.empty() && text.back() == ' ') text.remove_suffix(1);
     if (!text.empty() && !is_among(text, null_values_)) {
@@ -27,7 +41,6 @@ class CellReader {
     out.add_null();
   }
 
- private:
   template <class Texts = std::initializer_list<Text>>
   static bool is_among(Text text, const Texts& texts) {
     for (const Text each : texts) {
@@ -85,7 +98,7 @@ class CellReader {
   }
 
   // As in -1234.5 for "−1.234,5". Empty if the marks do not stand where they should.
-  Text in_plain_spelling(Text text) {
+  [[gnu::noinline]] Text in_plain_spelling(Text text) {
     plain_.clear();
     if (take_prefix(text, "-") || (has_signs_ && take_prefix(text, "\xe2\x88\x92"))) {
       plain_.push('-');
@@ -126,6 +139,6 @@ class CellReader {
   Grammar grammar_;
   std::vector<Text> null_values_, date_formats_, thousands_;
   char decimal_;
-  bool has_signs_, dot_may_group_, has_plain_marks_;
+  bool has_signs_, dot_may_group_, has_plain_marks_, takes_any_integer_;
   Buffer plain_;
 };

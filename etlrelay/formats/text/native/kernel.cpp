@@ -83,10 +83,14 @@ EXPORTED int read_cells(ArrowSchema* schema, ArrowArray* input, ArrowArray* resu
     ArrowSchema text{};
     text.format = "u";
     const View texts(text, *input);
-    CellReader cells{Options(*schema)};
     Builder values(*schema, texts.length);
+    CellReader cells(Options(*schema), values.type);
     for (int64_t row = 0; row < texts.length; row++) {
-      cells.add(texts.is_null(row) ? "" : texts.text(row), values);
+      if (texts.is_null(row)) {
+        values.add_null();
+      } else {
+        cells.add(texts.text(row), texts.characters, values);
+      }
     }
     return values;
   });

@@ -69,7 +69,7 @@ inline bool read_iso(Text text, Moment& moment) {
 class FormatMatcher {
  public:
   // `format` has a year, a month and a day, and no part twice.
-  static bool read(Text format, Text text, Moment& moment) {
+  [[gnu::noinline]] static bool read(Text format, Text text, Moment& moment) {
     for (const char c : text) require(c >= ' ' && c <= '~');  // Python knows more digits and spaces
     FormatMatcher matcher;
     if (!matcher.match(format, text) || matcher.is_text_left_) return false;

@@ -71,8 +71,44 @@ struct Number {
   int64_t places = 0;
 };
 
+// Eight bytes of text as one word, worked on side by side. The first is the lowest.
+struct EightBytes {
+  static constexpr uint64_t EACH = 0x0101010101010101;
+
+  explicit EightBytes(const char* from) : digits(load<uint64_t>(from) ^ EACH * '0') {}
+
+  // Leaves the first `count`, of 1 to 8, with zeros before them.
+  void keep(size_t count) { digits <<= 64 - 8 * count; }
+
+  bool are_digits() const { return !(((digits + EACH * (0x80 - 10)) | digits) & EACH * 0x80); }
+
+  uint64_t value() const {
+    const uint64_t twos = (digits * 10 + (digits >> 8)) & 0x00ff00ff00ff00ff;
+    const uint64_t fours = (twos * 100 + (twos >> 16)) & 0x0000ffff0000ffff;
+    return (fours * 10000 + (fours >> 32)) & 0xffffffff;
+  }
+
+  uint64_t digits;
+};
+
+// Most integers are short and plain, and this reads those with no loop. `text` lies within `whole`.
+inline bool read_short_integer(Text text, Text whole, int64_t& value) {
+  if (end_of(whole) - text.data() < 9) return false;
+  const bool is_negative = *text.data() == '-';
+  const size_t count = text.size() - is_negative;
+  if (count - 1 >= 8) return false;
+  EightBytes bytes(text.data() + is_negative);
+  const bool has_odd_zero = ((bytes.digits & 0xff) == 0) & (text.size() > 1);
+  bytes.keep(count);
+  value = int64_t(bytes.value()) * (1 - 2 * is_negative);
+  return bytes.are_digits() && !has_odd_zero;
+}
+
 inline const char* scan_digits(const char* at, const char* end, uint64_t& value) {
   uint64_t sum = value;
+  for (; end - at >= 8 && EightBytes(at).are_digits(); at += 8) {
+    sum = 100000000 * sum + EightBytes(at).value();
+  }
   for (; at < end && is_digit(*at); at++) sum = 10 * sum + uint64_t(*at - '0');
   value = sum;
   return at;
@@ -130,7 +166,7 @@ inline std::pair<std::string, int64_t> significant(const Number& number) {
 }
 
 // True if `value` is printed as `number`: in its shortest form, or to as many digits.
-inline bool prints_as(double value, const Number& number) {
+[[gnu::noinline]] inline bool prints_as(double value, const Number& number) {
   constexpr int MOST_PRINTED = 17;
   value = std::fabs(value);
   if (number.count <= MOST_PRINTED && 0 <= number.places && number.places <= EXACT_POWERS) {

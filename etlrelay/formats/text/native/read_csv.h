@@ -24,13 +24,13 @@ class CsvReader {
       Field& field = fields_.at(options.number("place"));
       field.column = &table_.children[i];
       if (field.column->type.kind != Kind::Text)
-        field.cells.emplace(options);
+        field.cells.emplace(options, field.column->type);
       else
         field.column->characters.room(block.size() / fields_.size());
     }
   }
 
-  Builder read() && {
+  [[gnu::flatten]] Builder read() && {
     while (at_ < block_.size()) {
       if (!skip_blank_record()) read_record();
     }
@@ -85,7 +85,7 @@ class CsvReader {
     size_t end = marks_.find(start, block_.size());
     while (is_quote(byte_at(end))) end = marks_.find(end + 1, block_.size());  // mere text here
     if (field.cells) {
-      field.cells->add(between(start, end), *field.column);
+      field.cells->add(between(start, end), block_, *field.column);
     } else if (field.column && start == end) {
       field.column->add_null();
     } else if (field.column) {
@@ -98,7 +98,7 @@ class CsvReader {
   size_t read_quoted(size_t opening, Field& field) {
     size_t start = opening + 1, closing = next_quote(start);
     if (field.cells) {
-      field.cells->add(between(start, closing), *field.column);
+      field.cells->add(between(start, closing), block_, *field.column);
       return closing + 1;  // where a doubled quote is no delimiter, and is declined
     }
     for (; is_quote(byte_at(closing + 1)); closing = next_quote(start = closing + 2)) {

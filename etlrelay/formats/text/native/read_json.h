@@ -71,7 +71,7 @@ class JsonlReader {
     return is_there;
   }
 
-  void read_value(const Shape& shape, Builder& out) {
+  [[gnu::noinline, gnu::flatten]] void read_value(const Shape& shape, Builder& out) {
     if (peek() == 'n') {
       require(take("null"));
       return add_null(shape, out);
@@ -109,7 +109,7 @@ class JsonlReader {
     out.end_list();
   }
 
-  void read_object(const Shape& shape, Builder& out) {
+  [[gnu::noinline, gnu::flatten]] void read_object(const Shape& shape, Builder& out) {
     size_t found = 0;
     require(take('{'));
     if (!take('}')) {
@@ -158,7 +158,7 @@ class JsonlReader {
     }
   }
 
-  void read_escape(Buffer& out) {
+  [[gnu::noinline]] void read_escape(Buffer& out) {
     const char letter = block_[at_++];
     if (letter != 'u') {
       const size_t known = JSON_LETTERS.find(letter);

@@ -16,7 +16,7 @@ class CsvWriter {
     }
   }
 
-  void write_record(int64_t row, Buffer& out) {
+  [[gnu::flatten]] void write_record(int64_t row, Buffer& out) {
     row += table_.offset;
     const size_t start = out.size();
     for (Column& column : columns_) {
