@@ -25,7 +25,7 @@ NEED_AN_EXTRA = [
     "SqlSource",
     "load_pipeline",
 ]
-NOT_BUILT_BY_USERS = {"Expr", "GraphPipeline", "Reading", "Run", "TestRunResult"}
+NOT_BUILT_BY_USERS = {"Expr", "GraphPipeline", "Reading", "Run", "Staged", "TestRunResult"}
 # A Batch has these only to raise an error.
 ROW_IDIOMS = {"get", "items", "keys", "values", "pop", "update", "setdefault", "copy"}
 

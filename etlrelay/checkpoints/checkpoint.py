@@ -4,7 +4,7 @@ import logging
 import math
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 from typing import Any, overload
@@ -86,11 +86,16 @@ class Checkpoint(Described, Segmenter):
         for feed in self._feeds.copy():
             feed.stop()
 
-    def _drain(self, run: Run, plan: Plan) -> None:
+    def _drain(self, run: Run, plan: Plan, driver: Callable[[float], Any] | None) -> None:
         require_segmentable(plan, is_saved=self._path is not None)
-        feed = (
-            self._saved_feed(run, plan, self._path) if self._path else self._plain_feed(run, plan)
-        )
+        workers = driver and driver(self._limits["rows"])
+        if self._path:
+            feed = self._saved_feed(run, plan, self._path, workers)
+        elif workers is None:
+            feed = self._plain_feed(run, plan)
+        else:
+            workers.list_splits(_wanted_by(plan))
+            feed = Feed(workers, Ledger(plan), plan, **self._limits, resumes=False, is_final=True)
         self._feeds.append(feed)
         try:
             if self._stopping:
@@ -100,11 +105,16 @@ class Checkpoint(Described, Segmenter):
             self._feeds.remove(feed)
             self._stopping = False
 
-    def _saved_feed(self, run: Run, plan: Plan, path: str) -> Feed:
+    def _saved_feed(self, run: Run, plan: Plan, path: str, workers: Any) -> Feed:
         part, wanted = resumable(plan[0]), _wanted_by(plan)
         ledger = SavedLedger(path, run.complete(part.origin), plan, run, self._dropping)
         if isinstance(part, Listed):
             ledger.complete = part.to_save
+        if workers is not None:
+            run.start_segments(ledger)  # so that the source knows its checkpoint
+            workers.list_splits(wanted, ledger.start)
+            pump: Pump = workers
+        elif isinstance(part, Listed):
             pump = Pump(part.resume_in(run, ledger.start, wanted))
         else:
             source = Node(Role.SOURCE, Resumed(part, ledger.start, plan[0].label))

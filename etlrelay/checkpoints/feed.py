@@ -15,10 +15,10 @@ from etlrelay.core.errors import info_log
 from etlrelay.core.extension import NO_ITEM
 from etlrelay.core.inspect import all_nodes, main_nodes
 from etlrelay.core.kinds import is_batch, rows_in
-from etlrelay.core.lift import lift_input
 from etlrelay.core.plan import Plan
 from etlrelay.core.run import Acknowledgement, Run
 from etlrelay.core.scope import GRACE_SECONDS
+from etlrelay.core.splits import Bundle
 from etlrelay.runtime.copies import ATOMS
 from etlrelay.runtime.item_stage import lasting_feeders, next_tick
 
@@ -67,7 +67,7 @@ class Feed:
                 if self._has_state and self.held is None:  # a tick may give what must be committed
                     segment.start_clock()
                 run.open_sides(self._plan[:1])
-                run.drain(lift_input(segment) + self._plan[1:])
+                self.pump.drain(run, self._plan, segment)
             if log := info_log():
                 log(f"committed segment {number:,}, with {self.ledger.rows - before:,} source rows")
             if not self._has_more(whole, feeders):
@@ -128,6 +128,7 @@ class _Segment(Iterator[Any]):
         self._deadline = math.inf
         self._has_clock = feed.seconds == math.inf
         self._is_over = False
+        self._bundle: tuple[Bundle, Iterator[Any]] | None = None  # that is half taken
         self._turn = threading.Lock()  # a thread that reads ahead may still be here at the finish
 
     def steps(self) -> dict[Step, Action]:
@@ -154,10 +155,34 @@ class _Segment(Iterator[Any]):
                         "if that is meant, put the part that stops in PerSegment(...)."
                     )
             self._is_over = True
+            if self._feed.resumes and self._from_bundle() is not NO_ITEM:
+                raise RuntimeError(
+                    "a step such as Take has ended the input within a split, where a checkpoint "
+                    "cannot save a position. Run without executor=, or without the checkpoint."
+                )
+
+    def _from_bundle(self) -> Any:
+        if self._bundle is None:
+            return NO_ITEM
+        bundle, items = self._bundle
+        if (item := next(items, NO_ITEM)) is NO_ITEM:
+            self._bundle = None
+            self._advance(bundle.rows, bundle.position)
+        return item
+
+    def _advance(self, rows: int, position: Any) -> None:
+        self._room -= rows
+        self._feed.ledger.rows += rows
+        if position is not None:
+            self._feed.ledger.move(position)
+        if not self._has_clock:
+            self.start_clock()
 
     def _take(self, waiting: Run) -> Any:
         feed, ledger, item = self._feed, self._feed.ledger, NO_ITEM
         while item is NO_ITEM:
+            if self._bundle is not None and (item := self._from_bundle()) is not NO_ITEM:
+                break
             if self._is_over or self._room <= 0:
                 return END
             is_due = self._deadline != math.inf and monotonic() >= self._deadline
@@ -173,16 +198,14 @@ class _Segment(Iterator[Any]):
             elif type(item) in _ONE_ROW or item is NO_ITEM:
                 feed.held, rows = None, int(item is not NO_ITEM)
                 position = position(rows) if callable(position) else position
+            elif isinstance(item, Bundle):
+                self._bundle, feed.held = (item, item.items()), None
+                item, rows = NO_ITEM, 0
             else:
                 item, position, rows = self._cut(item, position)
             if requests:
                 self._hand_in(piece)
-            self._room -= rows
-            ledger.rows += rows
-            if position is not None:
-                ledger.move(position)
-            if not self._has_clock:
-                self.start_clock()
+            self._advance(rows, position)
         return item
 
     def _hand_in(self, piece: Piece) -> None:

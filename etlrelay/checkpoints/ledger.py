@@ -45,8 +45,7 @@ class Ledger:
     def state(self, node: Node, place: tuple[int, ...], part: str) -> MutableMapping[Any, Any]:
         return self._memory.setdefault((place, part), {})
 
-    def tally(self, node: Node, place: tuple[int, ...]) -> Tally:
-        name = f"{type(node.part).__name__} at {'.'.join(map(str, place))}"
+    def tally(self, name: str) -> Tally:
         return self._tallies.setdefault(name, Tally(self._counted.get(name, 0)))
 
     def declares(self, part: object) -> bool:

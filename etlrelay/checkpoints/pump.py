@@ -8,7 +8,8 @@ from typing import Any
 from etlrelay.core.commit import Action
 from etlrelay.core.contracts import InRun, Wanted
 from etlrelay.core.extension import NO_ITEM, ResumableSource, require_pair, resumed
-from etlrelay.core.plan import Node
+from etlrelay.core.lift import lift_input
+from etlrelay.core.plan import Node, Plan
 from etlrelay.core.run import Request, Run
 from etlrelay.core.stream import close_iterator
 from etlrelay.runtime.copies import ATOMS, if_built_in, snapshot
@@ -61,6 +62,10 @@ class Pump:
 
     def has_reply(self) -> bool:
         return False
+
+    def drain(self, run: Run, plan: Plan, items: Iterator[Any]) -> None:
+        """Take a segment's `items` through the rest of `plan`."""
+        run.drain(lift_input(items) + plan[1:])
 
 
 class ThreadPump(Pump):

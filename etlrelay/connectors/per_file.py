@@ -1,32 +1,24 @@
 """`run_per_file`: one run for each input file, on other processes or machines."""
 
 import multiprocessing
-import pickle
-from collections import deque
 from concurrent.futures import (
-    FIRST_COMPLETED,
-    BrokenExecutor,
     Executor,
-    Future,
     ProcessPoolExecutor,
-    wait,
 )
+from contextlib import closing
 from copy import copy
 from dataclasses import replace
-from typing import Any
-from uuid import uuid4
 
 from etlrelay.connectors.files import FileSink, FileSource
 from etlrelay.connectors.files.listing import File, Listing
 from etlrelay.connectors.files.paths import INPUT_STEM
 from etlrelay.connectors.folders.sink import FolderSink
-from etlrelay.core.errors import add_note
 from etlrelay.core.functions import Collect
 from etlrelay.core.inspect import sinks_of
 from etlrelay.core.pipeline import Pipeline
 from etlrelay.core.plan import Node, Role
 from etlrelay.core.run import Run
-from etlrelay.runtime.remote import Raised, capacity, guarded
+from etlrelay.executors.tasks import Tasks
 from etlrelay.storage.places import Place
 from etlrelay.storage.streams import split_name
 
@@ -77,7 +69,6 @@ def run_per_file(
     listing = replace(listing, files=inputs)
     if executor is not None:
         return _run_all(pipeline, listing, executor)
-    _require_picklable(pipeline)
     # A forked child would inherit the locks of Arrow's threads, but not the threads.
     with ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn")) as pool:
         return _run_all(pipeline, listing, pool)
@@ -85,16 +76,6 @@ def run_per_file(
 
 def _stem(place: Place) -> str:
     return split_name(place.name)[0]
-
-
-def _require_picklable(pipeline: Pipeline) -> None:
-    try:
-        pickle.dumps(pipeline)
-    except (pickle.PicklingError, AttributeError, TypeError) as error:
-        raise TypeError(
-            f"the pipeline cannot be sent to other processes: {error}. Define its functions at "
-            "the top of a module, or pass executor=ThreadPoolExecutor()."
-        ) from error
 
 
 def _refuse_clashes(plan: list[tuple[Place, list[Place]]]) -> None:
@@ -109,26 +90,12 @@ def _refuse_clashes(plan: list[tuple[Place, list[Place]]]) -> None:
 
 
 def _run_all(pipeline: Pipeline, listing: Listing, executor: Executor) -> None:
-    waiting, width = deque(listing.files), capacity(executor, len(listing.files))
-    running: dict[Future[Any], Place] = {}
-    try:
-        while waiting or running:
-            while waiting and len(running) < width:
-                # The token keeps Dask from answering with an earlier, identical call's result.
-                file = waiting.popleft()
-                job = _run_one, _for_one(pipeline, listing, file), _stem(file.place), uuid4()
-                running[executor.submit(guarded, *job)] = file.place
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                if isinstance(outcome := guarded(future.result), Raised):
-                    dead = isinstance(outcome.error, BrokenExecutor)
-                    suspects = running.values() if dead else [running[future]]
-                    names = " or ".join(place.name for place in suspects)
-                    add_note(outcome.error, f"while processing {names}")
-                    raise outcome.error
-                del running[future]
-    finally:
-        for future in running:
-            future.cancel()
+    tasks, files = Tasks(executor), listing.files
+    if tasks.is_remote:
+        tasks.pickled(pipeline, "the pipeline")
+    with Run() as run, closing(tasks):
+        calls = ((_for_one(pipeline, listing, file), _stem(file.place)) for file in files)
+        tasks.map(run, _run_one, calls, lambda number: files[number].place.name)
 
 
 def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
@@ -140,7 +107,7 @@ def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
     return Pipeline._of((Node(Role.SOURCE, source), *rest))
 
 
-def _run_one(pipeline: Pipeline, stem: str, _token: object) -> None:
+def _run_one(pipeline: Pipeline, stem: str) -> None:
     with Run(pipeline._plan) as run:
         run.resource(INPUT_STEM, lambda: stem)
         run.drain(pipeline._plan)

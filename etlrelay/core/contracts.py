@@ -55,6 +55,7 @@ class Traits:
 
     - `inner`: the sources, steps, sinks, `SideSink`s and `Rejects` that it runs. None is skipped.
     - `stateless`: a step may start afresh at any item, as it does in each segment of a checkpoint.
+    - `parallel`: a step's output for an item needs no other item, so workers may run it.
     - `stateful`: a step keeps all that it remembers in `run.state()`.
     - `name`, `settings`: a checkpoint finds that state by the name, or else by class and settings.
       Those are all that its meaning depends on; by default, with no name, the plain attributes.
@@ -71,6 +72,7 @@ class Traits:
 
     inner: Sequence[object] = ()
     stateless: bool = False
+    parallel: bool = False
     stateful: bool = False
     name: str | None = None
     settings: object = None
@@ -87,6 +89,7 @@ class Traits:
 
 NO_TRAITS = Traits()
 STATELESS = Traits(stateless=True)
+PARALLEL = Traits(stateless=True, parallel=True)
 
 
 class Declaring:

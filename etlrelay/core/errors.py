@@ -1,6 +1,7 @@
 """Notes on users' exceptions, and the wording of errors that every layer raises."""
 
 import os
+import re
 import sys
 import warnings
 from collections.abc import Callable, Iterable, Iterator
@@ -15,6 +16,7 @@ _PLUMBING = ("<etlrelay", *(_PACKAGE + layer + os.sep for layer in ("core", "run
 
 
 warnings_of_run: ContextVar[list[str] | None] = ContextVar("warnings of run", default=None)
+_diverted: ContextVar[Callable[[str], object] | None] = ContextVar("diverted", default=None)
 
 
 class _Detail(str):
@@ -36,6 +38,15 @@ def blame(error: BaseException, step: str, position: int | str | None) -> BaseEx
         step += _where_written(error) if "<lambda>" in step else ""
         notes.append(f"{_NOTE_PREFIX}in {step}, {where or 'before the first item'}{detail}")
     return error
+
+
+def renumber(error: BaseException, earlier: int) -> None:
+    """Have the note of `blame` count so many `earlier` items too."""
+    notes = getattr(error, "__notes__", [])
+    for at, note in enumerate(notes):
+        if str(note).startswith(_NOTE_PREFIX):
+            number = r"(?<=, at item )\d+(?= \(from 0\))"
+            notes[at] = re.sub(number, lambda old: str(int(old[0]) + earlier), note, count=1)
 
 
 def _drop_plumbing(error: BaseException) -> None:
@@ -88,8 +99,20 @@ class DataWarning(UserWarning):
     """The result is right, and may still not be what was meant."""
 
 
+@contextmanager
+def diverting_warnings(to: Callable[[str], object]) -> Iterator[None]:
+    outer = _diverted.set(to)
+    try:
+        yield
+    finally:
+        _diverted.reset(outer)
+
+
 def warn(message: str) -> None:
     """A warning that points at the user's own line."""
+    if (divert := _diverted.get()) is not None:
+        divert(str(message))
+        return
     if (listed := warnings_of_run.get()) is not None and message not in listed:
         listed.append(message)
     frame, level = sys._getframe(), 1

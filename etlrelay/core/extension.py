@@ -237,3 +237,18 @@ class RecoverableSink(TransactionalSink[In]):
         attributes.
         """
         return True
+
+
+class StagingSink(TransactionalSink[In]):
+    """A table sink whose files an executor's workers write.
+
+    Its transaction then gets `write_staged(staged)`, with a `Staged`, in place of `write`.
+    """
+
+    def may_stage(self) -> bool:
+        """False if, with its options, the rows must come to the driver."""
+        return True
+
+    @abstractmethod
+    def staging(self, run: Run, /) -> tuple[str, Any, Any]:
+        """The folder that workers write in, its filesystem or None, and a fixed schema or None."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from functools import partial
 from importlib import import_module
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 from more_itertools import flatten
 
@@ -18,6 +18,9 @@ from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.protocols import Processor, Sink, Source, Stage
 from etlrelay.core.run import Run
 from etlrelay.core.summary import Summary
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor
 
 _DIRECTIONS = ("TD", "TB", "BT", "LR", "RL")
 _CLASSES = {Role.SOURCE: "read", Role.SINK: "write"}
@@ -78,8 +81,11 @@ class Segmenter(ABC):
     """What the core knows of a `Checkpoint`."""
 
     @abstractmethod
-    def _drain(self, run: Run, plan: Plan) -> None:
-        """Move every item, in segments that each commit."""
+    def _drain(self, run: Run, plan: Plan, driver: Callable[[float], Any] | None) -> None:
+        """Move every item, in segments that each commit.
+
+        With an executor, `driver` takes the rows of a segment, and gives the source's pump.
+        """
 
 
 class Pipeline(Drawable):
@@ -122,30 +128,47 @@ class Pipeline(Drawable):
     def sink(self) -> Sink[Any]:
         return _operand_of(self._plan[-1])  # type: ignore[no-any-return]
 
-    def run(self, *, checkpoint: Segmenter | None = None, summary: Summary | None = None) -> None:
+    def run(
+        self,
+        *,
+        checkpoint: Segmenter | None = None,
+        summary: Summary | None = None,
+        executor: "Executor | None" = None,
+    ) -> None:
         """Move every item from the source to the sink, on the calling thread.
 
-        A `checkpoint` commits as it goes, and resumes. A `summary` is filled with the counts.
+        A `checkpoint` commits as it goes, and resumes. A `summary` is filled with the counts. The
+        workers of an `executor` share the source's splits, and the result is the same.
         """
         with _watching(run := Run(self._plan), summary), run:
-            self._drain(run, checkpoint)
+            self._drain(run, checkpoint, executor)
 
     async def arun(
-        self, *, checkpoint: Segmenter | None = None, summary: Summary | None = None
+        self,
+        *,
+        checkpoint: Segmenter | None = None,
+        summary: Summary | None = None,
+        executor: "Executor | None" = None,
     ) -> None:
         """Run without blocking the caller's event loop. Async steps run on that loop."""
         from etlrelay.core.aio import RunThread
 
         with _watching(run := Run(self._plan), summary):
-            await RunThread(run._scope, partial(self._drain, run, checkpoint)).result()
+            await RunThread(run._scope, partial(self._drain, run, checkpoint, executor)).result()
 
-    def _drain(self, run: Run, checkpoint: Segmenter | None) -> None:
-        if checkpoint is None:
-            run.drain(self._plan)
-        elif isinstance(checkpoint, Segmenter):
-            checkpoint._drain(run, self._plan)
-        else:
+    def _drain(self, run: Run, checkpoint: Segmenter | None, executor: object = None) -> None:
+        if not isinstance(checkpoint, Segmenter | None):
             raise TypeError(f"checkpoint must be Checkpoint(path), not {describe(checkpoint)}")
+        driver = None
+        if executor is not None:
+            kind = import_module("etlrelay.executors.driver").Driver
+            driver = partial(kind, executor, run, self._plan)
+        if checkpoint is not None:
+            checkpoint._drain(run, self._plan, driver)
+        elif driver is not None:
+            driver().drain_all()
+        else:
+            run.drain(self._plan)
 
     def to_mermaid(self, direction: str = "TD") -> str:
         """A Mermaid flowchart of the pipeline and its side sinks."""

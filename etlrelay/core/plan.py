@@ -68,8 +68,9 @@ class Node:
             return NO_TRAITS
         traits = self.part.traits()
         # An override cancels what the parent promised, and keeps what it warned of.
-        is_true = not (traits.stateless or traits.stateful) or self._holds("traits")
-        return traits if is_true else replace(traits, stateless=False, stateful=False)
+        if not (traits.stateless or traits.stateful or traits.parallel) or self._holds("traits"):
+            return traits
+        return replace(traits, stateless=False, stateful=False, parallel=False)
 
     @property
     def inner(self) -> Sequence[object]:

@@ -17,7 +17,7 @@ from functools import partial
 from itertools import count, pairwise
 from pathlib import Path
 from types import GeneratorType
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Generic, Protocol, Self, TypeVar
 
 from toolz import compose_left
 
@@ -38,7 +38,7 @@ from etlrelay.core.contracts import EVERYTHING, Declaring, Hosted, InRun, Wanted
 from etlrelay.core.describe import describe
 from etlrelay.core.errors import blame
 from etlrelay.core.inspect import inner_plans, is_threaded, sides_of
-from etlrelay.core.kinds import as_items, refuse_coroutine
+from etlrelay.core.kinds import as_items, refuse_coroutine, rows_in
 from etlrelay.core.lift import Given, lift_input, lift_sink, lift_source, lift_step
 from etlrelay.core.plan import Node, Operand, Plan, Role, optimise
 from etlrelay.core.protocols import Out, Processor, Sink, Source, Stage
@@ -56,6 +56,31 @@ _PASS_ON = Node(Role.STAGE, Given(None))
 _NOTHING: Any = object()
 
 
+class Journal(Protocol):
+    """In an executor's worker: takes down what only the driver can do."""
+
+    def tally(self, name: str) -> Tally: ...
+
+    def count_retry(self) -> None: ...
+
+    def count(self, rejects: object, run: "Run", rows: int) -> None: ...
+
+    def reject(
+        self, rejects: object, run: "Run", item: Any, error: Exception, *rest: Any
+    ) -> None: ...
+
+    def refusal(self) -> Exception:
+        """For what it cannot take down."""
+
+
+@dataclass(frozen=True)
+class Handover:
+    """How a sink gets what workers made. They have counted the source's rows."""
+
+    write: Callable[[Any, Iterable[Any]], object] | None = None  # takes the transaction too
+    rows_in: Callable[[Any], int] = rows_in
+
+
 class Run:
     """One run of a chain, as one of its parts sees it. Any thread may call its methods.
 
@@ -68,6 +93,7 @@ class Run:
     is_lasting = False  # its part outlives segments, so the commit is that of the one under way
     is_afresh = False  # its part is inside `PerSegment`, or in a source that is read whole
     feeds_rejects = False
+    journal: Journal | None = None
     reject_watchers: tuple[Action, ...] = ()
     _last_call: Scope | None = None  # which stops when sources are to take no more
 
@@ -163,9 +189,10 @@ class Run:
 
     def tally(self) -> Tally:
         """Has a `count`, by which the step numbers its rejects across segments and runs."""
-        if self.ledger is None or self.node is None or self.is_afresh:
+        keeper = self.journal or self.ledger
+        if keeper is None or self.node is None or self.is_afresh:
             return Tally()
-        return self.ledger.tally(self.node, self.place)
+        return keeper.tally(self.tally_name())
 
     def read(self, source: Source[T], wanted: Wanted = EVERYTHING) -> Generator[T, None, None]:
         """The items of another source, read inside this run. Close it if you stop early."""
@@ -195,6 +222,8 @@ class Run:
     def write(self, sink: Sink[T], items: Iterable[T]) -> None:
         """Write `items` to another sink. If that is transactional, it commits with this run."""
         try:
+            if self.journal is not None:
+                raise self.journal.refusal()
             plan = lift_sink(sink)
             self._inner()._committing().drain(lift_input(items, plan[0]) + plan, is_main=False)
         except BaseException as error:
@@ -279,7 +308,12 @@ class Run:
         """Wait for `job`, but only briefly if it is `blocked` in a user's call."""
         self._scope.wait(job.wait, blocked=blocked)
 
+    def tally_name(self) -> str:
+        return f"{type(self.node and self.node.part).__name__} at {'.'.join(map(str, self.place))}"
+
     def ask(self, request: Request) -> None:
+        if self.journal is not None:
+            raise self.journal.refusal()
         if self.held is None:
             request(self._committing())
         else:
@@ -365,22 +399,29 @@ class Run:
 
     # Setting a plan running.
 
-    def drain(self, plan: Plan, *, is_main: bool = True, begun: Action = tuple) -> None:
+    def drain(
+        self,
+        plan: Plan,
+        *,
+        is_main: bool = True,
+        begun: Action = tuple,
+        fed: Handover | None = None,
+    ) -> None:
         """Move every item from the plan's source to its sink, which is `begun` before that."""
         *nodes, sink = plan
         stream = self.link(nodes, _wanted_of(plan, EVERYTHING))
         self.on_close(stream.shut)
         if (summary := self.summary) is not None and (is_main or not sink.inherited):
-            if is_main:
-                stream.first().tap(summary._source_counter(), at_start=True)
-            stream.tap(summary._sink_counter(sink, is_main=is_main))
+            if is_main and fed is None:
+                stream.chain()[0].tap(summary._source_counter(), at_start=True)
+            stream.tap(summary._sink_counter(sink, (fed or Handover()).rows_in, is_main=is_main))
         if is_main:  # so that a side sink's failure comes before a plain main sink commits
             stream.at_end = self._scope.commit.catch_up
         if not is_threaded(plan):  # a sink must not start, and truncate a file, for nothing
             stream.start_source()
         self.open_sides(plan)
         try:
-            write = self._at(len(nodes), sink)._writer_of(sink)
+            write = self._at(len(nodes), sink)._writer_of(sink, fed)
             begun()
             reach("write", self.segment, sink)
             refuse_coroutine(write(stream), sink)
@@ -406,7 +447,7 @@ class Run:
         return stream
 
     def open_sides(self, plan: Plan) -> None:
-        for index, node in enumerate(plan):
+        for index, node in enumerate(plan if self.journal is None else ()):
             if not isinstance(node.part, Declaring) or not node.inner:
                 continue
             for number, side in enumerate(sides_of((node,))):
@@ -471,7 +512,7 @@ class Run:
         is_override = isinstance(part, InRun) and not node.uses_hook
         return Hosted(part, self, iterator) if is_override else iterator
 
-    def _writer_of(self, node: Node) -> Function:
+    def _writer_of(self, node: Node, fed: Handover | None) -> Function:
         traits = node.traits
         if not node.uses_hook:
             if not isinstance(node.part, InRun) and traits.replaces is not None:
@@ -482,6 +523,8 @@ class Run:
         call = self._scope.caller(any_thread=traits.any_thread)
         step = Step.PUBLISH if traits.commits_last else Step.COMMIT
         self._scope.enlist(Enlisted(node, transaction, call, step))
+        if fed is not None and fed.write is not None:
+            return partial(fed.write, transaction)
         write: Function = transaction.write
         return write
 

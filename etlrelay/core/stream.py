@@ -99,6 +99,7 @@ class Stream(Iterator[Any]):
     ) -> None:
         self.position: int | None = None  # of the latest item
         self.error: BaseException | None = None  # what it raised, which its consumer may catch
+        self.counted_by: Stream | None = None  # the stream whose position is in that error's note
         # Set by a thread that takes this stream over: only that thread may close it.
         self.closed_by: Action | None = None
         # Set by a consumer that reads ahead: how many items after this one it is about to pull.
@@ -124,11 +125,12 @@ class Stream(Iterator[Any]):
         """How many items may be pulled before they are asked for, with no step the wiser."""
         return self._upstream.slack if self._upstream and not self._binders else 0
 
-    def first(self) -> "Stream":
-        stream = self
-        while stream._upstream is not None:
-            stream = stream._upstream
-        return stream
+    def chain(self) -> list["Stream"]:
+        """The streams from the source's down to this one."""
+        streams = [self]
+        while (upstream := streams[-1]._upstream) is not None:
+            streams.append(upstream)
+        return streams[::-1]
 
     def tap(self, function: Function, *, at_start: bool = False) -> None:
         """Before the first pull: pass each item through `function` too, first or last."""
@@ -140,7 +142,7 @@ class Stream(Iterator[Any]):
 
     def start_source(self) -> None:
         """Call the source's `read` now, and not at the first pull."""
-        first = self.first()
+        first = self.chain()[0]
         try:
             first._opened = first._begin()
         except Exception as error:
@@ -176,6 +178,7 @@ class Stream(Iterator[Any]):
         else:
             position = 0 if self.position is None else self.position + 1
         node = self._binders[number - 1][0] if number else self._first
+        self.counted_by = self if number or self._upstream is None else self._upstream
         self.error = blame(error, node.label, position)
         return self.error
 

@@ -66,9 +66,11 @@ class Summary:
             self.seconds = time.perf_counter() - started
 
     def _source_counter(self) -> Callable[[Any], Any]:
-        return partial(_counted, self._count_read)
+        return partial(_counted, self._count_read, rows_in)
 
-    def _sink_counter(self, sink: Node, *, is_main: bool) -> Callable[[Any], Any]:
+    def _sink_counter(
+        self, sink: Node, rows_in: Callable[[Any], int], *, is_main: bool
+    ) -> Callable[[Any], Any]:
         with _counting:
             if id(sink.part) not in self._names:
                 self._namesakes[label := sink.label] += 1
@@ -77,11 +79,11 @@ class Summary:
                 )
                 self._names[id(sink.part)], self.sinks[name] = (sink.part, name), 0
         count = partial(self._count_written, self._names[id(sink.part)][1], is_main)
-        return partial(_counted, count)
+        return partial(_counted, count, rows_in)
 
-    def _count_retry(self) -> None:
+    def _count_retry(self, retries: int = 1) -> None:
         with _counting:
-            self.retries += 1
+            self.retries += retries
 
     def _count_held(self, more: int) -> None:
         with _counting:
@@ -130,6 +132,6 @@ class Summary:
         return f'<table class="tex2jax_ignore mathjax_ignore">{body}</table>'
 
 
-def _counted(add: Callable[[int], None], item: Any) -> Any:
+def _counted(add: Callable[[int], None], rows_in: Callable[[Any], int], item: Any) -> Any:
     add(rows_in(item))
     return item

@@ -17,16 +17,19 @@ from etlrelay.core.extension import (
     RunSource,
     RunStage,
     Splits,
+    StagingSink,
     TransactionalSink,
 )
 from etlrelay.core.inspect import needs_of
 from etlrelay.core.run import Run
+from etlrelay.core.splits import SplitSource
 from etlrelay.runtime.item_stage import ItemStage
 from etlrelay.runtime.retry import Retry
 from etlrelay.runtime.side import SideSink
 from etlrelay.storage.sync import sync
 
 if TYPE_CHECKING:
+    from etlrelay.executors.staging import Staged
     from etlrelay.formats.contract import ItemReader, ItemWriter, Reading, TableReader, TableWriter
     from etlrelay.formats.registry import register_format
     from etlrelay.formats.writing import row_groups
@@ -45,6 +48,7 @@ else:
         "ItemWriter": "formats.contract",
         "Reading": "formats.contract",
         "Spool": "tables.values.spool",
+        "Staged": "executors.staging",
         "TableItem": "tables.values.widening",
         "TableReader": "formats.contract",
         "TableWriter": "formats.contract",
@@ -82,8 +86,11 @@ __all__ = [
     "RunStage",
     "SegmentId",
     "SideSink",
+    "SplitSource",
     "Splits",
     "Spool",
+    "Staged",
+    "StagingSink",
     "TableItem",
     "TableReader",
     "TableWriter",

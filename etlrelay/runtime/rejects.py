@@ -10,7 +10,7 @@ from typing import Any
 from etlrelay.core.commit import Action, Step
 from etlrelay.core.contracts import Traits
 from etlrelay.core.describe import Described, describe, masked
-from etlrelay.core.errors import require_count, require_exceptions
+from etlrelay.core.errors import blame, require_count, require_exceptions
 from etlrelay.core.extension import RunStage
 from etlrelay.core.inspect import Side, all_nodes, main_nodes
 from etlrelay.core.operator import BaseProcessor, BaseStage, T, U
@@ -66,7 +66,9 @@ class Rejects(Described, Side):
 
     def count(self, run: Run, n: int) -> None:
         """For a step of your own: it got `n` more items or rows, of which `limit` is a share."""
-        if self._share is not None:
+        if self._share is not None and run.journal is not None:
+            run.journal.count(self, run, n)
+        elif self._share is not None:
             run.ask(lambda holder: self._share_in(holder).count(run, n))
 
     def _share_in(self, run: Run) -> "_Share":
@@ -89,6 +91,9 @@ class Rejects(Described, Side):
         """
         if not isinstance(error, self._on):
             raise error
+        if run.journal is not None:
+            run.journal.reject(self, run, item, error, step, position, rules)
+            return
         message = masked(f"{type(error).__name__}: {error}")
         record = Record(step=step, position=position, error=message, item=item)
         if (summary := run.summary) is not None:
@@ -179,10 +184,11 @@ class _Share(_Tally):
                 f"Rejects(limit={self._limit}) is a share, and no step told how many rows it got. "
                 "In a step of your own, call rejects.count(run, n); or give a whole number."
             )
-        raise self.too_many(
+        error = self.too_many(
             f"{self.rejected:,} of {'the' if ledger is None else 'a segment of'} {rows:,} rows "
             f"were rejected, which is more than {self._limit * 100:g}%"
         )
+        raise blame(error, describe(self._rejects), "after the last item")
 
 
 def name_in_rejects(step: object, rejects: Rejects | None) -> str:
@@ -216,7 +222,7 @@ class _RejectingStep(Described, RunStage[T, U]):
         return f"step({self._name}, rejects={self._rejects!r})"
 
     def traits(self) -> Traits:
-        return Traits(inner=(self._processor, self._rejects), stateless=True)
+        return Traits(inner=(self._processor, self._rejects), stateless=True, parallel=True)
 
     def stream_in(self, run: Run, items: Iterable[T], /) -> Iterator[U]:
         process = run.bind(self._processor)

@@ -90,6 +90,8 @@ def guarded(function: Callable[..., Any], *args: Any) -> Any:
 
 def capacity(executor: Executor | None, otherwise: int) -> int:
     """How many jobs `executor` runs at once, where it tells. More would wait in its queue."""
+    if callable(threads := getattr(getattr(executor, "_client", None), "nthreads", None)):
+        return int(sum(threads().values())) or otherwise  # Dask's
     return int(getattr(executor, "_max_workers", otherwise))
 
 

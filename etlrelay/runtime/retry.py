@@ -129,6 +129,8 @@ class Retry(Described):
 def _note_retry(run: Run, call: str, attempt: int, error: Exception, pause: float) -> None:
     if run.summary is not None:
         run.summary._count_retry()
+    elif run.journal is not None:
+        run.journal.count_retry()
     if log := info_log():
         cause = masked(f"{type(error).__name__}: {error}")
         log(f"attempt {attempt} of {call} failed, and is repeated in {pause:.2f} s: {cause}")

@@ -5,7 +5,7 @@ from types import CoroutineType
 from typing import TYPE_CHECKING, Any, TypeGuard, overload
 
 from etlrelay.core.astream import Feeder
-from etlrelay.core.contracts import EVERYTHING, STATELESS, Traits, Wanted
+from etlrelay.core.contracts import EVERYTHING, PARALLEL, Traits, Wanted
 from etlrelay.core.describe import Described, describe
 from etlrelay.core.errors import require_count
 from etlrelay.core.inspect import sides_of
@@ -48,7 +48,7 @@ class Filter(Described, ItemStage[In, Out], Typed[In, Out, Shape]):
         self._predicate = _require_plain(predicate, "Filter", Kind.FUNCTION)
 
     def traits(self) -> Traits:
-        return STATELESS
+        return PARALLEL
 
     def needs(self, later: Wanted, /) -> Wanted:
         return EVERYTHING  # and, unlike most stages, it counts no batches
@@ -75,7 +75,7 @@ class FlatMap(Described, ItemStage[T, U]):
         self._fn = _require_plain(fn, "FlatMap", Kind.FUNCTION, Kind.GENERATOR)
 
     def traits(self) -> Traits:
-        return STATELESS
+        return PARALLEL
 
     def feeder(self, run: Run, /) -> Feeder:
         name, fn = repr(self), self._fn

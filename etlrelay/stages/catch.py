@@ -45,7 +45,7 @@ class Catch(Described, RunProcessor[In, Out]):
         self._replace = require_function(replace, "replace", "the item", "the error")
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._step], stateless=True)
+        return Traits(inner=[self._step], stateless=True, parallel=True)
 
     def bind(self, run: Run, /) -> Callable[[In], Out]:
         process: Callable[[In], Out] = run.bind(self._step)

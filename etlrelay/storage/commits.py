@@ -279,11 +279,15 @@ class Change:
         self, parent: str, suffix: str, *, label: str = "", mode: int | None = None
     ) -> AbstractContextManager[BinaryIO]:
         """A stream for a new file in the folder `parent`, with a `label` in its name."""
+        return self._folder.create(self.reserve(parent, suffix, label), mode)
+
+    def reserve(self, parent: str, suffix: str, label: str) -> str:
+        """Where the draft of such a file must be put."""
         self._start()
         token, number = self._plan.token, len(self._plan.added)
         name = f"part-{token}-{number:05}{label and '_'}{label}{suffix}"
         self._plan.added.append(posixpath.join(parent, name))
-        return self._folder.create(_work(token, f"{number}.tmp"), mode)
+        return _work(token, f"{number}.tmp")
 
     def prepare(self, *, keep: bool) -> dict[str, Any] | None:
         """Make the drafts durable. To `keep` them beyond this run gives the plan for `recover`."""

@@ -110,6 +110,9 @@ class LocalPath(Place):
         self._path = os.path.expanduser(path)
         self.name = name or self._path
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return LocalPath, (str(Path(self._path).absolute()), self.name)  # a worker has its own cwd
+
     @property
     def identity(self) -> str:
         return os.path.realpath(self._path)

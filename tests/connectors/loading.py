@@ -6,7 +6,7 @@ from etlrelay import Batch, Checkpoint, PerSegment, sink
 from tests.helpers import Boom
 
 
-def load(source, rows=2, segments=None):
+def load(source, rows=2, segments=None, executor=None):
     """The rows that a run commits, if it crashes after so many segments."""
     committed = []
 
@@ -17,7 +17,9 @@ def load(source, rows=2, segments=None):
         committed.append(segment)
 
     try:
-        (source | PerSegment(sink(write))).run(checkpoint=Checkpoint("state", rows=rows))
+        (source | PerSegment(sink(write))).run(
+            checkpoint=Checkpoint("state", rows=rows), executor=executor
+        )
     except Boom:
         assert segments is not None
     return [row for segment in committed for row in segment]

@@ -89,9 +89,9 @@ def test_a_commit_that_was_cut_short_is_made_once(tmp_path, monkeypatch, options
     path, commit = tmp_path / "t", writing._commit
     job = source([{"id": n} for n in range(4)]) | DeltaSink(path, **options)
 
-    def dying(target, spool, segment):
+    def dying(target, spool, segment, adds):
         if segment.number == 1 or has_committed:
-            commit(target, spool, segment)
+            commit(target, spool, segment, adds)
         if segment.number == 2:
             raise KeyboardInterrupt
 

@@ -33,6 +33,7 @@ from etlrelay.core.contracts import EVERYTHING
 from etlrelay.core.run import Run
 from etlrelay.formats.contract import ItemReader
 from tests.connectors.loading import load, numbers, save
+from tests.executors.pools import Cluster
 from tests.helpers import Boom, rows_of
 
 
@@ -433,12 +434,13 @@ def released_checkpoint():
 
 @pytest.mark.filterwarnings("ignore::etlrelay.core.errors.DataWarning")
 @pytest.mark.parametrize("moved", ["", "a", "c"])
-def test_a_position_of_the_release_resumes_exactly(released_checkpoint, moved):
+@pytest.mark.parametrize("executor", [None, Cluster()])
+def test_a_position_of_the_release_resumes_exactly(released_checkpoint, moved, executor):
     if moved:
         os.rename(f"in/{moved}.csv", "in/moved.csv")
     save("in/d.csv", 'n,day,fee\n8,20.01.2025,"7,5"\n')
     files = FileSource("in", CsvReader(**OPTIONS["rejecting"]))
-    assert load(files, rows=1, segments=1) + load(files) == [
+    assert load(files, rows=1, segments=1, executor=executor) + load(files) == [
         {"n": 6, "day": "17.01.2025", "fee": "4.000,5"},
         {"n": 7, "day": "19.01.2025", "fee": "6,5"},
         {"n": 8, "day": "20.01.2025", "fee": "7,5"},

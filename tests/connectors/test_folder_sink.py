@@ -32,7 +32,7 @@ from etlrelay import (
     run_per_file,
     source,
 )
-from etlrelay.connectors.folders import partitions, transaction
+from etlrelay.connectors.folders import layout, partitions
 from etlrelay.ext import conform
 from etlrelay.formats.contract import ItemWriter
 from etlrelay.tables.values.widening import gather
@@ -174,7 +174,7 @@ def test_each_partition_gets_one_file_with_the_last_schema(tmp_path, monkeypatch
 def test_a_large_partition_is_split_in_order(tmp_path, monkeypatch, batches):
     monkeypatch.setattr(partitions, "_HELD_BYTES", 1)
     monkeypatch.setattr(partitions, "_BATCH_BYTES", 8)
-    monkeypatch.setattr(transaction, "_FILE_BYTES", 16)
+    monkeypatch.setattr(layout, "_FILE_BYTES", 16)
     FolderSink(tmp_path).write(pa.table({"n": numbers}) for numbers in batches)
     assert len(files_in(tmp_path)) == 3
     assert rows_of(FileSource(tmp_path)) == [{"n": n} for n in range(5)]

@@ -16,6 +16,7 @@ from etlrelay.ext import (
     RecoverableSink,
     Run,
     RunSource,
+    StagingSink,
     TableItem,
     Traits,
     Wanted,
@@ -56,7 +57,7 @@ class DeltaSource(RunSource[Batch]):
             yield Batch(schema.empty_table())
 
 
-class DeltaSink(RecoverableSink[TableItem]):
+class DeltaSink(RecoverableSink[TableItem], StagingSink[TableItem]):
     """Writes a run to a Delta table in one commit, creating the table or new columns as needed.
 
     `mode="upsert"` matches rows on `key`. Of rows with one key, the last wins.
@@ -94,6 +95,14 @@ class DeltaSink(RecoverableSink[TableItem]):
     def begin(self, run: Run, /) -> Write:
         run.claim((DeltaSink, self._target.address), repr(self))
         return Write(self._target, run)
+
+    def may_stage(self) -> bool:
+        """An upsert needs all its rows in one place."""
+        target = self._target
+        return target.mode != "upsert" and (target.is_local or target.path.startswith("s3://"))
+
+    def staging(self, run: Run, /) -> tuple[str, Any, Any]:
+        return self._target.path, None, None
 
     def can_recover(self, handle: Any, /) -> bool:
         return handle is None or self._target.is_that_of(handle)

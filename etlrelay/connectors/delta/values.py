@@ -110,3 +110,13 @@ def last_of_each_key(spool: Spool, schema: pa.Schema, keys: Sequence[str]) -> It
     for table in spool:
         yield conform(table, schema).filter(is_last.slice(start, len(table)))
         start += len(table)
+
+
+def require_rows(
+    rows: pa.Table, stored: pa.Schema, keys: Sequence[str], partitions: Sequence[str]
+) -> None:
+    require_keys(rows, keys, "key=")
+    require_keys(rows, partitions, "partition_by=")
+    for name in (field.name for field in stored if not field.nullable):
+        if name not in rows.column_names or rows[name].null_count:
+            raise ValueError(f"column {name!r} is NOT NULL in the table, and a row lacks it")

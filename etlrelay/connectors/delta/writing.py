@@ -1,23 +1,28 @@
 """One commit to a Delta table: under a checkpoint, only once."""
 
+import json
 import os
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
 from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
+from more_itertools import consume, flatten
 
 from etlrelay import Batch
-from etlrelay.connectors.delta.values import last_of_each_key, require_keys, schema_for
+from etlrelay.connectors.delta.staged import Add, commit_files, path_of, takes_files, write_share
+from etlrelay.connectors.delta.values import last_of_each_key, require_rows, schema_for
 from etlrelay.ext import (
     Run,
     SegmentId,
     Spool,
+    Staged,
     TableItem,
     as_tables,
     conform,
@@ -68,11 +73,33 @@ class Write:
         self._saved = folder and str(folder / f"{uuid4().hex}.arrows")
         self._spool = Spool(self._saved)
         run.cleanup(self._spool.close)
+        self._staged: Staged | None = None
+        self._adds: list[Add] = []  # the files that workers wrote
 
     def write(self, items: Iterable[TableItem], /) -> None:
         if self._target.mode == "upsert":
             items = _with_like_columns(with_every_key(items, "in a run for each set of keys"))
         self._spool.extend(as_tables(items))
+
+    def write_staged(self, staged: Staged, /) -> None:
+        consume(staged.schemas())
+        self._staged = staged if staged.rows and staged.schema else None
+        self._spool.extend(
+            [pa.schema(staged.schema).empty_table()] if self._staged else staged.tables()
+        )
+
+    def _write_files(self, staged: Staged, table: DeltaTable | None) -> None:
+        target, stored = self._target, _stored(self._target, table)
+        schema = schema_for(self._spool.schema, stored)
+        if not takes_files(table, schema, replaces=target.mode == "replace"):
+            self._spool.extend(staged.tables())
+            _check(target, table, self._spool)
+            return
+        write = partial(write_share, schema, stored, _partitions(target, table))
+        made = list(flatten(staged.map(write)))
+        self._spool.extend([schema.empty_table()])
+        self._adds = [add for _, add in made]
+        staged.move({draft: path_of(add) for draft, add in made})
 
     def prepare(self) -> dict[str, Any] | None:
         target, spool, segment = self._target, self._spool, self._segment
@@ -91,8 +118,13 @@ class Write:
                 "Use the current one, or delete its folder to start over."
             )
         _check(target, table, spool)
-        if segment is None or self._saved is None or not spool.rows:
+        if self._staged is not None:
+            self._write_files(self._staged, table)
+        if segment is None or self._saved is None or not (spool.rows or self._adds):
             return None
+        files = {"files": f"{self._saved}.json"} if self._adds else {}
+        for path in files.values():
+            Path(path).write_text(json.dumps(self._adds))
         return {
             "version": 1,
             "segment": [segment.checkpoint, segment.number],
@@ -103,15 +135,19 @@ class Write:
             "partition_by": list(target.partition_by),
             "rows": self._saved,
             "count": spool.rows,
+            **files,
         }
 
     def commit(self) -> None:
+        adds, self._adds = self._adds, []  # a commit that raises may still have taken effect
         if self._spool.schema:
-            is_saved = self._saved is not None and self._spool.rows
-            _commit(self._target, self._spool, self._segment if is_saved else None)
+            is_saved = self._saved is not None and (self._spool.rows or adds)
+            _commit(self._target, self._spool, self._segment if is_saved else None, adds)
 
     def abort(self) -> None:
-        """Nothing is in the table before `commit`."""
+        """Nothing is in the table before `commit`, and only workers' files are in its folder."""
+        if self._staged is not None:
+            self._staged.delete(map(path_of, self._adds))
 
 
 def recover(path: str, handle: Any) -> None:
@@ -121,7 +157,8 @@ def recover(path: str, handle: Any) -> None:
     target = Target(path, handle["mode"], tuple(handle["keys"]), tuple(handle["partition_by"]))
     if not _has_segment(target.open(), segment := SegmentId(*handle["segment"])):
         with Spool.reopen(handle["rows"], rows=handle["count"]) as spool:
-            _commit(target, spool, segment)
+            adds = json.loads(Path(handle["files"]).read_text()) if "files" in handle else []
+            _commit(target, spool, segment, adds)
 
 
 def _with_like_columns(items: Iterable[Any]) -> Iterator[Any]:
@@ -144,7 +181,8 @@ def _with_like_columns(items: Iterable[Any]) -> Iterator[Any]:
 
 def _has_other_files(folder: Path) -> bool:
     """Other than those of a first commit that was cut short."""
-    names = (path.name for path in folder.rglob("*") if path.is_file())
+    found = (path for path in folder.rglob("*") if path.is_file())
+    names = (path.name for path in found if path.parent.name != ".etlrelay")
     return folder.is_file() or not all(map(_is_left_over, names))
 
 
@@ -175,12 +213,7 @@ def _check(target: Target, table: DeltaTable | None, spool: Spool) -> None:
     if target.mode == "upsert" and (marked := [name for name in schema.names if "`" in name]):
         raise ValueError(f"deltalake cannot merge the column {marked[0]!r}. Rename it without `.")
     for rows in filter(len, spool):
-        rows = conform(rows, schema)
-        require_keys(rows, target.keys, "key=")
-        require_keys(rows, partitions, "partition_by=")
-        for name in (field.name for field in stored if not field.nullable):
-            if name not in schema.names or rows[name].null_count:
-                raise ValueError(f"column {name!r} is NOT NULL in the table, and a row lacks it")
+        require_rows(conform(rows, schema), stored, target.keys, partitions)
     settings = {} if table is None else table.metadata().configuration
     if settings.get("delta.appendOnly") == "true" and target.mode != "append":
         raise ValueError("the table takes only appends. Use mode='append'.")
@@ -193,11 +226,13 @@ def _check(target: Target, table: DeltaTable | None, spool: Spool) -> None:
             _commit(Target(folder, "append", (), ()), spool, None)
 
 
-def _commit(target: Target, spool: Spool, segment: SegmentId | None) -> None:
+def _commit(
+    target: Target, spool: Spool, segment: SegmentId | None, adds: Sequence[Add] = ()
+) -> None:
     # The object that writes must be the one that is asked, or a commit between would go unseen.
     table = target.open()
     if _has_segment(table, segment) or not (
-        spool.rows or table is None or target.mode == "replace"
+        spool.rows or adds or table is None or target.mode == "replace"
     ):
         return
     schema = schema_for(spool.schema, _stored(target, table))
@@ -209,7 +244,13 @@ def _commit(target: Target, spool: Spool, segment: SegmentId | None) -> None:
     batches = (batch for rows in row_groups(tables) for batch in rows.to_batches())
     reader = pa.RecordBatchReader.from_batches(schema, batches)
     before = set() if table is None else set(table.file_uris())
-    if target.mode == "upsert" and table is not None:
+    if adds:
+        partitions, replaces = _partitions(target, table), target.mode == "replace"
+        commit_files(
+            table or target.path, adds, spool.schema, partitions, properties, replaces=replaces
+        )
+        table = None  # which has not seen its own commit
+    elif target.mode == "upsert" and table is not None:
         quoted = ('"{}"'.format(key.replace('"', '""')) for key in target.keys)
         same = " AND ".join(f"stored.{key} = fresh.{key}" for key in quoted)
         merge = table.merge(

@@ -52,6 +52,10 @@ class FileReading(Reading):
     def error(self, message: object, line: int | None = None) -> ValueError:
         return super().error(message, line and line + self.lines_left_out)
 
+    def warn(self, message: str) -> None:
+        if not self._part.start:  # each part reads the top of the file again
+            super().warn(message)
+
     def respell(self, names: Sequence[str]) -> list[str]:
         present = set(names)
         found = respellings(names, self.earlier)

@@ -63,10 +63,12 @@ class Records:
         self._first_marks: dict[str, str] = {}
 
     @classmethod
-    def all_taken(cls, run: Run, scan: Scan, file: File) -> dict[str, Any]:
+    def all_taken(
+        cls, run: Run, scan: Scan, file: File, *, is_later: bool = True
+    ) -> dict[str, Any]:
         """What is taken with all of `file`, whose rejects were sent before."""
         records, last = cls(run, scan, file, {"records": math.inf}), None
-        records.stands_within(0, is_later=True)
+        records.stands_within(0, is_later=is_later)
         for piece in records._all_pieces():
             last = piece if piece.size else last
         records._layout = _layout(file.reader, records._reading)

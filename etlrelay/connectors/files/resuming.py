@@ -20,11 +20,13 @@ from etlrelay.connectors.files.identity import Copies, Fingerprint, Seen, change
 from etlrelay.connectors.files.listing import File
 from etlrelay.connectors.files.records import Piece, Records
 from etlrelay.connectors.files.scan import Scan, SoFar
+from etlrelay.connectors.files.splits import FileSplit, Known
 from etlrelay.connectors.files.watching import Unsteady
 from etlrelay.connectors.hive import schema_from_text
 from etlrelay.core.errors import warn
 from etlrelay.core.extension import NO_ITEM, Splits
 from etlrelay.core.run import Run
+from etlrelay.core.splits import Splitting, Trail
 from etlrelay.storage.places import Place
 from etlrelay.tables.values.batch import Batch
 
@@ -87,7 +89,7 @@ class Resuming(ABC):
         half_read: Callable[[dict[str, Any]], Split],
         finished: Callable[[], Split | None],
     ) -> Iterator[Pair]:
-        name, before = _FILE + address, self._new_columns(scan)
+        name, before = _FILE + address, self._new_columns(scan.so_far)
 
         def after(piece: Piece, done: Splits | None, rows: int) -> Splits:
             if done is not None and rows == piece.size:
@@ -100,7 +102,7 @@ class Resuming(ABC):
             if (split := finished()) is None:
                 return before
             self.read[address] = split
-            return Splits({**before, name: split, **self._new_columns(scan)})
+            return Splits({**before, name: split, **self._new_columns(scan.so_far)})
 
         piece = None
         with closing(records.pieces()) as pieces:
@@ -112,8 +114,8 @@ class Resuming(ABC):
         if piece is None and (done := finish()):  # nothing was left after what was taken
             yield NO_ITEM, done
 
-    def _new_columns(self, scan: Scan) -> Splits:
-        old, self._columns = self._columns, scan.so_far.saved()
+    def _new_columns(self, so_far: SoFar) -> Splits:
+        old, self._columns = self._columns, so_far.saved()
         return Splits({} if self._columns == old else {_COLUMNS: self._columns})
 
 
@@ -138,9 +140,37 @@ class WholeFiles(Resuming):
                 split = _as_json(Seen(seen.file).fingerprint)
                 yield from self._pairs_of_file(run, scan, seen.file, split)
             elif not scan.so_far.schema.equals(before):
-                yield Batch(empty), self._new_columns(scan)
+                yield Batch(empty), self._new_columns(scan.so_far)
             if seen.address not in self.read:
                 self._passed[seen.address] = seen.outside
+
+    def splitting(self, scan: Scan, files: list[File], count: int) -> Splitting:
+        """`pairs`, for an executor. The positions are the same, so either can follow the other."""
+        half_read, new = self._unread(files)
+        parts, passed = count // max(len(half_read) + len(new), 1) or 1, 0
+
+        def splits() -> Iterator[FileSplit]:
+            for seen in half_read:
+                old = self.read[seen.address]
+                yield FileSplit(scan, seen.file, parts, True, old["taken"], _fingerprint_in(old))
+            yield from (FileSplit(scan, seen.file, parts, True) for seen in new)
+
+        def position_after(split: FileSplit, trail: Trail) -> Splits:
+            nonlocal passed
+            mark, name = trail.mark, _FILE + split.file.place.address
+            before = passed if split.passed is None else split.passed
+            passed = before + (mark.records if mark else 0)
+            if split.part.count is None:
+                read = {name: _as_json(mark.fingerprint)} if passed else {}
+                return Splits(read | self._new_columns(trail.known.so_far))
+            if not passed or mark.taken is None:
+                return Splits()
+            marks = {str(int(at) + before): each for at, each in mark.taken["landmarks"].items()}
+            taken = mark.taken | {"records": passed, "landmarks": marks}
+            return Splits({name: _as_json(mark.fingerprint) | {"taken": taken}})
+
+        moved = Splits(self._moved | self._new_columns(self.so_far))
+        return Splitting(splits(), Known(self.so_far), moved or None, position_after)
 
     def _unread(self, files: list[File]) -> tuple[list[Seen], list[Seen]]:
         """The half-read files, and the new ones. Notes those that have moved."""

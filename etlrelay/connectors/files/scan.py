@@ -3,17 +3,18 @@
 import operator
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
-from copy import deepcopy
+from copy import copy, deepcopy
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
-from typing import Any
+from functools import lru_cache, partial
+from itertools import repeat
+from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from etlrelay.connectors.files.headers import FileReading, Needs, refuse_stranger
 from etlrelay.connectors.files.listing import File, Listing
-from etlrelay.connectors.files.schemas import declared_type, is_of_format, outline
+from etlrelay.connectors.files.schemas import batch_count, declared_type, is_of_format, outline
 from etlrelay.connectors.hive import (
     FOOTER_KEY,
     parsed,
@@ -22,7 +23,19 @@ from etlrelay.connectors.hive import (
     schema_to_text,
 )
 from etlrelay.core.contracts import EVERYTHING, Wanted
-from etlrelay.formats.contract import ItemReader, Reading, SetAside, items_of, rejects_of, tables_of
+from etlrelay.core.run import Run
+from etlrelay.formats.contract import (
+    WHOLE,
+    ItemReader,
+    Part,
+    Reading,
+    SetAside,
+    counting_rows,
+    items_of,
+    rejects_of,
+    sender_of_rejects,
+    tables_of,
+)
 from etlrelay.storage.streams import decompressed, in_full
 from etlrelay.tables.expr.evaluate import evaluate
 from etlrelay.tables.expr.tree import Expr, col
@@ -69,8 +82,19 @@ class SoFar:
         return cls(pa.schema(fields, schema.metadata), names, notations)
 
 
+class Within(NamedTuple):
+    """What a file has shown so far: its reader's types, and the columns that it has."""
+
+    types: pa.Schema
+    has: tuple[str, ...]
+
+
 class Scan:
     """One run's reading of a listing. With None for `needs`, any columns may come and go."""
+
+    within: Within | None = None
+    _part = WHOLE
+    _top: SoFar | None = None  # for a later part of a file: what was known before the file
 
     def __init__(
         self,
@@ -82,7 +106,7 @@ class Scan:
         *,
         every_row: bool = False,
     ) -> None:
-        self.so_far, self._needs = so_far, needs
+        self.so_far, self._needs, self._is_counted = so_far, needs, wanted.counted
         self._inferred, self._path_column = listing.key_types, path_column
         if path_column in self._inferred:
             raise ValueError(f"path_column={path_column!r} is a partition key. Choose another.")
@@ -95,22 +119,48 @@ class Scan:
         others = tuple(c for c in wanted.conditions if c.column not in self._supplied)
         self._wanted = wanted.every_row() if every_row else replace(wanted, conditions=others)
 
+    def of_part(
+        self, so_far: SoFar, part: Part, top: SoFar | None, within: Within | None
+    ) -> "Scan":
+        """A scan like this one, for one part of one file."""
+        scan = copy(self)
+        scan.so_far, scan._top, scan.within = so_far, top, within
+        scan._part = replace(part, types=within.types if within else None)
+        return scan
+
+    def batches(self, run: Run, file: File, *, may_skip: bool = True) -> Iterator[Any]:
+        """All that a run with no checkpoint gets of `file`."""
+        before = self.so_far.schema
+        if may_skip and (empty := self.skipped(file)) is not None:
+            # A step that counts batches must get the empty ones that a `Where` would leave.
+            is_wider = not self.so_far.schema.equals(before)
+            if (count := batch_count(file) if self._is_counted else int(is_wider)) is not None:
+                yield from repeat(Batch(empty), count)
+                return
+            self.so_far.schema = before
+        reading = self.reading(file, sender_of_rejects(run, file.reader, file.place.name))
+        with closing(self.items(file, reading)) as items:
+            batches = map(partial(batch_of, file), counting_rows(run, file.reader, items))
+            yield from items if isinstance(file.reader, ItemReader) else batches
+
     def has_key(self, name: str) -> bool:
         return name in self._inferred
 
     def reading(self, file: File, set_aside: SetAside | None = None) -> FileReading:
-        fields = {f.name: f for f in self.so_far.schema if f.name != self._path_column}
+        so_far = self._top or self.so_far
+        fields = {f.name: f for f in so_far.schema if f.name != self._path_column}
         for name in self._inferred:  # so that types= may name a key that the file lacks
             if (kind := declared_type(file.reader, name, by_name=True)) is not None:
                 fields[name] = pa.field(name, kind)
-        earlier = frozenset([*self.so_far.names, *fields] if self._needs else ())
+        earlier = frozenset([*so_far.names, *fields] if self._needs else ())
         return FileReading(
             file.place.name,
             self._wanted if rejects_of(file.reader) is None else EVERYTHING,
             pa.schema(fields.values()),
             set_aside,
             self._supplied,
-            notations=self.so_far.notations,
+            notations=so_far.notations,
+            _part=self._part,
             updated=self._needs.updated if self._needs else frozenset(),
             earlier=earlier - self._supplied,
         )
@@ -121,14 +171,16 @@ class Scan:
             if isinstance(file.reader, ItemReader):
                 yield from contents
                 return
-            earlier = {name: None for name in self.so_far.names if name not in self._supplied}
-            has: dict[str, None] = {}
-            for table in contents:
-                table = self._with_path(table, file, reading)
+            names = (self._top or self.so_far).names
+            earlier = {name: None for name in names if name not in self._supplied}
+            has = dict.fromkeys(self.within.has if self._top and self.within else ())
+            for given in contents:
+                table = self._with_path(given, file, reading)
                 try:
                     self._compare(table, reading, earlier, has)
                 except ValueError as error:
                     raise ValueError(f"{reading.name}: {error}") from None
+                self.within = Within(given.schema, tuple(has))
                 yield self._widened(table, reading)
 
     def _compare(

@@ -2,9 +2,8 @@
 
 import os
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import cache, partial
-from itertools import repeat
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, TypeVar, get_args, overload
@@ -16,8 +15,9 @@ from etlrelay.connectors.files.listing import File, Listing, is_archive, listing
 from etlrelay.connectors.files.outputs import Outputs
 from etlrelay.connectors.files.paths import Listed, PathLike, listings_in
 from etlrelay.connectors.files.resuming import Reloading, Resuming, WholeFiles, cannot_resume
-from etlrelay.connectors.files.scan import Scan, SoFar, batch_of
-from etlrelay.connectors.files.schemas import batch_count, is_of_format
+from etlrelay.connectors.files.scan import Scan, SoFar
+from etlrelay.connectors.files.schemas import is_of_format
+from etlrelay.connectors.files.splits import FileSplit, Known
 from etlrelay.connectors.files.watching import being_written, looking
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described, describe
@@ -25,12 +25,11 @@ from etlrelay.core.errors import require_amount
 from etlrelay.core.extension import ResumableSource
 from etlrelay.core.plan import Plan
 from etlrelay.core.run import Run
+from etlrelay.core.splits import Divisible, Splitting
 from etlrelay.formats.contract import (
     ItemReader,
     Reader,
-    counting_rows,
     rejects_of,
-    sender_of_rejects,
 )
 from etlrelay.formats.registry import require_format
 from etlrelay.storage.places import OpenFile, Place
@@ -50,7 +49,7 @@ Changed = Literal["error", "reload", "append"]
 _QUIET_SECONDS = 1
 
 
-class FileSource(Described, ResumableSource[Out]):
+class FileSource(Described, ResumableSource[Out], Divisible):
     """The batches of a file, a folder, a zip, a glob, a URL, a list of those, or a file object.
 
     The format and compression go by the suffix, unless `reader` is given. Folders such as
@@ -204,33 +203,55 @@ class FileSource(Described, ResumableSource[Out]):
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
         if self._watch is not None or self._changed == "append":
             return iter(super().read_in(run, wanted))
+        return self.__scan_files(run, *self.__scan(run, wanted))
+
+    def __scan(self, run: Run, wanted: Wanted) -> tuple[Scan, list[File]]:
         given = self._given_places()
         if zips := [place for place in given if _is_remote(place) and is_archive(place.name)]:
             _download(zips, run.temporary_folder())
         find = self.__finder(given, Outputs(run.plan, self))
         _tell_the_sinks(run, listing := find(), find)
-        return self.__scan_files(run, wanted, listing)
+        needs = self.__needs(run, wanted)
+        return Scan(listing, self._path_column, wanted, needs, SoFar()), listing.files
 
-    def __scan_files(self, run: Run, wanted: Wanted, listing: Listing) -> Iterator[Any]:
-        so_far = SoFar()
-        scan = Scan(listing, self._path_column, wanted, self.__needs(run, wanted), so_far)
-        for file in listing.files:
-            before = so_far.schema
-            if (empty := scan.skipped(file)) is not None:
-                # A step that counts batches must get the empty ones that a `Where` would leave.
-                is_wider = not so_far.schema.equals(before)
-                if (count := batch_count(file) if wanted.counted else int(is_wider)) is not None:
-                    yield from repeat(Batch(empty), count)
-                    continue
-                so_far.schema = before
-            reading = scan.reading(file, sender_of_rejects(run, file.reader, file.place.name))
-            with closing(scan.items(file, reading)) as items:
-                is_table = not isinstance(file.reader, ItemReader)
-                batches = map(partial(batch_of, file), counting_rows(run, file.reader, items))
-                yield from batches if is_table else items
-        with_headers = (f for f in listing.files if is_of_format(f.reader, ".csv", ".xlsx"))
-        if not so_far.schema and (blank := next(with_headers, None)) is not None:
-            blank_inputs(run).append(blank.place.name)
+    def __scan_files(self, run: Run, scan: Scan, files: list[File]) -> Iterator[Any]:
+        for file in files:
+            yield from scan.batches(run, file)
+        _note_if_blank(run, files, scan.so_far)
+
+    def __require_splits(self) -> None:
+        if self._watch is not None or self._changed == "append":
+            raise ValueError(
+                "workers share files that are listed once and do not grow, so watch= and "
+                "changed='append' cannot go with executor=. Leave out one or the other."
+            )
+        for place in self._given_places():
+            if not place.can_reopen():
+                raise ValueError(
+                    f"{place.name} can be read only once, so workers cannot share it. Save it to "
+                    "a file and give the path, or leave out executor=."
+                )
+
+    def _splitting(self, run: Run, wanted: Wanted, count: int, /) -> Splitting:
+        self.__require_splits()
+        scan, files = self.__scan(run, wanted)
+        return Splitting(
+            (FileSplit(scan, file, count // len(files) or 1) for file in files),
+            Known(SoFar()),
+            end=lambda known: _note_if_blank(run, files, known.so_far),
+        )
+
+    def _splitting_from(self, run: Run, position: Any, wanted: Wanted, count: int, /) -> Splitting:
+        self.__require_splits()
+        kind = Reloading if self._changed == "reload" else WholeFiles
+        resuming = kind(position, self._reader, self._copies, allow_gaps=self._allow_gaps)
+        if remote := list(filter(_is_remote, given := self._given_places())):
+            _download(remote, run.temporary_folder())
+        find = self.__finder(given, Outputs(run.plan, self, run.segment and run.segment.checkpoint))
+        _tell_the_sinks(run, listing := find(missing_ok=position is not None), find)
+        needs, keyed = self.__needs(run, wanted), listing.after(resuming.read)
+        scan = Scan(keyed, self._path_column, wanted, needs, SoFar(), every_row=True)
+        return resuming.splitting(scan, _each_once(listing.files), count)
 
     def origin(self) -> Any:
         """The absolute paths or URIs."""
@@ -275,6 +296,12 @@ def _place_at(path: str, filesystem: Any) -> Place:
     from etlrelay.storage.web import WebFile
 
     return WebFile(path)
+
+
+def _note_if_blank(run: Run, files: list[File], so_far: SoFar) -> None:
+    with_headers = (file for file in files if is_of_format(file.reader, ".csv", ".xlsx"))
+    if not so_far.schema and (blank := next(with_headers, None)) is not None:
+        blank_inputs(run).append(blank.place.name)
 
 
 def _is_remote(place: Place) -> bool:

@@ -73,7 +73,7 @@ class Partitions:
 
     def _take_held(self) -> dict[str, pa.Table]:
         held, self._joined, self._pieces, self._size = self._joined + self._pieces, [], [], 0
-        return _split(self._concat(held), self._keys) if any(map(len, held)) else {}
+        return by_folder(self._concat(held), self._keys) if any(map(len, held)) else {}
 
     def _spill_held(self) -> None:
         spill = self._spill = self._spill or self._open_spill()
@@ -85,7 +85,7 @@ class Partitions:
 
     def folders(self) -> list[str]:
         held = self._joined + self._pieces
-        return [*self._spilled, *(_split(self._concat(held), self._keys) if held else ())]
+        return [*self._spilled, *(by_folder(self._concat(held), self._keys) if held else ())]
 
     def finish(self) -> dict[str, Iterator[pa.Table]]:
         """The rows of each folder, in the order that they came. Read one folder at a time."""
@@ -127,7 +127,7 @@ def _require_keys(keys: list[str], schema: pa.Schema) -> None:
             )
 
 
-def _split(table: pa.Table, keys: list[str]) -> dict[str, pa.Table]:
+def by_folder(table: pa.Table, keys: list[str]) -> dict[str, pa.Table]:
     if not keys:
         return {"": table}
     texts = [as_text(table[key]) for key in keys]

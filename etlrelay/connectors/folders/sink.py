@@ -12,9 +12,17 @@ from toolz import dissoc
 from etlrelay.connectors.files.paths import PathLike, claim_within, place_for, stem_in, target_of
 from etlrelay.connectors.files.sink import In, T
 from etlrelay.connectors.folders.contents import Contents, require_new, require_no_table_around
-from etlrelay.connectors.folders.transaction import FolderTransaction, Mode
+from etlrelay.connectors.folders.transaction import FolderTransaction, Mode, declared_for
 from etlrelay.core.describe import Described, describe
-from etlrelay.ext import ItemWriter, RecoverableSink, Run, TableItem, Traits, Transaction
+from etlrelay.ext import (
+    ItemWriter,
+    RecoverableSink,
+    Run,
+    StagingSink,
+    TableItem,
+    Traits,
+    Transaction,
+)
 from etlrelay.formats.contract import Writer
 from etlrelay.formats.registry import format_for, known_suffixes, require_format
 from etlrelay.storage.commits import Plan, has_traces, mend, recover
@@ -24,7 +32,7 @@ from etlrelay.storage.places import Place
 _MODES = ("replace", "append", "replace_partitions")
 
 
-class FolderSink(Described, RecoverableSink[In]):
+class FolderSink(Described, RecoverableSink[In], StagingSink[In]):
     """Writes a folder of files, Parquet by default, which changes only if the whole run succeeds.
 
     Each value of the `partition_by` columns gets a folder such as `month=2024-01`. `mode` is
@@ -119,6 +127,12 @@ class FolderSink(Described, RecoverableSink[In]):
             run.resource((require_new, target), partial(require_new, folder, run.segment))
         contents = Contents(folder, self._suffix, self._keys)
         return FolderTransaction(run, contents, self._writer, self._mode)
+
+    def may_stage(self) -> bool:
+        return not isinstance(self._writer, ItemWriter)
+
+    def staging(self, run: Run, /) -> tuple[str, Any, Any]:
+        return self._path, self._filesystem, declared_for(self._writer, self._keys)
 
     def can_recover(self, handle: Any, /) -> bool:
         folder = as_folder(self._place(None))

@@ -3,32 +3,30 @@
 import threading
 import unicodedata
 import zlib
-from collections.abc import Iterable, Iterator
-from contextlib import closing
-from copy import copy
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any, Literal
+from typing import Any, BinaryIO, Literal
 
 import pyarrow as pa
-from more_itertools import duplicates_everseen, peekable
+from more_itertools import duplicates_everseen, flatten, peekable
 
 from etlrelay.connectors.blank import refuse_to_empty
 from etlrelay.connectors.folders.contents import Contents, spread
 from etlrelay.connectors.folders.inferred import require_readable_beside
-from etlrelay.connectors.folders.partitions import Partitions, without
+from etlrelay.connectors.folders.layout import Layout, folders_of
+from etlrelay.connectors.folders.partitions import Partitions
 from etlrelay.connectors.folders.rewriting import Rewrite, rewrite_in
-from etlrelay.connectors.folders.schemas import cannot_widen, fitted, joined, require_agreeing
-from etlrelay.connectors.hive import FOOTER_KEY, schema_to_text
-from etlrelay.ext import ItemWriter, Run, TableWriter, as_tables
+from etlrelay.connectors.folders.schemas import fitted, joined, require_agreeing
+from etlrelay.connectors.hive import schema_to_text
+from etlrelay.ext import ItemWriter, Run, Staged, TableWriter, as_tables
 from etlrelay.storage.commits import Change, folders_above
 from etlrelay.tables.values.batch import Batch
-from etlrelay.tables.values.cast import try_cast
+from etlrelay.tables.values.cast import conform
 
 Mode = Literal["replace", "append", "replace_partitions"]
 
-# Of rows in memory. It keeps a file under the 5 GB that S3 can move.
-_FILE_BYTES = 512 << 20
 _SAMPLED_ROWS = 10_000
 
 
@@ -41,6 +39,12 @@ class _Known:
     schema: pa.Schema = field(default_factory=lambda: pa.schema([]))
     permissions: int | None = None
     labels: set[str] = field(default_factory=set)  # of the schemas that fit files with no footer
+
+
+def declared_for(writer: Any, keys: Sequence[str]) -> pa.Schema | None:
+    """The writer's schema, unless that lacks the keys, and so describes only the files."""
+    declared = writer.schema if isinstance(writer, TableWriter) else None
+    return declared if declared is not None and set(keys) <= set(declared.names) else None
 
 
 class FolderTransaction:
@@ -65,12 +69,10 @@ class FolderTransaction:
     def write(self, items: Iterable[Any], /) -> None:
         if isinstance(self._writer, ItemWriter):
             return self._write_items(peekable(items))
-        keys, declared = self._contents.keys, self._declared
-        if declared is not None and not set(keys) <= set(declared.names):
-            declared = None  # it describes only the files
+        keys = self._contents.keys
         with closing(Partitions(keys, self._change.scratch)) as partitions:
             has_rows = False
-            for table in as_tables(items, declared):
+            for table in as_tables(items, declared_for(self._writer, keys)):
                 if len(table) or (self._mode == "replace" and not keys):
                     partitions.add(table)
                     has_rows = len(table) > 0
@@ -78,7 +80,7 @@ class FolderTransaction:
                 self._write_partitions(partitions)
             elif partitions.schema:  # a file with no rows, to keep the columns
                 self._schema = partitions.schema
-                self._write_file("", iter([partitions.schema.empty_table()]))
+                self._layout().write_file(self._add, "", [partitions.schema.empty_table()])
         return None
 
     def _write_items(self, items: "peekable[Any]") -> None:
@@ -91,22 +93,56 @@ class FolderTransaction:
                 self._writer.write(items, stream)
 
     def _write_partitions(self, partitions: Partitions) -> None:
+        self._settle(partitions, partitions.folders)
+        by_folder, layout = partitions.finish(), self._layout()
+        self._note_written(by_folder)
+        for path, rows in by_folder.items():
+            if tables := peekable(map(layout.narrowed, rows)):
+                self._require_readable(tables.peek)
+            layout.write(self._add, path, tables)
+
+    def write_staged(self, staged: Staged, /) -> None:
+        keys, suffix = self._contents.keys, self._contents.suffix
+        with closing(Partitions(keys, self._change.scratch)) as shape:
+            for schema in staged.schemas():
+                shape.widen(schema)
+            if not staged.rows:
+                return self.write(staged.tables())
+            self._settle(shape, lambda: list(flatten(staged.map(partial(folders_of, keys)))))
+            layout = self._layout()
+            made = staged.map(partial(layout.write_share, shape.schema, self._known.permissions))
+            drafts = sorted(flatten(made), key=lambda draft: draft[0])
+            self._note_written(folder for folder, _ in drafts)
+
+            def sample() -> pa.Table:
+                shape.add(conform(next(staged.tables()), shape.schema))
+                return layout.narrowed(next(flatten(shape.finish().values())))
+
+            self._require_readable(sample)
+        label = self._label()
+        staged.move({path: self._change.reserve(folder, suffix, label) for folder, path in drafts})
+        return None
+
+    def _settle(self, partitions: Partitions, folders: Callable[[], list[str]]) -> None:
+        """Choose the files' schema."""
         self._schema = self._as_declared(partitions.schema)
         if self._mode != "replace":
-            replacing = partitions.folders() if self._mode != "append" else []
-            self._schema = self._fit(self._schema, replacing)
+            self._schema = self._fit(self._schema, folders() if self._mode != "append" else [])
             if self._declared is None:
                 partitions.widen(joined(self._schema, partitions.schema, self._folder.name))
-        by_folder = partitions.finish()
-        self._written = list(by_folder)
+
+    def _note_written(self, folders: Iterable[str]) -> None:
+        self._written = list(dict.fromkeys(folders))
         if self._contents.keys and self._change.ignores_case():
             self._require_apart()
-        for path, rows in by_folder.items():
-            tables = peekable(rows if self._declared is not None else map(self._narrowed, rows))
-            if tables and not self._contents.has_footers and self._declared is None:
-                self._require_readable(tables.peek())
-            while tables:
-                self._write_file(path, _one_file_of(tables))
+
+    def _layout(self) -> Layout:
+        keys, is_declared = self._contents.keys, self._declared is not None
+        return Layout(self._writer, self._schema, keys, is_declared, self._folder.name)
+
+    def _add(self, folder: str) -> AbstractContextManager[BinaryIO]:
+        mode = self._known.permissions
+        return self._change.add(folder, self._contents.suffix, label=self._label(), mode=mode)
 
     def _as_declared(self, schema: pa.Schema) -> pa.Schema:
         if self._declared is None:
@@ -143,23 +179,14 @@ class FolderTransaction:
             known.schema = fitted(known.schema, schema, contents.keys, name)
             return schema if self._declared is not None else known.schema
 
-    def _narrowed(self, table: pa.Table) -> pa.Table:
-        """`table` in the folder's types, where those hold its values."""
-        for at, given in enumerate(table.schema):
-            if (stored := self._schema.field(given.name)).type == given.type:
-                continue
-            is_a_day = pa.types.is_date(stored.type)  # of which a midnight is none
-            if is_a_day or (column := try_cast(table[at], stored.type)) is None:
-                raise cannot_widen(given.name, stored.type, given.type, self._folder.name)
-            table = table.set_column(at, stored, column)
-        return table
-
-    def _require_readable(self, first: pa.Table) -> None:
-        """For a format that records no types. Each schema is checked once, by its `first` rows."""
-        contents, label = self._contents, self._label()
-        if self._mode == "replace" or label in self._known.labels:
+    def _require_readable(self, sample: Callable[[], pa.Table]) -> None:
+        """For a format that records no types. Each schema is checked once, by a `sample`."""
+        contents = self._contents
+        if contents.has_footers or self._declared is not None or self._mode == "replace":
             return
-        files = contents.files()
+        if (label := self._label()) in self._known.labels:
+            return
+        files, first = contents.files(), sample()
         old = contents.unlike(label, _minus(files, self._covered(files)))
         write_some = partial(self._writer.write, [Batch(first.slice(0, _SAMPLED_ROWS))])
         require_readable_beside(old, contents.suffix, first.schema, write_some)
@@ -178,17 +205,6 @@ class FolderTransaction:
                 f"this disk ignores case, and {clash} differs from another partition only by "
                 "that. Derive a key that is all in one case, and partition by it."
             )
-
-    def _write_file(self, folder: str, tables: Iterator[pa.Table]) -> None:
-        contents, schema, writer = self._contents, self._schema, self._writer
-        footer = {key: value for key, value in (schema.metadata or {}).items() if key != b"pandas"}
-        footer[FOOTER_KEY] = schema_to_text(schema.remove_metadata())
-        if self._declared is not None:
-            writer = copy(writer)
-            writer.schema = without(writer.schema, contents.keys).with_metadata(footer)
-        label, mode = self._label(), self._known.permissions
-        with self._change.add(folder, contents.suffix, label=label, mode=mode) as stream:
-            writer.write((Batch(table.replace_schema_metadata(footer)) for table in tables), stream)
 
     def prepare(self) -> Any:
         if self._mode != "append":
@@ -237,11 +253,3 @@ def _minus(paths: Iterable[str], others: list[str]) -> list[str]:
 
 def _folded(path: str) -> str:
     return unicodedata.normalize("NFD", path).casefold()
-
-
-def _one_file_of(tables: "peekable[pa.Table]") -> Iterator[pa.Table]:
-    size = 0
-    while size < _FILE_BYTES and tables:
-        table = next(tables)
-        size += table.nbytes
-        yield table

@@ -2,25 +2,36 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
+from more_itertools import consume
 from pyiceberg.catalog import Catalog
 from pyiceberg.io import FileIO
-from pyiceberg.io.pyarrow import schema_to_pyarrow
+from pyiceberg.io.pyarrow import PyArrowFileIO, schema_to_pyarrow
+from pyiceberg.schema import index_by_name
 from pyiceberg.table import Transaction
+from pyiceberg.table.metadata import TableMetadata
 
 from etlrelay.connectors.iceberg.snapshots import files_added_by, sync_local
-from etlrelay.connectors.iceberg.values import is_text, require_kept, storable
+from etlrelay.connectors.iceberg.staged import (
+    add_files,
+    data_folder,
+    files_of,
+    save_files,
+    saved_files,
+    write_rows,
+)
+from etlrelay.connectors.iceberg.values import is_text, storable
 from etlrelay.ext import (
     Run,
     SegmentId,
     Spool,
+    Staged,
     TableItem,
     as_tables,
-    conform,
-    row_groups,
     without_secrets,
 )
 
@@ -43,9 +54,33 @@ class Append:
         run.cleanup(self._spool.close)
         self._transaction: Transaction | None = None
         self._unpublished: list[str] = []
+        self._staged: Staged | None = None
 
     def write(self, items: Iterable[TableItem], /) -> None:
         self._spool.extend(as_tables(items))
+
+    def write_staged(self, staged: Staged, /) -> None:
+        consume(staged.schemas())
+        self._staged = staged if staged.rows and staged.schema else None
+        self._spool.extend(
+            [pa.schema(staged.schema).empty_table()] if self._staged else staged.tables()
+        )
+
+    def _append_to(self, transaction: Transaction) -> dict[str, Any] | None:
+        """Gives what a handle needs to append the same rows, if there are any."""
+        spool, staged, metadata = self._spool, self._staged, transaction.table_metadata
+        if staged is not None and not (data_folder(metadata) or "").endswith(staged.folder):
+            spool.extend(staged.tables())  # the catalog has chosen another place this time
+            staged = None
+        if staged is None:
+            self._unpublished = _append(transaction, spool)
+            return {} if spool.rows else None
+        add_files(transaction, files := files_of(staged, metadata, self._unpublished))
+        self._unpublished = _synced(transaction)
+        if self._saved is None:
+            return None
+        save_files(path := f"{self._saved}.avro", metadata, files)
+        return {"files": path, "layout": _layout_of(metadata)}
 
     def prepare(self) -> dict[str, Any] | None:
         spool, segment = self._spool, self._segment
@@ -60,8 +95,8 @@ class Append:
                 f"the table has segment {segment} already, so this checkpoint is an old copy. "
                 "Use the current one, or delete its folder to start over."
             )
-        self._unpublished = _append(transaction, spool)
-        if segment is None or self._saved is None or not spool.rows:
+        more = self._append_to(transaction)
+        if segment is None or self._saved is None or more is None:
             return None
         _set_token(transaction, segment)
         uuid = str(transaction.table_metadata.table_uuid)
@@ -70,6 +105,7 @@ class Append:
             "table": address(self._catalog, self._table) if is_new else uuid,
             "rows": self._saved,
             "count": spool.rows,
+            **more,
         }
 
     def commit(self) -> None:
@@ -80,7 +116,8 @@ class Append:
     def abort(self) -> None:
         if self._transaction is not None:
             for path in self._unpublished:
-                _io_of(self._transaction).delete(path)
+                with suppress(FileNotFoundError):
+                    _io_of(self._transaction).delete(path)
 
 
 def address(catalog: Catalog, table: Name) -> list[str]:
@@ -114,6 +151,8 @@ def recover(catalog: Catalog, table: Name, handle: dict[str, Any]) -> None:
     with Spool.reopen(saved, rows=handle.get("count")) as spool:
         transaction = _begin(catalog, table, spool.schema)
         _append(transaction, spool)
+    if "files" in handle:
+        _add_saved(transaction, handle)
     _set_token(transaction, segment)
     transaction.commit_transaction()
 
@@ -134,19 +173,45 @@ def _append(transaction: Transaction, spool: Spool) -> list[str]:
     """Write the rows, if there are any, and give the files that this made."""
     if not spool.rows:
         return []
-    metadata = transaction.table_metadata
-    schema = schema_to_pyarrow(metadata.schema(), include_field_ids=False)
-    # Once through beforehand: inside pyiceberg's reader an error would lose its type.
-    for table in spool:
-        require_kept(conform(table, schema), metadata)
-    groups = row_groups(conform(table, schema) for table in spool)
-    batches = (batch for table in groups for batch in table.to_batches())
-    reader = pa.RecordBatchReader.from_batches(schema, batches)
-    transaction.append(reader if metadata.spec().is_unpartitioned() else reader.read_all())
+    write_rows(transaction, spool)
+    return _synced(transaction)
+
+
+def _synced(transaction: Transaction) -> list[str]:
     snapshot = transaction.table_metadata.current_snapshot()
     files = list(files_added_by(snapshot, _io_of(transaction))) if snapshot else []
     sync_local(files)
     return files
+
+
+def staging_for(catalog: Catalog, table: Name) -> tuple[str, Any]:
+    """The folder of the table's data files, as it is or will be, and its filesystem."""
+    transaction = _begin(catalog, table, pa.schema([]))
+    metadata, io = transaction.table_metadata, PyArrowFileIO(_io_of(transaction).properties)
+    scheme, host, path = io.parse_location(
+        data_folder(metadata) or metadata.location, io.properties
+    )
+    return path, io.fs_by_scheme(scheme, host)
+
+
+def _layout_of(metadata: TableMetadata) -> dict[str, Any]:
+    """What a data file's columns and partition are numbered by."""
+    return {"fields": index_by_name(metadata.schema()), "spec": metadata.default_spec_id}
+
+
+def _add_saved(transaction: Transaction, handle: dict[str, Any]) -> None:
+    then, now = handle["layout"], _layout_of(transaction.table_metadata)
+    names = {number: name for name, number in then["fields"].items()}
+    if then["spec"] not in transaction.table_metadata.specs() or any(
+        names.get(number, name) != name or then["fields"].get(name, number) != number
+        for name, number in now["fields"].items()
+    ):
+        raise ValueError(
+            "the table's columns have changed since workers wrote the files of the checkpoint's "
+            "last segment. Undo that change, or empty the table and delete the checkpoint."
+        )
+    add_files(transaction, saved_files(handle["files"], then["spec"]))
+    _synced(transaction)
 
 
 def _begin(catalog: Catalog, table: Name, incoming: pa.Schema) -> Transaction:

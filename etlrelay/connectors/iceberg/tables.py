@@ -10,9 +10,18 @@ from pyiceberg.io.pyarrow import ArrowScan, schema_to_pyarrow
 from pyiceberg.table import FileScanTask, Table
 
 from etlrelay import Batch
-from etlrelay.connectors.iceberg.append import Append, address, is_for, recover
+from etlrelay.connectors.iceberg.append import Append, address, is_for, recover, staging_for
 from etlrelay.connectors.iceberg.values import loses_a_null, may_lose_a_null
-from etlrelay.ext import RecoverableSink, Run, RunSource, TableItem, Traits, Wanted, conform
+from etlrelay.ext import (
+    RecoverableSink,
+    Run,
+    RunSource,
+    StagingSink,
+    TableItem,
+    Traits,
+    Wanted,
+    conform,
+)
 
 _FIELD_ID = b"PARQUET:field_id"
 
@@ -86,7 +95,7 @@ def _with_their_nulls(table: Table, task: FileScanTask, schema: pa.Schema) -> di
     return found
 
 
-class IcebergSink(_InCatalog, RecoverableSink[TableItem]):
+class IcebergSink(_InCatalog, RecoverableSink[TableItem], StagingSink[TableItem]):
     """Appends a run to `table` as one snapshot, creating the table or new columns as needed.
 
     `catalog` is a pyiceberg catalog, or the name of a configured one.
@@ -107,6 +116,9 @@ class IcebergSink(_InCatalog, RecoverableSink[TableItem]):
         table = catalog.load_table(name).metadata.table_uuid if exists else address(catalog, name)
         run.claim((IcebergSink, str(table)), repr(self))
         return Append(catalog, self._table, run)
+
+    def staging(self, run: Run, /) -> tuple[str, Any, Any]:
+        return *staging_for(self._connect(), self._table), None
 
     def can_recover(self, handle: Any, /) -> bool | None:
         # A handle of 0.2.0 does not name its table.

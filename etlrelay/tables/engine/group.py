@@ -5,11 +5,13 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 
 import pyarrow as pa
+from more_itertools import constrained_batches
 
 from etlrelay.core.contracts import Traits, Wanted
 from etlrelay.core.describe import Described
 from etlrelay.core.extension import RunStage
 from etlrelay.core.run import Run
+from etlrelay.core.splits import Halved
 from etlrelay.tables.engine.fetch import as_output
 from etlrelay.tables.engine.partials import EXAMPLE, Aggregation
 from etlrelay.tables.engine.pile import copied
@@ -25,7 +27,7 @@ _LEAST_WAITING = 16 << 20  # bytes
 _BYTES_PER_TABLE = 8192
 
 
-class GroupBy(Described, RunStage[TableLike, Batch]):
+class GroupBy(Described, RunStage[TableLike, Batch], Halved):
     """One row for each distinct key, in order of first appearance. With no keys, one row in all.
 
     Null keys form a group. A sum of integers is an int64, or a decimal if any total is too large. A
@@ -68,7 +70,21 @@ class GroupBy(Described, RunStage[TableLike, Batch]):
             metadata = partial.schema.metadata | {_COLUMNS: json.dumps(names)}
             yield partial.replace_schema_metadata(metadata)
 
-    def _from_partials(self, run: Run, partials: Iterable[pa.Table]) -> Iterator[Batch]:
+    def _in_worker(self, items: Iterable[TableLike], /) -> Iterator[pa.Table]:
+        """Few and small partials, for the way back to the driver."""
+        for group in constrained_batches(
+            self._partials(items),
+            _LEAST_WAITING,
+            get_len=lambda partial: partial.nbytes + _BYTES_PER_TABLE,
+            strict=False,
+        ):
+            names = (name for each in group for name in json.loads(each.schema.metadata[_COLUMNS]))
+            with_rows = list(filter(len, group))
+            merged = self._aggregation.merge(with_rows) if with_rows else group[-1]
+            metadata = merged.schema.metadata | {_COLUMNS: json.dumps(list(dict.fromkeys(names)))}
+            yield merged.replace_schema_metadata(metadata)
+
+    def _from_partials(self, run: Run, partials: Iterable[pa.Table], /) -> Iterator[Batch]:
         """The result, from the partials of the whole input, in its order."""
         with Workspace(run, may_need_no_database=True) as work:
             # Piled, as one large sum widens its whole column.

@@ -108,7 +108,7 @@ class TableStep(_OnColumns, BaseProcessor[TableLike, Batch]):
     def _apply_to_table(self, table: pa.Table) -> pa.Table: ...
 
     def traits(self) -> Traits:
-        return Traits(stateless=True)
+        return Traits(stateless=True, parallel=True)
 
     def process(self, item: TableLike, /) -> Batch:
         return self._changed_batch(item, self._apply_to_table)
@@ -124,7 +124,7 @@ class RejectingStep(_OnColumns, RunProcessor[TableLike, Batch]):
     def _apply_to_table(self, table: pa.Table, set_aside: SetAside | None) -> pa.Table: ...
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._rejects], stateless=True, rejects_rows=True)
+        return Traits(inner=[self._rejects], stateless=True, parallel=True, rejects_rows=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         set_aside_from = setting_aside(run, self, self._rejects)

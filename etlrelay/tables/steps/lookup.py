@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextlib import closing
+from copy import copy
 from functools import cached_property
 from math import nan
 from typing import Any, Literal
@@ -15,6 +16,7 @@ from etlrelay.core.describe import Described, describe
 from etlrelay.core.extension import RunProcessor
 from etlrelay.core.protocols import Source
 from etlrelay.core.run import Run
+from etlrelay.core.splits import Loading
 from etlrelay.runtime.rejects import Rejects, require_rejects
 from etlrelay.tables.engine.keys import On, common_type, paired_keys, refuse_clash, sortable
 from etlrelay.tables.engine.sources import table_source
@@ -30,7 +32,7 @@ _MOST_HASHED_PER_ROW = 4
 _ZERO, _NAN = floats([0, nan])
 
 
-class Lookup(Described, RunProcessor[TableLike, Batch]):
+class Lookup(Described, RunProcessor[TableLike, Batch], Loading):
     """Add the columns of a small table, matched on the key `on`, keeping row order.
 
     `how="left"` keeps rows with no match, and `"inner"` drops them. A null key matches nothing.
@@ -43,6 +45,8 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
     >>> Lookup(names, on="id").process(Batch.from_rows([{"id": 2}, {"id": 1}])).rows()
     [{'id': 2, 'name': None}, {'id': 1, 'name': 'one'}]
     """
+
+    _table: tuple["_Index", pa.Table] | None = None  # only in the copy that workers get
 
     def __init__(
         self,
@@ -60,9 +64,10 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
         self._inner = how == "inner" or rejects is not None
 
     def traits(self) -> Traits:
-        return Traits(inner=[self._source, self._rejects], stateless=True, rejects_rows=True)
+        inner = [self._source, self._rejects]
+        return Traits(inner=inner, stateless=True, parallel=True, rejects_rows=True)
 
-    def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
+    def _table_in(self, run: Run) -> tuple["_Index", pa.Table]:
         def load() -> tuple[_Index, pa.Table]:
             with closing(run.read(self._source)) as items:
                 small = gather(items)
@@ -71,7 +76,15 @@ class Lookup(Described, RunProcessor[TableLike, Batch]):
             # In one piece, which Arrow would otherwise make for each batch.
             return _Index(small, self._keys), small.drop_columns(their_keys).combine_chunks()
 
-        index, added = run.resource((Lookup, id(self)), load)
+        return self._table or run.resource((Lookup, id(self)), load)
+
+    def _loaded(self, run: Run, /) -> object:
+        loaded = copy(self)
+        loaded._table = self._table_in(run)
+        return loaded
+
+    def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
+        index, added = self._table_in(run)
         set_aside_from = setting_aside(run, self, self._rejects)
 
         def join(item: TableLike) -> Batch:

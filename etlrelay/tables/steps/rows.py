@@ -151,7 +151,7 @@ def _column(name: str, parts: list[Part], table: pa.Table) -> Any:
 
 class _Rows(_RowFunction):
     def traits(self) -> Traits:
-        return Traits(stateless=True, rejects_rows=True)
+        return Traits(stateless=True, parallel=True, rejects_rows=True)
 
     def bind(self, run: Run, /) -> Callable[[TableLike], Batch]:
         return partial(self._process, updates=feeds_an_upsert(run))
@@ -181,7 +181,7 @@ class _RejectingRows(_RowFunction):
     rejects: Rejects
 
     def traits(self) -> Traits:
-        return Traits(inner=[self.rejects], stateless=True)
+        return Traits(inner=[self.rejects], stateless=True, parallel=True)
 
     def needs(self, later: Wanted, /) -> Wanted:
         return EVERYTHING  # and, unlike most stages, it counts no batches
@@ -249,7 +249,7 @@ class ToRows(Described, ItemStage[TableLike, Row]):
     """
 
     def traits(self) -> Traits:
-        return Traits(stateless=True)
+        return Traits(stateless=True, parallel=True)
 
     def needs(self, later: Wanted, /) -> Wanted:
         return EVERYTHING  # and, unlike most stages, it counts no batches

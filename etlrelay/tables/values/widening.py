@@ -117,8 +117,12 @@ def widening(
     known = schema
     for table in tables_of(items, schema, guesses=guesses):
         if schema is None:
-            known = table.schema if known is None else widen_schema(known, table.schema, _FIX)
+            known = widened(known, table.schema)
         yield conform(table, known)
+
+
+def widened(known: pa.Schema | None, new: pa.Schema) -> pa.Schema:
+    return new if known is None else widen_schema(known, new, _FIX)
 
 
 def tables_of(

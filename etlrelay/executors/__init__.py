@@ -1,0 +1,1 @@
+"""`run(executor=...)`: splits on other threads, processes or machines, and one commit."""

@@ -1,0 +1,330 @@
+"""What goes to the workers, what is refused, and how a run with an executor fails and resumes."""
+
+import asyncio
+import io
+import os
+import threading
+import zipfile
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
+from dataclasses import dataclass
+from multiprocessing import get_context
+from pathlib import Path
+
+import pytest
+
+from etlrelay import (
+    Batch,
+    Buffer,
+    Checkpoint,
+    Collect,
+    CsvReader,
+    FileSink,
+    FileSource,
+    FolderSink,
+    ForEach,
+    GroupBy,
+    LinesReader,
+    Lookup,
+    Metrics,
+    Rejects,
+    Summary,
+    Take,
+    ToRows,
+    col,
+    rows,
+    sink,
+    source,
+    step,
+)
+from etlrelay.executors import order, work
+from etlrelay.ext import RunProcessor, SplitSource, Traits
+from tests.executors.pools import Cluster, left_in, observed, shrink_blocks
+from tests.helpers import PATIENCE, Boom, add_pid, rows_of
+
+pytestmark = pytest.mark.usefixtures("in_a_folder")
+
+
+@pytest.fixture
+def threads():
+    with ThreadPoolExecutor(2) as pool:
+        yield pool
+
+
+def write(**files):
+    Path("in").mkdir(exist_ok=True)
+    for name, text in files.items():
+        Path("in", f"{name}.csv").write_text(text)
+    return FileSource("in")
+
+
+def items_of(chain, **options):
+    (chain | (kept := Collect())).run(**options)
+    return kept.items
+
+
+@pytest.mark.parametrize("pool", ["processes", "dask_executor"])
+def test_other_processes_do_the_work_and_a_failure_commits_nothing(pool, request):
+    executor = request.getfixturevalue(pool)
+    files = write(a="zip,n\n007,1\n", b="zip,n\n742,2.5\n", c="zip,n,late\n9,3,x\n")
+    job = files | rows(add_pid) | FolderSink("out")
+    job.run(executor=executor)
+    stored = rows_of(FileSource("out"))
+    assert os.getpid() not in {row.pop("pid") for row in stored}
+    assert [list(row.values()) for row in stored] == [
+        ["007", 1, None],
+        ["742", 2.5, None],
+        ["9", 3, "x"],
+    ]
+
+    write(d="zip,n\n1,-1\n")
+    with pytest.raises(Boom, match="negative") as caught:
+        job.run(executor=executor)
+    note, file = caught.value.__notes__
+    assert ([note], file) == (observed(job)["error"][2], "while processing in/d.csv")
+    assert (len(rows_of(FileSource("out"))), left_in("out")) == (3, [])
+
+
+def test_dask_takes_lambdas_and_gives_back_a_local_class(dask_executor):
+    @dataclass
+    class Point:
+        x: int
+
+    chain = source(range(9)) | (lambda x: Point(x))
+    assert items_of(chain, executor=dask_executor) == list(chain)
+
+
+def test_a_large_file_is_cut_only_where_a_record_ends(monkeypatch):
+    shrink_blocks(monkeypatch)
+    lookalike = '"' + "\n".join(["1,one"] * 30) + '"'
+    write(a="n,text\n" + "".join(f"{n},{lookalike if n % 9 == 4 else 'x'}\n" for n in range(99)))
+    chain, cluster = FileSource("in", CsvReader(multiline=True)), Cluster(4)
+    assert items_of(chain, executor=cluster) == list(chain)
+    assert cluster.tasks > 8
+
+
+@pytest.mark.parametrize("how", ["utf-16", "zip"])
+def test_a_file_that_cannot_be_cut_is_one_split(how, monkeypatch):
+    shrink_blocks(monkeypatch)
+    text = "n\n" + "".join(f"{n}\n" for n in range(999))
+    Path("a.csv").write_text(text, "utf-16")
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("a.csv", text)
+    chain = FileSource("a.zip") if how == "zip" else FileSource("a.csv", CsvReader(encoding=how))
+    assert (items_of(chain, executor=(cluster := Cluster())), cluster.tasks) == (list(chain), 1)
+
+
+def test_a_file_that_changes_between_its_parts_is_an_error(monkeypatch):
+    shrink_blocks(monkeypatch)
+    Path("a.txt").write_text("one\n" * 999)
+    rewrite = ForEach(lambda _: Path("a.txt").write_text("three\n" * 999))
+    monkeypatch.setattr(order, "AHEAD_BYTES", 1)
+    with pytest.raises(OSError, match="changed while it was being read"):
+        (FileSource("a.txt", LinesReader()) | rewrite).run(executor=Cluster())
+
+
+class Numbering:
+    def __init__(self):
+        self.count = 0
+
+    def process(self, item):
+        self.count += 1
+        return self.count
+
+
+class Pairs:
+    def stream(self, items):
+        return zip(*[iter(items)] * 2, strict=False)
+
+
+@pytest.mark.parametrize(
+    "make", [Numbering, lambda: Numbering().process, Pairs, lambda: Buffer(7), lambda: Take(3)]
+)
+def test_a_step_that_may_remember_gets_the_whole_stream(make):
+    expected = list(source(range(40)) | abs | make())
+    assert items_of(source(range(40)) | abs | make(), executor=Cluster()) == expected
+
+
+def test_metrics_count_all_the_splits():
+    items_of(source(range(40)) | (measured := Metrics(abs)), executor=Cluster())
+    assert measured.stats.items == 40
+
+
+class Tagging(RunProcessor):
+    def __init__(self, acknowledges=False):
+        self.acknowledges = acknowledges
+
+    def traits(self):
+        return Traits(parallel=True)
+
+    def bind(self, run):
+        if self.acknowledges:
+            run.after_commit(print)
+        return lambda item: threading.get_ident()
+
+
+def test_a_step_may_say_that_it_is_parallel_but_then_cannot_join_the_commit(threads):
+    assert threading.get_ident() not in items_of(source(range(9)) | Tagging(), executor=threads)
+    with pytest.raises(TypeError, match=r"Put Prefetch\(1\) before"):
+        items_of(source(range(9)) | Tagging(acknowledges=True), executor=threads)
+
+
+def test_a_lookups_table_is_read_once_by_the_driver(monkeypatch):
+    monkeypatch.setattr(order, "_SMALL_PARCEL_BYTES", 0)
+    monkeypatch.setattr(work, "_JOBS_KEPT", 1)
+    Path("names.csv").write_text("n,name\n1,one\n2\n")
+    names = FileSource("names.csv", CsvReader(rejects=Rejects(bad := Collect())))
+    # Each item makes the worker forget the job, as a new worker would not know it.
+    chain = source([Batch.from_rows([{"n": 1}])] * 40) | Lookup(names, on="n")
+    found = []
+    job = chain | ForEach(lambda batch: (work._jobs.clear(), found.extend(batch.rows())))
+    job.run(executor=Cluster(8))
+    assert (found, len(bad.items)) == ([{"n": 1, "name": "one"}] * 40, 1)
+
+
+def test_a_group_by_gets_totals_and_not_rows(monkeypatch):
+    monkeypatch.setattr(work, "MOST_LOG_BYTES", 9000)
+    monkeypatch.delattr("etlrelay.executors.replay.through_steps")
+    files = write(**dict.fromkeys("ab", "k,n\n" + "x,1\ny,2\n" * 5000))
+    [totals] = items_of(files | GroupBy("k", n=col("n").sum()), executor=Cluster())
+    assert totals.rows() == [{"k": "x", "n": 10_000}, {"k": "y", "n": 20_000}]
+
+
+def test_few_tasks_are_ahead_of_a_slow_sink():
+    cluster, ahead = Cluster(2), []
+    files = write(**{f"f{n:03}": "n\n1\n" for n in range(60)})
+    (files | ForEach(lambda _: ahead.append(cluster.tasks - len(ahead)))).run(executor=cluster)
+    assert (max(ahead), cluster.tasks) == (8, 60)
+
+
+class Overriding(FileSource):
+    def read(self):
+        return super().read()
+
+
+def unsendable(_):
+    return threading.Lock()
+
+
+@pytest.mark.parametrize(
+    ("chain", "fix"),
+    [
+        (source(lambda: iter([1])), "has no splits.*Pipe"),
+        (FileSource(io.BytesIO(b"a\n1\n"), CsvReader()), "Save it to a file"),
+        (FileSource("in", watch=1), "watch="),
+        (Overriding("in"), "into a step after the source"),
+        (source([1]) | (lambda n: n), "<lambda> cannot be sent.*top of a module"),
+    ],
+)
+def test_what_workers_cannot_do_is_refused_before_the_sink_starts(chain, fix, processes):
+    with pytest.raises((TypeError, ValueError), match=fix):
+        (chain | sink(pytest.fail)).run(executor=processes)
+
+
+def test_other_misuses_name_their_fix(processes):
+    with pytest.raises(TypeError, match="must be a concurrent.futures.Executor"):
+        items_of(source([1]), executor=4)
+    with pytest.raises(TypeError, match="lock items cannot be sent back"):
+        items_of(source([1]) | unsendable, executor=processes)
+
+
+def test_the_sink_of_rejects_need_not_pickle(processes):
+    kept = []
+    rejects = Rejects(sink(lambda records: kept.extend(record["position"] for record in records)))
+    assert items_of(source(list("1x2y")) | step(int, rejects=rejects), executor=processes) == [1, 2]
+    assert kept == [1, 3]
+
+
+def test_a_task_that_outlives_its_run_leaves_no_draft():
+    has_started, may_end = threading.Event(), threading.Event()
+
+    def slow_or_bad(n):
+        if n == 0:
+            has_started.wait(PATIENCE)
+            raise error
+        has_started.set()
+        may_end.wait(PATIENCE)
+        return {"n": n}
+
+    error = Boom()
+    with ThreadPoolExecutor(2) as pool:
+        with pytest.raises(Boom) as caught:
+            (source([0, 1]) | slow_or_bad | FolderSink("out", mode="append")).run(executor=pool)
+        Path("out/.etlrelay").mkdir(parents=True)  # as another run would
+        Path("out/.etlrelay/another run").touch()
+        may_end.set()
+    assert caught.value is error
+    assert os.listdir("out/.etlrelay") == ["another run"]
+
+
+def die(batch):
+    if batch.rows() == [{"n": 2}]:
+        os._exit(1)
+    return batch
+
+
+def test_a_dead_worker_of_a_process_pool_fails_the_run():
+    job = write(a="n\n1\n", b="n\n2\n") | die | FileSink("out.csv")
+    with (
+        ProcessPoolExecutor(1, get_context("spawn")) as pool,
+        pytest.raises(BrokenExecutor) as caught,
+    ):
+        job.run(executor=pool)
+    assert (caught.value.__notes__[-1], os.listdir()) == ("while processing in/b.csv", ["in"])
+
+
+def test_arun_takes_an_executor(threads):
+    asyncio.run((source([-1, 2]) | abs | (kept := Collect())).arun(executor=threads))
+    assert kept.items == [1, 2]
+
+
+class Months(SplitSource):
+    def splits(self):
+        return {f"month {n}": source(range(10 * n, 10 * n + 10)) for n in range(3)}
+
+
+@pytest.mark.parametrize("numbers", [Months(), source(range(30))])
+@pytest.mark.parametrize("first_has_one", [True, False])
+def test_what_is_committed_is_not_run_again(numbers, first_has_one, threads):
+    seen, bad = [], {25}
+
+    def note(n):
+        if n in bad:
+            raise Boom
+        seen.append(n)
+        return {"n": n}
+
+    job, checkpoint = numbers | note | FolderSink("out", mode="append"), Checkpoint("s", rows=4)
+    with ThreadPoolExecutor(2) as pool, pytest.raises(Boom):
+        job.run(checkpoint=checkpoint, executor=pool if first_has_one else None)
+    done = len(rows_of(FileSource("out")))
+    seen.clear(), bad.clear()
+    job.run(checkpoint=checkpoint, executor=threads, summary=(summary := Summary()))
+    assert done >= 20
+    assert (sorted(seen), summary.read) == (list(range(done, 30)), 30 - done)
+    assert [row["n"] for row in rows_of(FileSource("out"))] == list(range(30))
+
+
+def test_a_half_read_file_goes_on_in_parts(monkeypatch):
+    shrink_blocks(monkeypatch)
+    files, seen = write(a="n\n" + "".join(f"{n}\n" for n in range(1000, 1400))), []
+    checkpoint = Checkpoint("s", rows=101)
+    job = files | ToRows() | ForEach(lambda row: (seen.append(row["n"]), checkpoint.stop()))
+    job.run(checkpoint=checkpoint)
+    job = files | ToRows() | ForEach(lambda row: seen.append(row["n"]))
+    job.run(checkpoint=Checkpoint("s", rows=101), executor=(cluster := Cluster()))
+    assert (seen, cluster.tasks > 5) == (list(range(1000, 1400)), True)
+
+
+@pytest.mark.parametrize("path", ["state", None])
+def test_stop_ends_the_run_after_a_whole_split(path):
+    checkpoint, seen = Checkpoint(path, seconds=99), []
+    job = source(range(80)) | ForEach(lambda n: (seen.append(n), checkpoint.stop()))
+    job.run(checkpoint=checkpoint, executor=Cluster())
+    assert seen == list(range(10))
+
+
+def test_a_position_within_a_split_is_never_saved():
+    job = source([{"n": 1}] * 80) | Take(3) | FolderSink("out", mode="append")
+    with pytest.raises(RuntimeError, match="within a split"):
+        job.run(checkpoint=Checkpoint("state"), executor=Cluster())
+    assert not os.path.exists("out")
