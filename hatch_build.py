@@ -52,8 +52,8 @@ def compile_kernel(target: Path, command: list[str] | None = None) -> None:
     # Moved into place, since a running program may have the old file open.
     with tempfile.TemporaryDirectory(dir=target.parent) as folder:
         draft = Path(folder, target.name)
-        compiler, *flags = command or system_compiler() or ZIG
-        subprocess.run([compiler, *flags, *FLAGS, SOURCE, "-o", draft], check=True)
+        compiler = command or system_compiler() or ZIG
+        subprocess.run([*compiler, *FLAGS, SOURCE, "-o", draft], check=True)
         draft.replace(target)
 
 
@@ -62,15 +62,14 @@ class KernelHook(BuildHookInterface):
         return [] if system_compiler() else [ZIGLANG]
 
     def initialize(self, version, build_data):
+        # In place even for a wheel, since Python started in a clone imports the clone's code.
+        compile_kernel(ROOT / LIBRARY)
         if version == "editable":
-            return compile_kernel(ROOT / LIBRARY)
-        self._folder = tempfile.TemporaryDirectory()
-        compile_kernel(built := Path(self._folder.name, LIBRARY.name))
+            return
         # It is made for this system, and promises nothing about an older Linux.
         platform = next(tag for tag in platform_tags() if not tag.startswith(("many", "musl")))
         build_data.update(pure_python=False, tag=f"py3-none-{platform}")
-        build_data["force_include"][str(built)] = LIBRARY.as_posix()
-        return None
+        build_data["force_include"][str(ROOT / LIBRARY)] = LIBRARY.as_posix()
 
 
 if __name__ == "__main__":

@@ -84,6 +84,12 @@ def digits(chance, most):
 
 
 def number_text(chance, kind):
+    text = plain_number_text(chance, kind)
+    odd = [text.replace("0.", ".", 1), text + "00", "NaN", "-Infinity"]
+    return chance.choice(odd) if chance.random() < 0.05 else text
+
+
+def plain_number_text(chance, kind):
     if pa.types.is_integer(kind) or chance.random() < 0.15:
         return str(any_integer(chance))
     if pa.types.is_decimal(kind):
@@ -133,7 +139,7 @@ def cell_text(chance, kind, notation):
     if kind == pa.string():
         return any_text(chance)
     if kind == pa.bool_():
-        return chance.choice(["true", "false", "True", "FALSE"])
+        return chance.choice([*["true", "false", "True", "FALSE"] * 4, *"10tFyN", "Yes", "no"])
     if pa.types.is_temporal(kind):
         return moment_text(chance, kind, notation.date_formats)
     return spelt(chance, number_text(chance, kind), notation)

@@ -60,7 +60,7 @@ class CsvReader(TableReader):
     takes `7.0`, a declared number takes `12.5-`, and a declared `float` refuses to round a whole
     number. A column in a `date_format` mapping must hold dates.
 
-    `thousands`, `currency`, `date_format` and `escape` make reading slower. Each choice that the
+    `currency`, `escape` and a `date_format` with a zone make reading slower. Each choice that the
     reader makes is logged at INFO, to `etlrelay.reading`.
 
     >>> from io import BytesIO

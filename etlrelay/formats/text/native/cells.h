@@ -1,8 +1,6 @@
 // The text of one cell as a value of its column's type, in the column's notation.
 #pragma once
 
-#include <limits>
-
 #include "moments.h"
 
 class CellReader {
@@ -59,8 +57,12 @@ class CellReader {
   }
 
   bool add_boolean(Text text, Builder& out) const {
-    const bool value = is_among(text, {"true", "True", "TRUE"});
-    if (!value && !is_among(text, {"false", "False", "FALSE"})) return false;
+    bool value = is_among(text, {"true", "True", "TRUE"});
+    if (!value && !is_among(text, {"false", "False", "FALSE"})) {
+      if (grammar_ != Grammar::Declared) return false;
+      value = is_among(text, {"1", "t", "T", "y", "Y", "yes", "Yes"});
+      if (!value && !is_among(text, {"0", "f", "F", "n", "N", "no", "No"})) return false;
+    }
     out.add_boolean(value);
     return true;
   }
@@ -85,15 +87,14 @@ class CellReader {
   }
 
   static bool add_special_float(Text text, Builder& out) {
-    using Limits = std::numeric_limits<double>;
     if (out.type.kind != Kind::Float) return false;
     if (is_among(text, {"nan", "NaN"})) {
-      out.add(Limits::quiet_NaN());
+      out.add(FloatLimits::quiet_NaN());
       return true;
     }
     const bool is_negative = take_prefix(text, "-");
     if (!is_among(text, {"inf", "Inf", "Infinity"})) return false;
-    out.add(is_negative ? -Limits::infinity() : Limits::infinity());
+    out.add(is_negative ? -FloatLimits::infinity() : FloatLimits::infinity());
     return true;
   }
 
@@ -107,8 +108,7 @@ class CellReader {
     }
     const bool starts_with_zero = starts_with(text, "0");
     size_t group = copy_digits(text);
-    if (!group) return "";
-    if (take_thousands_mark(text)) {
+    if (group && take_thousands_mark(text)) {
       if (group > 3 || starts_with_zero) return "";
       do {
         group = copy_digits(text);

@@ -5,9 +5,12 @@
 #include <cfloat>
 #include <charconv>
 #include <cmath>
+#include <limits>
 #include <string>
 
 #include "builder.h"
+
+using FloatLimits = std::numeric_limits<double>;
 
 static_assert(FLT_EVAL_METHOD == 0, "Each operation on doubles must round to a double.");
 
@@ -127,7 +130,7 @@ inline bool scan_number(Text text, Grammar grammar, Number& number) {
   const char* significant = skip_zeros(whole, end);
   at = scan_digits(significant, end, number.digits);
   number.count = at - significant;
-  if (at == whole) return false;
+  if (at == whole && (grammar == Grammar::Json || at == end || *at != '.')) return false;
   if (significant > whole && at > whole + 1 && grammar != Grammar::Declared) return false;
 
   if (at < end && *at == '.') {
@@ -215,9 +218,17 @@ inline bool add_integer(const Number& number, Builder& out) {
   return true;
 }
 
-inline bool add_decimal(const Number& number, Builder& out) {
+inline bool add_decimal(Number number, Grammar grammar, Builder& out) {
+  if (number.has_exponent) return false;
+  // Spare zeros would widen a type that was inferred.
+  while (grammar == Grammar::Declared && number.places > out.type.scale &&
+         number.text.back() == '0') {
+    number.text.remove_suffix(1);
+    number.places--;
+    number.count -= number.count > 0;
+  }
   const int64_t missing_places = out.type.scale - number.places;
-  if (number.has_exponent || missing_places < 0) return false;
+  if (missing_places < 0) return false;
   const int64_t count = number.has_point ? number.count : std::max<int64_t>(number.count, 1);
   if (count + missing_places > out.type.precision) return false;
   Int128 value;
@@ -235,7 +246,7 @@ inline bool add_number(const Number& number, Grammar grammar, Builder& out) {
   switch (out.type.kind) {
     case Kind::Integer: return add_integer(number, out);
     case Kind::Float: return add_float(number, grammar, out);
-    case Kind::Decimal: return add_decimal(number, out);
+    case Kind::Decimal: return add_decimal(number, grammar, out);
     default: return false;
   }
 }

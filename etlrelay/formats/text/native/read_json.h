@@ -87,11 +87,20 @@ class JsonlReader {
       }
       default: {
         Number number;
-        require(scan_number(rest(), Grammar::Json, number));
+        if (!scan_number(rest(), Grammar::Json, number)) return read_special_float(out);
         require(add_number(number, Grammar::Json, out));
         at_ += number.text.size();
       }
     }
+  }
+
+  // These are not JSON, but Python writes and reads them.
+  void read_special_float(Builder& out) {
+    require(out.type.kind == Kind::Float);
+    if (take("NaN")) return out.add(FloatLimits::quiet_NaN());
+    const bool is_negative = take("-");
+    require(take("Infinity"));
+    out.add(is_negative ? -FloatLimits::infinity() : FloatLimits::infinity());
   }
 
   void add_null(const Shape& shape, Builder& out) {
