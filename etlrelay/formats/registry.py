@@ -1,9 +1,9 @@
 """Which reader and writer a file's suffix stands for."""
 
-import pkgutil
 import re
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from typing import Any, Literal
 
 from etlrelay.core.describe import describe
@@ -17,7 +17,8 @@ Method = Literal["read", "write"]
 
 def _built_in(name: str) -> Any:
     """Made on first use, so that a run imports only the formats that it meets."""
-    return pkgutil.resolve_name(f"etlrelay.formats.{name}")()
+    module, _, kind = name.partition(":")
+    return getattr(import_module(f"etlrelay.formats.{module}"), kind)()
 
 
 _BUILT_IN = {
