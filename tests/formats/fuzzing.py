@@ -85,8 +85,9 @@ def digits(chance, most):
 
 def number_text(chance, kind):
     text = plain_number_text(chance, kind)
-    odd = [text.replace("0.", ".", 1), text + "00", "NaN", "-Infinity"]
-    return chance.choice(odd) if chance.random() < 0.05 else text
+    odd = [text.replace("0.", ".", 1), text + "00", "NaN", "-Infinity", "-0", "1.234", "12E3"]
+    odd += [f"0{text}", f"-0{digits(chance, 3)}", f"0,{digits(chance, 3)}", "0.123,5"]
+    return chance.choice(odd) if chance.random() < 0.1 else text
 
 
 def plain_number_text(chance, kind):
@@ -106,7 +107,8 @@ def spelt(chance, text, notation):
     sign, text = ("-", text[1:]) if text.startswith("-") else ("", text)
     whole, point, fraction = text.partition(".")
     if notation.thousands and whole.isdigit() and chance.random() < 0.8:
-        whole = f"{int(whole):,}".replace(",", notation.thousands)
+        padded = chance.choice([f"{int(whole):,}"] * 5 + [f"{int(whole):05,}", f"{whole},00"])
+        whole = padded.replace(",", notation.thousands)
     if chance.random() < 0.1:
         sign = "\u2212" if sign else "+"
     return sign + whole + (point and notation.decimal) + fraction
@@ -115,6 +117,13 @@ def spelt(chance, text, notation):
 def moment_text(chance, kind, formats=()):
     year = chance.choice([2024, 2024, 1900, 2000, 1677, 1678, 2261, 2262, chance.randint(1, 9998)])
     moment = datetime(year, 1, 1) + timedelta(chance.random() * chance.choice([366, 61]))
+    if chance.random() < 0.4:
+        moment = moment.replace(month=2, day=28, hour=chance.choice([0, 12, 23]))
+    text = spelt_moment(chance, moment, kind, formats)
+    return text.replace("28", chance.choice(["28", "29", "29", "30"]), 1)
+
+
+def spelt_moment(chance, moment, kind, formats):
     if formats and chance.random() < 0.9:
         text = moment.strftime(chance.choice(formats))
         return chance.choice([text, text, text.replace("0", "", 1), text.upper()])
@@ -148,7 +157,15 @@ def cell_text(chance, kind, notation):
 def any_notation(chance):
     if chance.random() < 0.4:
         return Notation()
-    marks = [(".", None), (",", None), (".", ","), (",", "."), (",", " "), (".", "\u2019")]
+    marks = [
+        (".", None),
+        (".", None),
+        (",", None),
+        (".", ","),
+        (",", "."),
+        (",", " "),
+        (".", "\u2019"),
+    ]
     decimal, thousands = chance.choice([*marks, (".", "e")])
     clock = chance.choice(CLOCKS)
     return Notation(
@@ -174,18 +191,20 @@ def exactly(values):
 
 def cells_case(chance):
     declared, notation = chance.random() < 0.4, any_notation(chance)
-    kinds = [*NUMBERS, *MOMENTS * 2, pa.bool_(), *(INTEGERS + OTHER_MOMENTS) * declared]
+    kinds = [*NUMBERS, *MOMENTS, pa.bool_(), *(INTEGERS + OTHER_MOMENTS) * declared]
+    kinds += [pa.int64(), pa.float64(), pa.timestamp("us")] * 3
     column = Column("c", chance.choice(kinds), notation, declared)
     texts = [cell_text(chance, column.kind, notation) for _ in range(12)]
-    texts = pa.array([damaged(chance, t) if chance.random() < 0.3 else t for t in texts])
+    texts = [damaged(chance, text) if chance.random() < 0.2 else text for text in texts]
+    after = chance.choice([[], [" " * 9]])  # a null, which lets the kernel read ahead
 
     def outcome():
-        converted = (column.convert(texts[at : at + 1]) for at in range(len(texts)))
+        converted = (column.convert(pa.array([text, *after])) for text in texts)
         unknown = Column("c", pa.null(), notation)
-        inferred = [unknown.inferred(texts[at : at + 2]).kind for at in range(0, 8, 2)]
+        inferred = [unknown.inferred(pa.array(texts[at : at + 2])).kind for at in range(0, 8, 2)]
         return [(exactly(values), misfits) for values, misfits in converted], inferred
 
-    return (column, texts.to_pylist()), outcome
+    return (column, texts), outcome
 
 
 def events_of(reader, data, columns=None):
@@ -218,6 +237,8 @@ def csv_case(chance):
     usual = [row() for _ in range(2)]
     rows = [list(kinds), *(chance.choice([*usual, *usual, row()]) for _ in range(12))]
     lines = [delimiter.join(map(field, each)) + spare for each in rows]
+    if chance.random() < 0.2:
+        lines[chance.randint(1, 12)] += chance.choice(["x", delimiter, '""'])
     if chance.random() < 0.2:
         lines.insert(chance.randint(1, 12), chance.choice(["", " ", delimiter * (len(kinds) - 1)]))
     data = damaged_file(chance, end.join(lines) + chance.choice([end, ""]))
@@ -263,7 +284,9 @@ def json_text(chance, kind):
     if pa.types.is_struct(kind):
         fields = [field for field in kind if chance.random() < 0.95]
         if fields and chance.random() < 0.1:
-            fields = chance.choices(fields, k=len(fields))
+            fields = chance.sample(fields * 2, len(fields) + chance.randrange(2))
+        if fields and chance.random() < 0.03:
+            fields.append(fields[0])
         pairs = (f"{quoted(f.name)}{gap}:{gap}{json_text(chance, f.type)}" for f in fields)
         return "{" + gap + f",{gap}".join(pairs) + "}"
     if kind.num_fields:

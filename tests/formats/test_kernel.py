@@ -11,6 +11,7 @@ import pytest
 
 from etlrelay import Batch, CsvReader, CsvWriter, DataWarning, JsonlReader, JsonlWriter
 from etlrelay.formats.text import kernel
+from etlrelay.formats.text.notation import Notation
 from tests.formats.fuzzing import CASES, compare, counting, plain_path
 from tests.helpers import read_bytes
 
@@ -42,6 +43,7 @@ def test_it_agrees_with_the_plain_path(name):
         ("2024-02-29 10:00:00.25Z", datetime(2024, 2, 29, 10, 0, 0, 250_000, UTC)),
         ("31.12.2024", date(2024, 12, 31)),
         ("12/31/2024 1:05 PM", datetime(2024, 12, 31, 13, 5)),
+        ("12/31/2024 12:05 AM", datetime(2024, 12, 31, 0, 5)),
         ("Tue, 31 Dec 2024", date(2024, 12, 31)),
         ('"say ""a;b""\r\n"', 'say "a;b"\r\n'),
     ],
@@ -55,6 +57,23 @@ def test_everyday_csv_is_neither_split_nor_converted_in_python(text, value):
         assert read_bytes(data, CsvReader()) == [{"n": 1, "v": value}, {"n": 2, "v": None}] * 3
     # Choosing a type looks at the values that are there. Converting would look at the nulls too.
     assert not any(call.args[0].null_count for call in read_cells.call_args_list)
+
+
+@pytest.mark.parametrize(
+    ("kind", "notation", "texts"),
+    [
+        (pa.int64(), Notation(), ["007", "-0", "-07", "+7", "0x1F", "1_0", str(2**63), "1e3"]),
+        (pa.float64(), Notation(), [str(2**53 + 1), "999999999999999.99", "12E3", "01.5", "1."]),
+        (pa.float64(), Notation(dot_may_group=True), ["1.234"]),
+        (pa.float64(), Notation(",", "."), ["0.123", "1.23", "1234.567", "1.5", ".123"]),
+        (pa.date32(), Notation(), ["1900-02-29", "2023-02-29", "0999-01-01", "2024-01-01 00:00"]),
+        (pa.timestamp("us"), Notation(), ["2024-01-01 24:00", "2024-01-01 00:00:00.1234567"]),
+        (pa.timestamp("us", "UTC"), Notation(), ["2024-01-01", "2024-01-01T00:00+02:00"]),
+    ],
+)
+def test_it_declines_what_is_nearly_a_value(kind, notation, texts):
+    for text in texts:
+        assert kernel.read_cells(pa.array([text, " " * 9]), kind, notation) is None, text
 
 
 @pytest.mark.parametrize("writer", [CsvWriter(), CsvWriter(decimal=","), JsonlWriter()], ids=repr)
