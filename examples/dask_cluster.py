@@ -1,10 +1,10 @@
-"""Run one pipeline for each file on a Dask cluster. Needs `pip install distributed`."""
+"""Run a pipeline on a Dask cluster. Needs `pip install distributed`."""
 
 from pathlib import Path
 
 from distributed import Client, LocalCluster
 
-from etlrelay import Derive, FileSink, FileSource, Where, col, run_per_file
+from etlrelay import Derive, FileSink, FileSource, FolderSink, Where, col
 
 FLIGHTS = FileSource(Path(__file__).parent / "data" / "flights.csv")
 
@@ -14,9 +14,9 @@ def main():
         (FLIGHTS | Where(col("day") == day) | FileSink(f"output/days/{day}.csv")).run()
 
     job = (
-        FileSource(Path("output/days/*.csv").absolute())
+        FileSource("output/days/*.csv")
         | Derive(route=lambda origin, dest: f"{origin}-{dest}")
-        | FileSink(Path("output/routes/{stem}.parquet").absolute())
+        | FolderSink("output/routes")
     )
     cluster = LocalCluster(
         n_workers=2,
@@ -25,9 +25,9 @@ def main():
         scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},  # for its health checks
     )
     with cluster, Client(cluster) as client:
-        run_per_file(job, executor=client.get_executor(pure=False), skip_existing=True)
+        job.run(executor=client.get_executor(pure=False))
 
-    print(sum(map(len, FileSource("output/routes/*.parquet"))), "flights in output/routes")
+    print(sum(map(len, FileSource("output/routes"))), "flights in output/routes")
 
 
 if __name__ == "__main__":

@@ -29,7 +29,8 @@ def run_per_file(
     """Run `pipeline` once for each file of its `FileSource`, with `{stem}` filled in each output.
 
     Each worker reads and writes its own file. The default executor has a process for each core.
-    `skip_existing=True` passes over the inputs whose outputs are all there.
+    `skip_existing=True` passes over the inputs whose outputs are all there. Types are inferred
+    apart, `Metrics` adds up nothing across files, and each process has its own `RateLimit`.
     """
     source = pipeline._plan[0].part if isinstance(pipeline, Pipeline) else None
     if not isinstance(source, FileSource) or source._file is not None:

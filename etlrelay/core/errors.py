@@ -31,7 +31,7 @@ def blame(error: BaseException, step: str, position: int | str | None) -> BaseEx
         cause, error = error, RuntimeError(f"{step} raised {type(error).__name__}")
         error.__cause__ = cause
     _drop_plumbing(error)
-    if not _is_blamed(error):
+    if not is_blamed(error):
         notes = vars(error).setdefault("__notes__", [])
         detail = f", {notes.pop()}" if notes and isinstance(notes[-1], _Detail) else ""
         where = f"at item {position} (from 0)" if isinstance(position, int) else position
@@ -81,12 +81,12 @@ def blaming(step: str, when: str) -> Iterator[None]:
 
 def pinpoint(error: Exception, detail: str) -> None:
     """Say where within its item `error` arose, for `blame` to pass on."""
-    if not _is_blamed(error):
+    if not is_blamed(error):
         others = (n for n in getattr(error, "__notes__", ()) if not isinstance(n, _Detail))
         vars(error)["__notes__"] = [*others, _Detail(detail)]
 
 
-def _is_blamed(error: BaseException) -> bool:
+def is_blamed(error: BaseException) -> bool:
     return any(str(note).startswith(_NOTE_PREFIX) for note in getattr(error, "__notes__", ()))
 
 

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 from etlrelay.core.commit import Action
 from etlrelay.core.contracts import Hosted
-from etlrelay.core.errors import blame
+from etlrelay.core.errors import blame, is_blamed
 from etlrelay.core.kinds import refuse_coroutine
 from etlrelay.core.plan import Node
 from etlrelay.core.scope import RunFailed, Scope
@@ -178,7 +178,8 @@ class Stream(Iterator[Any]):
         else:
             position = 0 if self.position is None else self.position + 1
         node = self._binders[number - 1][0] if number else self._first
-        self.counted_by = self if number or self._upstream is None else self._upstream
+        if not is_blamed(error):
+            self.counted_by = self if number or self._upstream is None else self._upstream
         self.error = blame(error, node.label, position)
         return self.error
 

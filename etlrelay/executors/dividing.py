@@ -1,6 +1,5 @@
 """Which parts of a plan the workers run."""
 
-import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,15 +11,13 @@ from etlrelay.core.contracts import Declaring, Wanted, still_holds
 from etlrelay.core.functions import SequenceSource
 from etlrelay.core.inspect import inner_plans
 from etlrelay.core.kinds import rows_in
-from etlrelay.core.lift import Function
 from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.run import Run
 from etlrelay.core.splits import Divisible, Loading, Split, Splitting, Trail
+from etlrelay.executors.memory import may_remember
 
 _MOST_ITEMS = 10_000
 _MOST_ROWS = 1 << 20
-# Their callable objects only wrap a function.
-_LIBRARIES = sys.stdlib_module_names | {"toolz", "cytoolz", "numpy", "etlrelay"}
 
 
 def divisible(source: Node, rows: float) -> Divisible:
@@ -53,23 +50,14 @@ def _may_go(node: Node, *, is_outermost: bool = False) -> bool:
     if node.per_segment:
         return False
     if not isinstance(part, Declaring):
-        return node.role is Role.PROCESSOR and not _may_remember(part)
+        return node.role is Role.PROCESSOR and not may_remember(part)
     if not node.traits.parallel:
+        return False
+    if type(part).__module__.startswith("etlrelay.") and may_remember(part):
         return False
     if isinstance(part, Loading):
         return is_outermost
     return all(_may_go(inner) for plan in inner_plans(node) for inner in plan)
-
-
-def _may_remember(part: object) -> bool:
-    """A function is taken at its word. An object may keep a count in any of its attributes."""
-    if isinstance(part, Function):
-        part = getattr(part.target, "__self__", part.target)
-    kind = type(part)
-    is_frozen = getattr(getattr(kind, "__dataclass_params__", None), "frozen", False)
-    if is_frozen or isinstance(part, type) or kind.__module__.partition(".")[0] in _LIBRARIES:
-        return isinstance(part, list | set)  # as for `seen.add`
-    return bool(getattr(part, "__dict__", None) or getattr(kind, "__slots__", None))
 
 
 @dataclass

@@ -48,7 +48,8 @@ class Replay:
                 summary._count_read(outcome.read - counted)
                 summary._count_retry(outcome.retries)
             if outcome.raised is not None:
-                renumber(outcome.raised.error, self.before[outcome.raised_at])
+                if outcome.raised_at is not None:
+                    renumber(outcome.raised.error, self.before[outcome.raised_at])
                 raise outcome.raised.error
         except Exception as error:
             name_suspects(blame(error, self._plan[0].label, self.before[0]), [split.name])

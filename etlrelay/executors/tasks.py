@@ -70,6 +70,12 @@ class Tasks:
         module = None if isinstance(executor, ProcessPoolExecutor) else "cloudpickle"
         self._pickler = _standing_in(sys.modules.get(module or "", pickle).Pickler)
 
+    def warm_up(self) -> None:
+        """A pool that forks does so now, before the run has threads, locks or open files."""
+        if isinstance(self._executor, ProcessPoolExecutor):
+            for _ in range(self.workers):
+                self.submit(int)
+
     def pickled(self, value: object, what: object = "a task") -> bytes:
         pickler = self._pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
         pickler.stand_ins = self._stand_ins
@@ -83,14 +89,18 @@ class Tasks:
         return buffer.getvalue()
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Task:
+        job: tuple[Any, ...]
+        task = Task(Future())
         if self.is_remote:
             # The token keeps Dask from answering with an earlier, identical call's result.
-            call = self.pickled((function, args))
-            task = Task(self._executor.submit(_call_pickled, call, os.urandom(16)))
+            job = _call_pickled, self.pickled((function, args)), os.urandom(16)
         else:
-            context, event = copy_context(), threading.Event()
-            context.run(given_up.set, event)
-            task = Task(self._executor.submit(context.run, guarded, function, *args), event)
+            (context := copy_context()).run(given_up.set, task.is_given_up)
+            job = context.run, guarded, function, *args
+        try:
+            task.future = self._executor.submit(*job)
+        except BrokenExecutor as error:  # told in its turn, with the splits that were under way
+            task.future.set_exception(error)
         self._running.add(task)
 
         def on_done(_: object) -> None:

@@ -94,7 +94,7 @@ class Outcome:
     items: list[int] = field(default_factory=list)  # of the source and of each stage
     tallies: dict[str, Tally] = field(default_factory=dict)
     raised: Raised | None = None
-    raised_at: int = 0  # the stream by whose items its note counts
+    raised_at: int | None = None  # the stream by whose items its note counts, if one of these
 
 
 class FarRejects(Rejects):
@@ -193,9 +193,9 @@ def through_steps(
             journal.streams[0].tap(count, at_start=True)
             yield from last
     except Exception as error:
-        failed = next((each.counted_by for each in journal.streams if each.error), None)
+        failed = next(filter(None, (each.counted_by for each in journal.streams)), None)
         outcome.raised = Raised(error)
-        outcome.raised_at = 0 if failed is None else journal.streams.index(failed)
+        outcome.raised_at = None if failed is None else journal.streams.index(failed)
     outcome.items = [0 if s.position is None else s.position + 1 for s in journal.streams]
 
 

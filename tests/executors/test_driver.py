@@ -7,19 +7,26 @@ import threading
 import zipfile
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache, partial
+from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
 from etlrelay import (
     Batch,
     Buffer,
+    Catch,
     Checkpoint,
     Collect,
     CsvReader,
+    Derive,
     FileSink,
     FileSource,
+    Filter,
+    FlatMap,
     FolderSink,
     ForEach,
     GroupBy,
@@ -30,6 +37,7 @@ from etlrelay import (
     Summary,
     Take,
     ToRows,
+    Where,
     col,
     rows,
     sink,
@@ -37,6 +45,7 @@ from etlrelay import (
     step,
 )
 from etlrelay.executors import order, work
+from etlrelay.executors.dividing import steps_for_workers
 from etlrelay.ext import RunProcessor, SplitSource, Traits
 from tests.executors.pools import Cluster, left_in, observed, shrink_blocks
 from tests.helpers import PATIENCE, Boom, add_pid, rows_of
@@ -102,6 +111,14 @@ def test_a_large_file_is_cut_only_where_a_record_ends(monkeypatch):
     assert cluster.tasks > 8
 
 
+def test_a_part_is_read_by_the_types_that_earlier_parts_settled(monkeypatch):
+    shrink_blocks(monkeypatch)
+    write(a="n,late\n" + "1,\n" * 99 + "2,7\n" + "1,\n" * 99 + "3,x\n")
+    files = FileSource("in", CsvReader(rejects=Rejects(bad := Collect())))
+    assert items_of(files, executor=Cluster(4))[-1].schema.types == [pa.int64()] * 2
+    assert [(each["position"], each["item"]) for each in bad.items] == [(201, "3,x")]
+
+
 @pytest.mark.parametrize("how", ["utf-16", "zip"])
 def test_a_file_that_cannot_be_cut_is_one_split(how, monkeypatch):
     shrink_blocks(monkeypatch)
@@ -136,12 +153,88 @@ class Pairs:
         return zip(*[iter(items)] * 2, strict=False)
 
 
+def running_total():
+    total = 0
+
+    def add(n):
+        nonlocal total
+        return (total := total + n)
+
+    return add
+
+
+def row_numbers():
+    numbers = count()
+    return as_batch | rows(lambda row: {"n": next(numbers)})
+
+
+def first_of_each():
+    seen = set()
+    return Filter(lambda n: n % 7 not in seen and not seen.add(n % 7))
+
+
+@step
+def as_batch(n):
+    return Batch.from_rows([{"n": n}])
+
+
 @pytest.mark.parametrize(
-    "make", [Numbering, lambda: Numbering().process, Pairs, lambda: Buffer(7), lambda: Take(3)]
+    "make",
+    [
+        *(Numbering, Pairs, running_total, row_numbers, first_of_each),
+        lambda: Catch(Numbering().process, replace=max),
+        lambda: Buffer(7),
+        lambda: Take(3),
+    ],
 )
 def test_a_step_that_may_remember_gets_the_whole_stream(make):
     expected = list(source(range(40)) | abs | make())
     assert items_of(source(range(40)) | abs | make(), executor=Cluster()) == expected
+
+
+@dataclass(frozen=True)
+class Scaling:
+    factor: int
+
+    def process(self, item):
+        return item * self.factor
+
+
+@cache
+def cached(n):
+    return n
+
+
+def test_steps_that_need_no_other_item_go_to_the_workers():
+    names, rejects = Batch.from_rows([{"n": 1}]), Rejects(Collect())
+    for_items = Scaling(2) | step(partial(round, ndigits=1)) | cached | {2: 3}.get | Filter(bool)
+    for_tables = (
+        Derive(a=col("n").cast(str).upper(), b=lambda n: n, rejects=rejects)
+        | Where(col("n").isin([1]))
+        | Lookup(FileSource("names.csv"), on="n")
+        | Lookup(names, on="n")
+        | rows(add_pid)
+        | ToRows()
+    )
+    plan = (source([1]) | for_items | as_batch | for_tables | Collect())._plan
+    assert steps_for_workers(plan) == plan[1:-1]
+
+
+def test_a_folder_can_be_rewritten_in_place_but_not_emptied_by_a_blank_file():
+    FolderSink("out").write([{"n": 1}])
+    (FileSource("out") | Derive(n=col("n") + 1) | FolderSink("out")).run(executor=Cluster())
+    with pytest.raises(ValueError, match="is blank"):
+        (write(a="") | FolderSink("out")).run(executor=Cluster())
+    assert rows_of(FileSource("out")) == [{"n": 2}]
+
+
+@pytest.mark.parametrize("suffix", [".csv", ".jsonl", ".parquet"])
+def test_where_the_types_do_not_change_no_split_is_run_again(suffix):
+    for n in range(12):
+        table = pa.table({"n": [n], "text": ["x"]}, metadata={"file": str(n)})
+        FileSink(f"in/{n}{suffix}").write([table])
+    items_of(FileSource("in"), executor=(cluster := Cluster()))
+    assert cluster.tasks == 12
 
 
 def test_metrics_count_all_the_splits():
@@ -270,6 +363,16 @@ def test_a_dead_worker_of_a_process_pool_fails_the_run():
     ):
         job.run(executor=pool)
     assert (caught.value.__notes__[-1], os.listdir()) == ("while processing in/b.csv", ["in"])
+
+
+def digits(text):
+    return source(list(text)) | int
+
+
+@pytest.mark.parametrize("parse", [int, FlatMap(digits), Filter(bool) | int])
+def test_a_note_counts_the_items_that_one_process_would(parse):
+    job = source(["12", ""] * 20 + ["1x"]) | Filter(bool) | parse | Collect()
+    assert observed(job, executor=Cluster()) == observed(job)
 
 
 def test_arun_takes_an_executor(threads):

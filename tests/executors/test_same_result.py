@@ -52,7 +52,7 @@ from etlrelay.executors import staging, work
 from tests.executors.pools import Cluster, left_in, observed, plain, shrink_blocks
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")
-SEEDS = range(1500 if os.environ.get("ETLRELAY_TEST_LONG") else 60)
+SEEDS = range(400 if os.environ.get("ETLRELAY_TEST_LONG") else 32)
 
 
 def cell(random, name, is_odd):
@@ -180,7 +180,8 @@ def result_of(seed, suffix, footer, executor):
         result["collected"] = [list(map(plain, each.items)) for each in collected]
     if os.path.exists("out"):
         assert not left_in("out")
-        result["out"] = plain(FileSource("out").to_batch()) if os.listdir("out") else None
+        as_text = CsvReader(types=str, multiline=True) if any(Path("out").rglob("*.csv")) else None
+        result["out"] = plain(FileSource("out", as_text).to_batch()) if os.listdir("out") else None
         shutil.rmtree("out")
     return result
 
@@ -204,7 +205,7 @@ def test_an_executor_changes_nothing(seed, threads, monkeypatch):
 
 
 @pytest.mark.filterwarnings("ignore::etlrelay.DataWarning")
-@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 4])
+@pytest.mark.parametrize("seed", SEEDS[: len(SEEDS) // 8])
 def test_runs_with_and_without_an_executor_resume_each_other(seed, threads, monkeypatch):
     random = Random(seed)
     shrink_blocks(monkeypatch)

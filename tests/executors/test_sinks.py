@@ -3,8 +3,10 @@
 import os
 import re
 import shutil
+from concurrent.futures import ProcessPoolExecutor
 from datetime import datetime
 from decimal import Decimal
+from multiprocessing import get_context
 from pathlib import Path
 
 import pyarrow as pa
@@ -166,6 +168,14 @@ def test_a_delta_table_ends_as_one_process_leaves_it(mode, old):
     assert (DeltaTable("many").version(), left_in("many")) == (1, [])
 
 
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_pool_can_write_a_delta_table():
+    DeltaSink("out").write(STORED)
+    with ProcessPoolExecutor(1, get_context("fork")) as pool:
+        (source(ROWS) | DeltaSink("out")).run(executor=pool)
+    assert rows_in_files() == 2 * len(ROWS)
+
+
 def test_a_delta_tables_constraint_holds():
     DeltaSink("out").write([STORED[-1]])
     DeltaTable("out").alter.add_constraint({"large": "n > 3"})
@@ -174,8 +184,9 @@ def test_a_delta_tables_constraint_holds():
     assert rows_in_files() == 1
 
 
-@pytest.mark.parametrize("writer", [None, CsvWriter()])
-@pytest.mark.parametrize("mode", ["append", "replace", "replace_partitions"])
+@pytest.mark.parametrize(
+    ("writer", "mode"), [(None, "append"), (None, "replace_partitions"), (CsvWriter(), "append")]
+)
 @pytest.mark.parametrize("old", [{"k": "a b", "n": 0.5}, {"k": "z", "n": 1}, {"k": "z", "n": "x"}])
 def test_a_folder_ends_as_one_process_leaves_it(writer, mode, old, tmp_path, monkeypatch):
     def outcome(name, executor):

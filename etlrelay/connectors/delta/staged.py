@@ -36,8 +36,11 @@ def write_share(
     partitions: Sequence[str],
     tables: Iterator[pa.Table],
     draft: Any,
-) -> list[tuple[str, Add]]:
-    """The library writes a table in a temporary folder, whose files become drafts."""
+) -> list[tuple[str, Add]] | None:
+    """The library writes a table in a temporary folder, whose files become drafts.
+
+    None in a worker that was forked from a process which had used it, where it refuses to run.
+    """
     made = []
     with TemporaryDirectory() as folder, Spool() as spool:
         for table in tables:
@@ -45,7 +48,12 @@ def write_share(
             spool.append(rows)
         batches = (batch for rows in row_groups(spool) for batch in rows.to_batches())
         reader = pa.RecordBatchReader.from_batches(schema, batches)
-        write_deltalake(folder, reader, partition_by=list(partitions) or None)
+        try:
+            write_deltalake(folder, reader, partition_by=list(partitions) or None)
+        except BaseException as error:  # Rust's panic is no Exception
+            if "Forked process" in str(error):
+                return None
+            raise
         log = Path(folder, "_delta_log", f"{0:020}.json").read_bytes().splitlines()
         for add in filter(None, (json.loads(line).get("add") for line in log)):
             with draft() as (name, stream), Path(folder, path_of(add)).open("rb") as written:

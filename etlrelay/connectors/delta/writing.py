@@ -91,12 +91,14 @@ class Write:
     def _write_files(self, staged: Staged, table: DeltaTable | None) -> None:
         target, stored = self._target, _stored(self._target, table)
         schema = schema_for(self._spool.schema, stored)
-        if not takes_files(table, schema, replaces=target.mode == "replace"):
+        write = partial(write_share, schema, stored, _partitions(target, table))
+        may_share = takes_files(table, schema, replaces=target.mode == "replace")
+        shares = staged.map(write) if may_share else [None]
+        if None in shares:
             self._spool.extend(staged.tables())
             _check(target, table, self._spool)
             return
-        write = partial(write_share, schema, stored, _partitions(target, table))
-        made = list(flatten(staged.map(write)))
+        made = list(flatten(filter(None, shares)))
         self._spool.extend([schema.empty_table()])
         self._adds = [add for _, add in made]
         staged.move({draft: path_of(add) for draft, add in made})

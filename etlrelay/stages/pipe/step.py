@@ -72,6 +72,15 @@ class Pipe(Described, RunStage[T, U], OnLoop):
     `fallback(item, error)` a substitute after the last. Items with one `key(item)` go one at a
     time, in input order. Each worker calls `setup()` once, for the op's second argument.
 
+    A context manager from `setup` is left after the sinks have committed, so have the op commit
+    its own writes. For an async op, `setup` and `fallback` may be async. A rate's calls are evenly
+    spaced, 3% under the limit. A call that has timed out holds its `key` until it returns, and the
+    wait for a rate or a busy thread pool is not timed. Context variables reach threads and tasks.
+
+    In a process pool, a processor is set up once for each worker, and may have no state, nor any
+    `rejects=` but that of `rows`. There a generator's items come at its end, and a call is timed
+    from when it is submitted. An `executor` is never shut down.
+
     >>> from etlrelay import source
     >>> list(source([1, 2, 3]) | Pipe(hex, concurrency=2, output_order="input"))
     ['0x1', '0x2', '0x3']
