@@ -23,7 +23,7 @@ from etlrelay.core import (
     step,
 )
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 # Loaded on first use, so that importing the package costs little.
 _LAZY = {
