@@ -19,6 +19,7 @@ from etlrelay.core.plan import Plan
 from etlrelay.core.run import Acknowledgement, Run
 from etlrelay.core.scope import GRACE_SECONDS
 from etlrelay.core.splits import Bundle
+from etlrelay.core.stream import close_iterator
 from etlrelay.runtime.copies import ATOMS
 from etlrelay.runtime.item_stage import lasting_feeders, next_tick
 
@@ -132,7 +133,11 @@ class _Segment(Iterator[Any]):
         self._turn = threading.Lock()  # a thread that reads ahead may still be here at the finish
 
     def steps(self) -> dict[Step, Action]:
-        return {Step.FLUSH: self._finish}
+        return {Step.FLUSH: self._finish, Step.HALT: self._close_bundle}
+
+    def _close_bundle(self) -> None:
+        if self._bundle is not None:
+            close_iterator(self._bundle[1], self._run.error)
 
     def start_clock(self) -> None:
         self._has_clock, self._deadline = True, monotonic() + self._feed.seconds

@@ -48,7 +48,7 @@ from etlrelay.executors import order, work
 from etlrelay.executors.dividing import steps_for_workers
 from etlrelay.ext import RunProcessor, SplitSource, Traits
 from tests.executors.pools import Cluster, left_in, observed, shrink_blocks
-from tests.helpers import PATIENCE, Boom, add_pid, rows_of
+from tests.helpers import PATIENCE, Boom, Tracked, add_pid, rows_of
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")
 
@@ -373,6 +373,16 @@ def digits(text):
 def test_a_note_counts_the_items_that_one_process_would(parse):
     job = source(["12", ""] * 20 + ["1x"]) | Filter(bool) | parse | Collect()
     assert observed(job, executor=Cluster()) == observed(job)
+
+
+def test_a_split_that_the_driver_reads_is_closed_when_a_segment_stops_early(monkeypatch):
+    monkeypatch.setattr(work, "MOST_LOG_BYTES", 0)
+    monkeypatch.setattr(Months, "splits", lambda self: {"all": tracked})
+    tracked = Tracked(range(99))
+    with ThreadPoolExecutor(1) as pool:
+        job = Months() | Take(1) | ForEach(abs)
+        job.run(executor=pool, checkpoint=Checkpoint(None, rows=5))
+    assert tracked.closed == tracked.opened == 2
 
 
 def test_arun_takes_an_executor(threads):

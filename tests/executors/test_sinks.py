@@ -127,6 +127,20 @@ def test_a_commit_that_was_decided_is_finished_by_the_next_run(target, monkeypat
         assert (in_order(table), rows_in_files()) == (STORED, len(ROWS))
 
 
+def test_the_next_run_removes_what_a_dead_driver_left(target, monkeypatch):
+    def die(area, has_failed):
+        area.folder.release(area._path("lock"))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(staging.StagingArea, "close", die)
+        patch.setattr(staging.StagingArea, "delete", lambda area, paths: None)
+        with pytest.raises(Boom):
+            (source(ROWS) | failing_at_the_end | target[0]).run(executor=Cluster())
+    assert len(left_in("out")) > 2
+    (source(ROWS) | target[0]).run(executor=Cluster())
+    assert (in_order(target[1]), left_in("out")) == (STORED, [])
+
+
 def test_an_iceberg_table_keeps_the_order_of_the_rows(catalog):
     (source(ROWS) | IcebergSink(catalog, "db.t")).run(executor=Cluster(4))
     assert rows_of(IcebergSource(catalog, "db.t")) == STORED

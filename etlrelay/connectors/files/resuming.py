@@ -150,10 +150,11 @@ class WholeFiles(Resuming):
         parts, passed = count // max(len(half_read) + len(new), 1) or 1, 0
 
         def splits() -> Iterator[FileSplit]:
+            split = partial(FileSplit, scan, parts=parts, resumes=True, reloads=self.reloads)
             for seen in half_read:
                 old = self.read[seen.address]
-                yield FileSplit(scan, seen.file, parts, True, old["taken"], _fingerprint_in(old))
-            yield from (FileSplit(scan, seen.file, parts, True) for seen in new)
+                yield split(seen.file, taken=old["taken"], fingerprint=_fingerprint_in(old))
+            yield from (split(seen.file) for seen in new)
 
         def position_after(split: FileSplit, trail: Trail) -> Splits:
             nonlocal passed

@@ -53,6 +53,7 @@ class FileSplit(Split):
     resumes: bool = False
     taken: dict[str, Any] | None = None  # by an earlier run
     fingerprint: Fingerprint | None = None
+    reloads: bool = False
     # For a part: what was known at the top of its file, and on resuming, the records before it.
     part: Part = WHOLE
     top: SoFar | None = None
@@ -152,7 +153,7 @@ class FileSplit(Split):
         if Seen(self.file).is_still(fingerprint):
             return
         if self.resumes:
-            raise changed(place, place.address, reloads=False)
+            raise changed(place, place.address, reloads=self.reloads)
         raise OSError(
             f"{place.name} changed while it was being read. Run again, when nothing is writing it."
         )
