@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import partial
 from typing import Any, overload
 
-from etlrelay.checkpoints.feed import Feed
+from etlrelay.checkpoints.feed import Feed, Limits
 from etlrelay.checkpoints.ledger import Ledger, SavedLedger
 from etlrelay.checkpoints.listed import Listed
 from etlrelay.checkpoints.pump import Pump, Resumed, ThreadPump
@@ -18,7 +18,7 @@ from etlrelay.checkpoints.sources import resumable
 from etlrelay.core.contracts import Wanted
 from etlrelay.core.describe import Described, describe, without_secrets
 from etlrelay.core.errors import require_amount, require_count
-from etlrelay.core.inspect import main_nodes
+from etlrelay.core.inspect import all_nodes, main_nodes
 from etlrelay.core.lift import lift
 from etlrelay.core.operator import BaseSink, BaseStage, T, U, chain_of
 from etlrelay.core.pipeline import Segmenter
@@ -26,6 +26,9 @@ from etlrelay.core.plan import Node, Plan, Role, optimise
 from etlrelay.core.protocols import Sink, Stage
 from etlrelay.core.run import Run
 from etlrelay.core.worker import spawn
+
+# A job that needs many workers is too costly to repeat from its start.
+_WITH_WORKERS = Limits(seconds=60, at_failure=True)
 
 
 class Checkpoint(Described, Segmenter):
@@ -65,10 +68,10 @@ class Checkpoint(Described, Segmenter):
             raise ValueError(f"a checkpoint needs the path of a local folder, not {shown!r}")
         if path is None and rows is None and seconds is None:
             raise ValueError("Checkpoint(None) saves nothing, so it needs rows=, seconds= or both")
-        self._limits = {
-            "rows": math.inf if rows is None else require_count("rows", rows),
-            "seconds": math.inf if seconds is None else require_amount("seconds", seconds),
-        }
+        self._limits = Limits(
+            math.inf if rows is None else require_count("rows", rows),
+            math.inf if seconds is None else require_amount("seconds", seconds),
+        )
         self._final = bool(final)
         self._dropping = frozenset([drop_state] if isinstance(drop_state, str) else drop_state)
         self._stopping = False
@@ -88,14 +91,14 @@ class Checkpoint(Described, Segmenter):
 
     def _drain(self, run: Run, plan: Plan, driver: Callable[[float], Any] | None) -> None:
         require_segmentable(plan, is_saved=self._path is not None)
-        workers = driver and driver(self._limits["rows"])
+        workers = driver and driver(self._limits.rows)
         if self._path:
             feed = self._saved_feed(run, plan, self._path, workers)
         elif workers is None:
             feed = self._plain_feed(run, plan)
         else:
             workers.list_splits(_wanted_by(plan))
-            feed = Feed(workers, Ledger(plan), plan, **self._limits, resumes=False, is_final=True)
+            feed = Feed(workers, Ledger(plan), plan, self._limits, resumes=False, is_final=True)
         self._feeds.append(feed)
         try:
             if self._stopping:
@@ -106,7 +109,7 @@ class Checkpoint(Described, Segmenter):
             self._stopping = False
 
     def _saved_feed(self, run: Run, plan: Plan, path: str, workers: Any) -> Feed:
-        part, wanted = resumable(plan[0]), _wanted_by(plan)
+        part, wanted, limits = resumable(plan[0]), _wanted_by(plan), self._limits
         ledger = SavedLedger(path, run.complete(part.origin), plan, run, self._dropping)
         if isinstance(part, Listed):
             ledger.complete = part.to_save
@@ -114,17 +117,20 @@ class Checkpoint(Described, Segmenter):
             run.start_segments(ledger)  # so that the source knows its checkpoint
             workers.list_splits(wanted, ledger.start)
             pump: Pump = workers
+            # Only PerSegment lets a result depend on where the segments end.
+            if limits == Limits() and not any(node.per_segment for node in all_nodes(plan)):
+                limits = _WITH_WORKERS
         elif isinstance(part, Listed):
             pump = Pump(part.resume_in(run, ledger.start, wanted))
         else:
             source = Node(Role.SOURCE, Resumed(part, ledger.start, plan[0].label))
             pump = ThreadPump(run, source, wanted, resumes=True)
             run.on_close(pump.close)
-        return Feed(pump, ledger, plan, **self._limits, resumes=True, is_final=self._final)
+        return Feed(pump, ledger, plan, limits, resumes=True, is_final=self._final)
 
     def _plain_feed(self, run: Run, plan: Plan) -> Feed:
         pump = ThreadPump(run, plan[0], _wanted_by(plan), resumes=False)
-        feed = Feed(pump, Ledger(plan), plan, **self._limits, resumes=False, is_final=True)
+        feed = Feed(pump, Ledger(plan), plan, self._limits, resumes=False, is_final=True)
 
         def close() -> None:
             if pump.is_pulling and not run.has_failed and not feed.ledger.is_satisfied:

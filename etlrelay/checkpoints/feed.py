@@ -4,7 +4,7 @@ import math
 import threading
 from collections.abc import Iterator
 from time import monotonic
-from typing import Any
+from typing import Any, NamedTuple
 
 from etlrelay.checkpoints.ledger import Ledger
 from etlrelay.checkpoints.pump import END, Piece, Pump
@@ -26,6 +26,14 @@ from etlrelay.runtime.item_stage import lasting_feeders, next_tick
 _ONE_ROW = ATOMS | {dict, list, tuple}
 
 
+class Limits(NamedTuple):
+    """What ends a segment."""
+
+    rows: float = math.inf
+    seconds: float = math.inf
+    at_failure: bool = False  # before a split that has failed, so that those before it commit
+
+
 class Feed:
     """The pieces of a source, in segments, until it ends or is told to stop."""
 
@@ -34,14 +42,13 @@ class Feed:
         pump: Pump,
         ledger: Ledger,
         plan: Plan,
+        limits: Limits,
         *,
-        rows: float,
-        seconds: float,
         resumes: bool,
         is_final: bool,
     ) -> None:
         self.pump, self.ledger, self._plan = pump, ledger, plan
-        self.rows, self.seconds, self.resumes = rows, seconds, resumes
+        self.limits, self.resumes = limits, resumes
         self._is_final = is_final  # nothing will follow the source's last item
         self.held: Piece | None = None  # pulled, and not yet wholly taken
         self.taken = 0  # the rows of it that earlier segments cut off
@@ -79,7 +86,7 @@ class Feed:
         if self.ledger.is_satisfied:
             return False
         until_tick = next_tick(feeders) - clock.monotonic()
-        piece = self.peek(monotonic() + until_tick, whole, self.rows)
+        piece = self.peek(monotonic() + until_tick, whole, self.limits.rows)
         if piece is None and self.stop_by is None:
             return True
         if piece is not None and (piece[0] is not END or piece[2]):
@@ -125,10 +132,10 @@ class _Segment(Iterator[Any]):
     def __init__(self, feed: Feed, run: Run, whole: Run, sink: str, may_skip: bool) -> None:
         self._feed, self._run, self._whole = feed, run, whole
         self._sink, self._may_skip = sink, may_skip
-        self._room = feed.rows
+        self._room = feed.limits.rows
         self._deadline = math.inf
-        self._has_clock = feed.seconds == math.inf
-        self._is_over = False
+        self._has_clock = feed.limits.seconds == math.inf
+        self._is_over = self._has_split = False
         self._bundle: tuple[Bundle, Iterator[Any]] | None = None  # that is half taken
         self._turn = threading.Lock()  # a thread that reads ahead may still be here at the finish
 
@@ -140,7 +147,7 @@ class _Segment(Iterator[Any]):
             close_iterator(self._bundle[1], self._run.error)
 
     def start_clock(self) -> None:
-        self._has_clock, self._deadline = True, monotonic() + self._feed.seconds
+        self._has_clock, self._deadline = True, monotonic() + self._feed.limits.seconds
 
     def __next__(self) -> Any:
         with self._turn:
@@ -204,7 +211,10 @@ class _Segment(Iterator[Any]):
                 feed.held, rows = None, int(item is not NO_ITEM)
                 position = position(rows) if callable(position) else position
             elif isinstance(item, Bundle):
-                self._bundle, feed.held = (item, item.items()), None
+                if item.fails and self._has_split and feed.limits.at_failure:
+                    self._is_over = True
+                    return END
+                self._bundle, feed.held, self._has_split = (item, item.items()), None, True
                 item, rows = NO_ITEM, 0
             else:
                 item, position, rows = self._cut(item, position)

@@ -133,6 +133,7 @@ class Loading(ABC):
 class Bundle(ABC):
     """The items that came of one split. A checkpoint's segment takes all of them or none."""
 
+    fails = False  # its items are known to end in an error
     # Both are set once its items have ended.
     rows = 0  # of the source
     position: Any = None

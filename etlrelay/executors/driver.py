@@ -191,7 +191,9 @@ class Driver(Pump):
             return END, None, ()
         order = self._order = self._order or InOrder(self._tasks, self._job, splitting)
         if (found := order.poll()) is not None:
-            return _Worked(partial(self._items_of, order, *found)), None, ()
+            # After the executor's own failure, no worker may be left to finish a commit.
+            fails = isinstance(found[1], Outcome) and found[1].raised is not None
+            return _Worked(partial(self._items_of, order, *found), fails=fails), None, ()
         if order.is_over():
             self._is_over = True
             splitting.end(order.known)
@@ -219,8 +221,8 @@ class Driver(Pump):
 
 
 class _Worked(Bundle):
-    def __init__(self, items: Callable[[Bundle], Iterator[Any]]) -> None:
-        self._items = items
+    def __init__(self, items: Callable[[Bundle], Iterator[Any]], *, fails: bool) -> None:
+        self._items, self.fails = items, fails
 
     def items(self) -> Iterator[Any]:
         return self._items(self)

@@ -33,6 +33,7 @@ from etlrelay import (
     LinesReader,
     Lookup,
     Metrics,
+    PerSegment,
     Rejects,
     Summary,
     Take,
@@ -441,3 +442,37 @@ def test_a_position_within_a_split_is_never_saved():
     with pytest.raises(RuntimeError, match="within a split"):
         job.run(checkpoint=Checkpoint("state"), executor=Cluster())
     assert not os.path.exists("out")
+
+
+def noting_calls(row):
+    with open("calls", "a") as calls:
+        calls.write(f"{row['n']} ")
+    if row["n"] == 3 and not Path("mended").exists():
+        raise KeyError("three")
+    return row
+
+
+@pytest.mark.parametrize(
+    ("options", "wrap", "committed"),
+    [({}, None, [0, 1, 2]), ({"rows": 99}, None, []), ({}, PerSegment, [])],
+)
+def test_by_default_the_splits_before_a_failure_are_committed(options, wrap, committed):
+    def stored():
+        return [row["n"] for path in sorted(Path("out").glob("*.parquet")) for row in read(path)]
+
+    def read(path):
+        return FileSource(path).to_batch().rows()
+
+    for number in range(5):
+        Path(f"in{number}.csv").write_text(f"n\n{number}\n")
+    out = FolderSink("out", mode="append")
+    job = FileSource("in*.csv") | rows(noting_calls) | (wrap(out) if wrap else out)
+    with pytest.raises(KeyError, match="three") as raised:
+        job.run(executor=Cluster(), checkpoint=Checkpoint("state", **options))
+    assert "in3.csv" in raised.value.__notes__[-1]
+    assert stored() == committed
+    Path("calls").unlink()
+    Path("mended").touch()
+    job.run(executor=Cluster(), checkpoint=Checkpoint("state", **options))
+    assert sorted(stored()) == [0, 1, 2, 3, 4]
+    assert set(map(int, Path("calls").read_text().split())) == {0, 1, 2, 3, 4} - set(committed)
