@@ -274,6 +274,14 @@ def test_only_columns_whose_values_repeat_get_a_dictionary():
     assert read(data) == table
 
 
+@pytest.mark.parametrize("count", [10_007, 16_000])
+def test_values_that_repeat_get_a_dictionary_whatever_their_order(count):
+    sensors = pa.concat_arrays([pa.arange(0, count)] * 9)
+    table = pa.table({"by_day": sensors, "by_sensor": sensors.sort()})
+    group = pq.read_metadata(io.BytesIO(written(table))).row_group(0)
+    assert [group.column(n).has_dictionary_page for n in range(2)] == [True, True]
+
+
 def test_categories_keep_their_order_though_the_first_rows_do_not_repeat():
     names = pa.array([f"{number:04}" for number in range(9000)])
     codes = pa.array([8999 - number % 9000 for number in range(70_000)], pa.int32())

@@ -7,6 +7,7 @@ from functools import partial
 from typing import BinaryIO
 
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from more_itertools import peekable
 from pyarrow import types as is_
@@ -17,6 +18,7 @@ from etlrelay.formats.nesting import require_depth, with_innermost
 from etlrelay.formats.writing import OneSchemaWriter, row_groups
 from etlrelay.storage.streams import Borrowed, Lent
 from etlrelay.tables.values.batch import Batch
+from etlrelay.tables.values.constants import integer
 from etlrelay.tables.values.types import SchemaLike, plain
 
 _COMPRESSIONS = ("snappy", "zstd", "gzip", "brotli", "lz4", "none")
@@ -89,7 +91,7 @@ class _Pieces:
 
 
 def _worth_a_dictionary(group: pa.Table) -> list[str] | bool:
-    """The columns, but for those whose first values hardly repeat.
+    """The columns, but for those whose values hardly repeat.
 
     For these, Arrow would begin a dictionary in each row group, only to give it up when full.
     """
@@ -97,11 +99,14 @@ def _worth_a_dictionary(group: pa.Table) -> list[str] | bool:
     has_categories = any("dictionary<" in str(kind) for kind in group.schema.types)
     if has_categories or len(group) < 8 * _SAMPLED_ROWS:  # too few rows to repay the trial
         return True
+    # From all over the group: the first rows of daily readings name each sensor only once.
+    places = pc.multiply(pc.random(_SAMPLED_ROWS, initializer=0), integer(len(group)))
+    sample = group.take(pc.floor(places).cast(pa.int64()).unique())
 
     def sizes(*, use_dictionary: bool) -> list[tuple[str, int]]:
         found: list[pq.FileMetaData] = []
         pq.write_table(
-            group.slice(0, _SAMPLED_ROWS),
+            sample,
             pa.MockOutputStream(),
             use_dictionary=use_dictionary,
             compression="none",
