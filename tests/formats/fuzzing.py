@@ -87,6 +87,11 @@ def number_text(chance, kind):
     text = plain_number_text(chance, kind)
     odd = [text.replace("0.", ".", 1), text + "00", "NaN", "-Infinity", "-0", "1.234", "12E3"]
     odd += [f"0{text}", f"-0{digits(chance, 3)}", f"0,{digits(chance, 3)}", "0.123,5"]
+    odd += [
+        f"{chance.choice(['0', '-0', '100', text])}{chance.choice('eE')}{chance.randint(-9, 3)}"
+    ]
+    odd += [f"{chance.randrange(1, 10)}.{digits(chance, 3)}e-{chance.randint(318, 325)}"]
+    odd += [f"{chance.randrange(2**52, 2**55)}{chance.choice(['', 'e0', 'e+00'])}"]
     return chance.choice(odd) if chance.random() < 0.1 else text
 
 
@@ -192,6 +197,7 @@ def exactly(values):
 def cells_case(chance):
     declared, notation = chance.random() < 0.4, any_notation(chance)
     kinds = [*NUMBERS, *MOMENTS, pa.bool_(), *(INTEGERS + OTHER_MOMENTS) * declared]
+    kinds += [pa.decimal32(5, 2), pa.decimal64(17, 2), pa.decimal256(50, 10)] * declared
     kinds += [pa.int64(), pa.float64(), pa.timestamp("us")] * 3
     column = Column("c", chance.choice(kinds), notation, declared)
     texts = [cell_text(chance, column.kind, notation) for _ in range(12)]

@@ -51,7 +51,7 @@ def test_numbers_that_no_float_prints_as(text):
 
 @pytest.mark.parametrize("other", ["1.5", "1e5"])
 def test_a_long_integer_is_not_a_float(other):
-    assert to_floats(pa.array([other, "9007199254740992"])) is None
+    assert to_floats(pa.array([other, str(2**53 + 1)])) is None
 
 
 printed = st.builds(

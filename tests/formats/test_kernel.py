@@ -22,7 +22,8 @@ def test_it_agrees_with_the_plain_path(name):
     for seed in range(100):
         compare(name, seed, answers)
     by_answer = Counter(answer for _, answer in answers.elements())
-    assert by_answer["taken"] > by_answer["declined"] > 0
+    assert by_answer["taken"] > by_answer.total() / 3
+    assert by_answer["declined"]
 
 
 @pytest.mark.parametrize(
@@ -64,6 +65,7 @@ def test_everyday_csv_is_neither_split_nor_converted_in_python(text, value):
     [
         (pa.int64(), Notation(), ["007", "-0", "-07", "+7", "0x1F", "1_0", str(2**63), "1e3"]),
         (pa.float64(), Notation(), [str(2**53 + 1), "999999999999999.99", "12E3", "01.5", "1."]),
+        (pa.float64(), Notation(), [str(2**53 + 2), f"{2**53 + 1}e0", "4.1e-324", "1e-400"]),
         (pa.float64(), Notation(dot_may_group=True), ["1.234"]),
         (pa.float64(), Notation(",", "."), ["0.123", "1.23", "1234.567", "1.5", ".123"]),
         (pa.date32(), Notation(), ["1900-02-29", "2023-02-29", "0999-01-01", "2024-01-01 00:00"]),
@@ -74,6 +76,47 @@ def test_everyday_csv_is_neither_split_nor_converted_in_python(text, value):
 def test_it_declines_what_is_nearly_a_value(kind, notation, texts):
     for text in texts:
         assert kernel.read_cells(pa.array([text, " " * 9]), kind, notation) is None, text
+
+
+@pytest.mark.parametrize(
+    ("kind", "text", "value"),
+    [
+        (pa.float64(), "-0", -0.0),
+        (pa.float64(), "4.9e-324", 5e-324),
+        (pa.float64(), str(2**53), 2.0**53),
+        (pa.float64(), "1.2345678901234568e+16", 1.2345678901234568e16),
+        (pa.decimal128(20, 8), "0E-8", Decimal("0E-8")),
+        (pa.decimal128(5, 2), "-1.50e2", Decimal("-150.00")),
+        (pa.decimal64(9, 2), "1.5", Decimal("1.50")),
+        (pa.decimal256(50, 2), "1.5", Decimal("1.50")),
+    ],
+)
+def test_it_takes_rarer_numbers_since_one_would_slow_its_whole_block(kind, text, value):
+    for declared in {True, pa.types.is_decimal(kind)}:
+        values = kernel.read_cells(pa.array([text]), kind, Notation(), declared=declared)
+        assert (values.type, repr(values.to_pylist())) == (kind, repr([value]))
+
+
+def test_minus_zero_is_an_integer_in_json():
+    table = pa.field("", pa.struct({"a": pa.list_(pa.float64())}))
+    answer = kernel.read_block("read_jsonl", table, b'{"a": [-0, -0.0, -0e0]}')
+    assert repr(answer.values.to_pylist()) == "[{'a': [0.0, -0.0, -0.0]}]"
+
+
+def test_a_users_metadata_is_no_option():
+    inner = pa.field("x", pa.string(), metadata={"rendered": "yes"})
+    table = pa.table({"v": pa.array([{"x": '1,"y":2'}], pa.struct([inner]))})
+    JsonlWriter().write([Batch(table)], out := io.BytesIO())
+    assert out.getvalue() == b'{"v":{"x":"1,\\"y\\":2"}}\n'
+
+
+def test_both_paths_write_a_dictionary_as_its_values():
+    flags = pa.array([1, 0], pa.int8()).cast(pa.bool8())
+    table = pa.table({"v": pa.DictionaryArray.from_arrays([1, 0], flags)})
+    JsonlWriter().write([Batch(table)], native := io.BytesIO())
+    with plain_path():
+        JsonlWriter().write([Batch(table)], plain := io.BytesIO())
+    assert native.getvalue() == plain.getvalue() == b'{"v":0}\n{"v":1}\n'
 
 
 @pytest.mark.parametrize("writer", [CsvWriter(), CsvWriter(decimal=","), JsonlWriter()], ids=repr)

@@ -24,6 +24,7 @@ Options: TypeAlias = dict[str, str | int | Iterable[str]]
 
 LIBRARY = Path(__file__).with_name("native") / "kernel.library"
 _DONE, _DECLINED, _OUT_OF_MEMORY = range(3)
+_DECIMAL_DIGITS = 38
 _RECORDS = pa.large_string()
 _RENDERED = pa.KeyValueMetadata({"rendered": ""})
 _INFERRED = (
@@ -121,11 +122,14 @@ def read_cells(
     text: pa.Array, kind: pa.DataType, notation: Notation, *, declared: bool = False
 ) -> pa.Array | None:
     """A column of `text` as `kind`, if that holds each of its values."""
-    options = cell_options(kind, notation, declared=declared)
+    built = kind
+    if declared and is_.is_decimal(kind):  # the kernel builds decimals of one width
+        built = pa.decimal128(min(kind.precision, _DECIMAL_DIGITS), kind.scale)
+    options = cell_options(built, notation, declared=declared)
     if options is None or text.type != pa.string():
         return None
-    answer = call("read_cells", described("", kind, options), text, kind)
-    return answer and answer.values
+    answer = call("read_cells", described("", built, options), text, built)
+    return answer and (answer.values if built == kind else answer.values.cast(kind))
 
 
 def is_printable(kind: pa.DataType) -> bool:

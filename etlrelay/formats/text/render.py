@@ -124,7 +124,7 @@ def _iso(moments: pa.Array) -> pa.Array:
 def _decoded(column: pa.Array | pa.ChunkedArray) -> pa.Array:
     array = whole(column)
     if is_.is_dictionary(array.type):
-        return array.dictionary_decode()
+        return _decoded(array.dictionary_decode())
     if isinstance(array.type, pa.BaseExtensionType) and array.type not in (pa.uuid(), pa.json_()):
         return array.storage
     return array

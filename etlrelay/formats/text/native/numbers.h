@@ -154,8 +154,7 @@ inline bool scan_number(Text text, Grammar grammar, Number& number) {
     number.places += sign == '-' ? int64_t(exponent) : -int64_t(exponent);
   }
   number.text = Text(text.data(), at - text.data());
-  // -0 is an integer in JSON and a float in CSV.
-  return !number.is_negative || number.count || number.has_point;
+  return true;
 }
 
 // The digits with no zero at either end, and how many of them stand before the point.
@@ -190,19 +189,30 @@ inline std::pair<std::string, int64_t> significant(const Number& number) {
   return is_same() || (number.count <= MOST_PRINTED && is_same(int(number.count) - 1));
 }
 
+// A long whole number must never be rounded. Past the last of the floats that are one apart, it is
+// taken for a float only if it is written as one.
+inline bool is_whole_float(const Number& number) {
+  constexpr uint64_t LAST_IN_STEP = uint64_t(1) << FloatLimits::digits;
+  return number.count < INTEGER_DIGITS && uint64_t(double(number.digits)) == number.digits &&
+         (number.has_exponent || number.digits <= LAST_IN_STEP);
+}
+
 inline bool add_float(const Number& number, Grammar grammar, Builder& out) {
   const bool is_short = number.count <= FLOAT_DIGITS;
-  if (is_short && 0 <= number.places && number.places <= EXACT_POWERS) {
+  if (is_short ? 0 <= number.places && number.places <= EXACT_POWERS
+               : !number.places && is_whole_float(number)) {
     // Both are exact, so the quotient is the nearest float.
     const double value = double(int64_t(number.digits)) / TEN.floats[number.places];
-    out.add(number.is_negative ? -value : value);
+    const bool is_integer_zero = grammar == Grammar::Json && number.text == "-0";
+    out.add(number.is_negative && !is_integer_zero ? -value : value);
     return true;
   }
-  if (!number.places) return false;  // a long whole number, which must never be rounded
+  if (!number.places) return false;
   double value = 0;
   const auto result = std::from_chars(number.text.data(), end_of(number.text), value);
-  if (result.ec != std::errc() || (number.count && !std::isnormal(value))) return false;
-  if (!is_short && grammar != Grammar::Declared && !prints_as(value, number)) return false;
+  if (result.ec != std::errc() || (number.count && value == 0) || std::isinf(value)) return false;
+  const bool survives = is_short && std::fpclassify(value) != FP_SUBNORMAL;
+  if (!survives && grammar != Grammar::Declared && !prints_as(value, number)) return false;
   out.add(value);
   return true;
 }
@@ -219,9 +229,12 @@ inline bool add_integer(const Number& number, Builder& out) {
 }
 
 inline bool add_decimal(Number number, Grammar grammar, Builder& out) {
-  if (number.has_exponent) return false;
+  if (number.has_exponent) {  // as in 0E-8, which is how Python, Java and Arrow print a zero
+    if (grammar != Grammar::Declared) return false;
+    number.text = number.text.substr(0, number.text.find_first_of("eE"));
+  }
   // Spare zeros would widen a type that was inferred.
-  while (grammar == Grammar::Declared && number.places > out.type.scale &&
+  while (grammar == Grammar::Declared && number.places > out.type.scale && !number.text.empty() &&
          number.text.back() == '0') {
     number.text.remove_suffix(1);
     number.places--;
@@ -243,9 +256,11 @@ inline bool add_decimal(Number number, Grammar grammar, Builder& out) {
 
 // False, with nothing added, unless the type of `out` holds `number`.
 inline bool add_number(const Number& number, Grammar grammar, Builder& out) {
+  if (out.type.kind == Kind::Float) return add_float(number, grammar, out);
+  // -0 is an integer in JSON and a float in CSV.
+  if (number.is_negative && !number.count && !number.has_point) return false;
   switch (out.type.kind) {
     case Kind::Integer: return add_integer(number, out);
-    case Kind::Float: return add_float(number, grammar, out);
     case Kind::Decimal: return add_decimal(number, grammar, out);
     default: return false;
   }

@@ -7,7 +7,12 @@
 class JsonWriter {
  public:
   JsonWriter(const ArrowSchema& schema, const ArrowArray& table)
-      : table_(schema, table), end_(Options(schema).text("end")) {}
+      : table_(schema, table), end_(Options(schema).text("end")) {
+    // Deeper fields have the user's own metadata, which holds no options.
+    for (int64_t i = 0; i < schema.n_children; i++) {
+      table_.children[i].is_rendered = Options(*schema.children[i]).has("rendered");
+    }
+  }
 
   void write_record(int64_t row, Buffer& out) {
     write_value(table_, row, out);
@@ -17,9 +22,7 @@ class JsonWriter {
  private:
   struct Column {
     Column(const ArrowSchema& schema, const ArrowArray& array)
-        : view(schema, array),
-          escaped(view.characters, {}),
-          is_rendered(Options(schema).has("rendered")) {
+        : view(schema, array), escaped(view.characters, {}) {
       const Text name = schema.name ? schema.name : "";
       Finder<IsEscapedInJson> in_name(name, {});
       write_string(name, name, in_name, key);
@@ -34,8 +37,8 @@ class JsonWriter {
 
     View view;
     Finder<IsEscapedInJson> escaped;
-    bool is_rendered;  // by Python, as JSON
-    Buffer key;        // with its colon, and then padding that makes it quick to copy
+    bool is_rendered = false;  // by Python, as JSON
+    Buffer key;                // with its colon, and then padding that makes it quick to copy
     size_t key_size;
     std::vector<Column> children;
   };
