@@ -205,3 +205,12 @@ def test_a_type_that_changes_during_the_load_cannot_change_the_values(postgres):
     ):
         SqlSink(postgres, "t").write([pa.table({"id": range(1000)})])
     assert stored(postgres, "id") == []
+
+
+@pytest.mark.parametrize("name", ["text", "date", "interval"])
+def test_an_enum_may_have_the_name_of_a_built_in_type(postgres, name):
+    with sa.create_engine(postgres, poolclass=sa.NullPool).connect() as connection:
+        kind = f'{connection.scalar(sa.text("SELECT current_schema()"))}."{name}"'
+    execute(postgres, f"CREATE TYPE {kind} AS ENUM ('month')", f"CREATE TABLE t (v {kind})")
+    SqlSink(postgres, "t").write([pa.table({"v": ["month"] * 1000})])
+    assert stored(postgres, "v") == [("month",)] * 1000

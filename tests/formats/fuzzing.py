@@ -104,7 +104,9 @@ def plain_number_text(chance, kind):
         return f"{chance.choice(['', '-'])}{whole}{fraction}"
     if chance.random() < 0.2:
         return f"{int(digits(chance, 16))}.{digits(chance, 16)}"
-    style = chance.choice(["", "", "", ".2f", ".3f", ".16g", ".17g", ".18g", ".16e", ".3E", ".25f"])
+    style = chance.choice(
+        ["", "", "", ".2f", ".3f", ".16g", ".17g", ".18g", ".16e", ".17e", ".3E", ".25f"]
+    )
     return format(any_float(chance), style)
 
 

@@ -100,8 +100,8 @@ def _worth_a_dictionary(group: pa.Table) -> list[str] | bool:
     if has_categories or len(group) < 8 * _SAMPLED_ROWS:  # too few rows to repay the trial
         return True
     # From all over the group: the first rows of daily readings name each sensor only once.
-    places = pc.multiply(pc.random(_SAMPLED_ROWS, initializer=0), integer(len(group)))
-    sample = group.take(pc.floor(places).cast(pa.int64()).unique())
+    lots = pc.multiply(pc.random(len(group), initializer=0), integer(len(group)))
+    sample = group.filter(pc.less(lots, integer(_SAMPLED_ROWS)))  # `take` would join the chunks
 
     def sizes(*, use_dictionary: bool) -> list[tuple[str, int]]:
         found: list[pq.FileMetaData] = []

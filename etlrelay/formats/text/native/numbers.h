@@ -15,6 +15,7 @@ using FloatLimits = std::numeric_limits<double>;
 static_assert(FLT_EVAL_METHOD == 0, "Each operation on doubles must round to a double.");
 
 inline constexpr int FLOAT_DIGITS = 15;    // so many always survive a trip through a float
+inline constexpr int MOST_PRINTED = 17;    // so many tell any two floats apart
 inline constexpr int INTEGER_DIGITS = 19;  // so many always fit in 64 bits with no sign
 inline constexpr int EXACT_POWERS = 22;    // the last power of ten that is a float
 
@@ -169,7 +170,6 @@ inline std::pair<std::string, int64_t> significant(const Number& number) {
 
 // True if `value` is printed as `number`: in its shortest form, or to as many digits.
 [[gnu::noinline]] inline bool prints_as(double value, const Number& number) {
-  constexpr int MOST_PRINTED = 17;
   value = std::fabs(value);
   if (number.count <= MOST_PRINTED && 0 <= number.places && number.places <= EXACT_POWERS) {
     const double power = TEN.floats[number.places], product = value * power;
@@ -193,7 +193,7 @@ inline std::pair<std::string, int64_t> significant(const Number& number) {
 // taken for a float only if it is written as one.
 inline bool is_whole_float(const Number& number) {
   constexpr uint64_t LAST_IN_STEP = uint64_t(1) << FloatLimits::digits;
-  return number.count < INTEGER_DIGITS && uint64_t(double(number.digits)) == number.digits &&
+  return number.count <= MOST_PRINTED && uint64_t(double(number.digits)) == number.digits &&
          (number.has_exponent || number.digits <= LAST_IN_STEP);
 }
 

@@ -20,7 +20,8 @@ WITH RECURSIVE chain (number, name, type, modifier, depth) AS (
     FROM chain JOIN pg_type t ON t.oid = type
     WHERE typtype = 'd' OR typcategory = 'A' AND typelem <> 0
 )
-SELECT name, typname, modifier, format_type(type, modifier), format_type(type, -1), typtype = 'c'
+SELECT name, CASE typtype WHEN 'e' THEN 'anyenum' ELSE typname END,  -- it may be called interval
+       modifier, format_type(type, modifier), format_type(type, -1), typtype = 'c'
 FROM chain JOIN pg_type t ON t.oid = type WHERE typtype <> 'd' ORDER BY number, depth DESC
 """
 
