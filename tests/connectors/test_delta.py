@@ -159,3 +159,11 @@ def test_a_name_that_a_merge_cannot_take_fails_before_the_decision(tmp_path):
         (source([{"id": 1, "a`b": 2}]) | sink).run(checkpoint=state)
     (source([{"id": 1, "ab": 2}]) | sink).run(checkpoint=state)
     assert stored(path) == [(1, 2)]
+
+
+@pytest.mark.parametrize("options", [{}, {"mode": "upsert", "key": "id"}])
+def test_a_file_with_only_a_header_settles_no_types(tmp_path, options):
+    for text in ("id,v\n", "id,v\n1,2.5\n"):
+        (tmp_path / "in.csv").write_text(text)
+        (FileSource(tmp_path / "in.csv") | DeltaSink(tmp_path / "table", **options)).run()
+    assert stored(tmp_path / "table") == [(1, 2.5)]

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pyiceberg.catalog.sql import SqlCatalog
 from pyiceberg.transforms import DayTransform
 
-from etlrelay import Batch, Checkpoint, IcebergSink, IcebergSource, Tee, sink, source
+from etlrelay import Batch, Checkpoint, FileSource, IcebergSink, IcebergSource, Tee, sink, source
 from etlrelay.connectors.iceberg.append import Append
 from etlrelay.ext import conform
 from etlrelay.testing import check_sink, check_source
@@ -175,3 +175,10 @@ def test_any_table_and_key_read_back_the_same_or_are_refused(catalog, table, dat
     stored = catalog.load_table(name)
     for back in (IcebergSource(catalog, name).to_batch().table, stored.scan().to_arrow()):
         assert Batch(conform(back, table.schema).sort_by("row")) == Batch(table)
+
+
+def test_a_file_with_only_a_header_settles_no_types(catalog, tmp_path):
+    for text in ("id\n", "id\n1\n", "id,v\n", "id,v\n2,2.5\n"):
+        (tmp_path / "in.csv").write_text(text)
+        (FileSource(tmp_path / "in.csv") | IcebergSink(catalog, "db.t")).run()
+    assert rows_of(IcebergSource(catalog, "db.t")) == [{"id": 1, "v": None}, {"id": 2, "v": 2.5}]

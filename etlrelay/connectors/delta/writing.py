@@ -237,6 +237,8 @@ def _commit(
         spool.rows or adds or table is None or target.mode == "replace"
     ):
         return
+    if not (spool.rows or adds) and target.mode != "replace" and pa.null() in spool.schema.types:
+        return  # a header alone must not make its columns text
     schema = schema_for(spool.schema, _stored(target, table))
     tokens = [Transaction(_APP.format(segment.checkpoint), segment.number)] if segment else None
     properties = CommitProperties(app_transactions=tokens)

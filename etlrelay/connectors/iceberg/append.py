@@ -88,6 +88,8 @@ class Append:
             if spool.rows:
                 raise ValueError("rows with no columns could not be read back. Keep at least one.")
             return None
+        if not (spool.rows or self._staged) and pa.null() in spool.schema.types:
+            return None  # a header alone must not make its columns text
         is_new = not self._catalog.table_exists(self._table)
         self._transaction = transaction = _begin(self._catalog, self._table, spool.schema)
         if segment is not None and _has_token(transaction.table_metadata.properties, segment):
