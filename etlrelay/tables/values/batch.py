@@ -20,7 +20,8 @@ _SHOWN_ROWS = 10
 _SHOWN_CHARACTERS = 40
 _NOT_A_ROW = (
     "a Batch holds many rows, and this treats it as one. Wrap your function in rows(...) to get "
-    "each row as a dict, or use batch.column(name) or batch.rows()."
+    "each row as a dict, or use batch.column(name) or batch.rows(). Before a step for items, such "
+    "as Scan or Filter, put ToRows()."
 )
 
 

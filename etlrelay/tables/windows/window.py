@@ -67,7 +67,7 @@ class Window(Described, ItemStage[T, ClosedWindow[T]]):
         """
         if not isinstance(self._on, str):
             raise TypeError(f"group_by needs the name of a column of times: {_GROUP_BY}")
-        return _Grouped(self, self._on, keys, columns)
+        return WindowGroupBy(self, self._on, keys, columns)
 
     def _traits(self, *settings: object) -> Traits:
         return Traits(
@@ -99,7 +99,9 @@ class Window(Described, ItemStage[T, ClosedWindow[T]]):
         ).feeder()
 
 
-class _Grouped(Shown, ItemStage["TableLike", "Batch"]):
+class WindowGroupBy(Shown, ItemStage["TableLike", "Batch"]):
+    """Checkpoints find its state by this class's name, and show that name."""
+
     def __init__(
         self, window: Window[Any], on: str, keys: tuple[str, ...], columns: dict[str, "Expr"]
     ) -> None:
