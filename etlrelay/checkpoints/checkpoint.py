@@ -29,6 +29,8 @@ from etlrelay.core.worker import spawn
 
 # A job that needs many workers is too costly to repeat from its start.
 _WITH_WORKERS = Limits(seconds=60, at_failure=True)
+# One segment of an endless source would never be committed.
+_ENDLESS = Limits(seconds=5)
 
 
 class Checkpoint(Described, Segmenter):
@@ -113,6 +115,8 @@ class Checkpoint(Described, Segmenter):
         ledger = SavedLedger(path, run.complete(part.origin), plan, run, self._dropping)
         if isinstance(part, Listed):
             ledger.complete = part.to_save
+        if limits == Limits() and plan[0].traits.endless:
+            limits = _ENDLESS
         if workers is not None:
             run.start_segments(ledger)  # so that the source knows its checkpoint
             workers.list_splits(wanted, ledger.start)

@@ -60,6 +60,7 @@ class Traits:
     - `name`, `settings`: a checkpoint finds that state by the name, or else by class and settings.
       Those are all that its meaning depends on; by default, with no name, the plain attributes.
     - `rejects_rows`: a step takes `rejects=`, and sets single rows aside.
+    - `endless`: a source never ends by itself.
     - `threaded`: a stage pulls its input on another thread.
     - `replaces`, `part`: a key for what a sink overwrites, equal for the same target; and where
       sinks can share that target, this one's part of it, such as a sheet.
@@ -77,6 +78,7 @@ class Traits:
     name: str | None = None
     settings: object = None
     rejects_rows: bool = False
+    endless: bool = False
     threaded: bool = False
     replaces: Hashable = None
     part: Hashable = None

@@ -19,6 +19,7 @@ from etlrelay.core.functions import source
 from etlrelay.core.kinds import is_frame
 from etlrelay.core.lift import require_function
 from etlrelay.core.operator import BaseSource, T, U
+from etlrelay.core.plan import Role
 from etlrelay.core.protocols import Out, Source
 from etlrelay.core.run import Run
 from etlrelay.core.stream import close_iterator
@@ -33,6 +34,12 @@ _END: Any = object()
 
 def _starts_with_source(items: Sequence[object]) -> bool:
     return bool(items) and isinstance(items[0], BaseSource)
+
+
+def _never_ends(each: BaseSource[Any]) -> bool:
+    """A stage after it may end it, as `Take` does."""
+    first, *steps = each.__plan__()
+    return first.traits.endless and all(step.role is Role.PROCESSOR for step in steps)
 
 
 class _Several(Described, RunSource[Out]):
@@ -53,6 +60,17 @@ class Concat(_Several[Out]):
     >>> list(Concat(source([1, 2]), source([3])))
     [1, 2, 3]
     """
+
+    def __init__(self, *sources: Of[Out]) -> None:
+        super().__init__(*sources)
+        if endless := list(filter(_never_ends, self._sources[:-1])):
+            raise ValueError(
+                f"{endless[0]!r} never ends, so Concat would not reach the sources after it. Put "
+                "it last, or use Interleave. To watch several folders, give one FileSource a list."
+            )
+
+    def traits(self) -> Traits:
+        return Traits(inner=self._sources, endless=any(map(_never_ends, self._sources)))
 
     def read_in(self, run: Run, wanted: Wanted, /) -> Iterator[Out]:
         for each in self._sources:

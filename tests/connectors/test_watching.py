@@ -8,6 +8,7 @@ import pytest
 
 from etlrelay import (
     Checkpoint,
+    Concat,
     CsvReader,
     FileSink,
     FileSource,
@@ -17,6 +18,7 @@ from etlrelay import (
     ToRows,
     run_per_file,
 )
+from etlrelay.checkpoints import checkpoint as checkpoints
 from etlrelay.core.run import Run
 from tests.connectors.loading import numbers, save
 from tests.helpers import rows_of
@@ -89,3 +91,35 @@ def test_what_cannot_be_watched():
         FileSource(io.BytesIO(), CsvReader(), watch=1)
     with pytest.raises(ValueError, match="cannot watch"):
         run_per_file(FileSource("in", watch=1) | FileSink("{stem}.csv"))
+
+
+@pytest.mark.parametrize("wrap", [lambda files: files, Concat])
+def test_a_checkpoint_with_no_limits_commits_as_it_goes(wrap, monkeypatch):
+    monkeypatch.setattr(checkpoints, "_ENDLESS", checkpoints._ENDLESS._replace(seconds=0.01))
+    save("in/0.csv", "n\n0\n")
+    checkpoint, committed = Checkpoint("state"), []
+
+    def stop_once_committed(run, seconds):
+        if found := list(Path("out").glob("*.parquet")):
+            committed.extend(found)
+            checkpoint.stop()
+        sleep(run, seconds)
+
+    sleep = Run.really_sleep
+    monkeypatch.setattr(Run, "really_sleep", stop_once_committed)
+    job = wrap(FileSource("in", watch=0.01)) | FolderSink("out", mode="append")
+    job.run(checkpoint=checkpoint)
+    assert committed
+    assert rows_of(FileSource("out")) == [{"n": 0}]
+
+
+def test_concat_refuses_sources_that_it_would_never_reach():
+    save("a/0.csv", "n\n0\n")
+    save("b/0.csv", "n\n1\n")
+    watched, other = FileSource("a", watch=0.01), FileSource("b")
+    for first in (watched, watched | repr, Concat(other, watched)):
+        with pytest.raises(ValueError, match="never ends"):
+            Concat(first, other)
+    both = FileSource(["a", "b"], watch=0.01)
+    for files in (Concat(watched | Take(1), other), Concat(other, watched), both):
+        assert sorted(row["n"] for row in rows_of(files | Take(2))) == [0, 1]

@@ -177,7 +177,7 @@ class FileSource(Described, ResumableSource[Out], Divisible):
                 raise ValueError("FileSource was given an empty list of paths")
 
     def traits(self) -> Traits:
-        return Traits(inner=[rejects_of(self._reader)])
+        return Traits(inner=[rejects_of(self._reader)], endless=self._watch is not None)
 
     def _given_places(self) -> list[Place]:
         if self._file is not None:
