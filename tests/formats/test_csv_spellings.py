@@ -1,12 +1,14 @@
 """Dates and numbers in any usual spelling: read where one reading fits, and text where two do."""
 
 import logging
+import sys
 import warnings
-from datetime import date, datetime
+from datetime import UTC, date, datetime
 
 import pytest
 
 from etlrelay import Checkpoint, Collect, CsvReader, DataWarning, FileSource, FolderSink, Rejects
+from etlrelay.formats.text.notation import has_clock
 from tests.formats.test_csv_reader import column, read, sizes
 from tests.helpers import rows_of
 
@@ -132,3 +134,13 @@ def test_a_word_that_is_null_or_rejected_leaves_integers_whole(word, count, tmp_
     readers += [CsvReader(rejects=Rejects(Collect()))] * (count > 10_000)
     for reader in readers:
         assert {str(b.schema.types[0]) for b in FileSource(tmp_path / "a.csv", reader)} == {"int64"}
+
+
+@pytest.mark.parametrize("clock", ["%H:%M", "%X", "%T", "%R", "%r", "%k:%M", "%R%:z"])
+def test_no_directive_of_any_python_loses_the_time(clock):
+    assert has_clock(f"%d/%m/%Y {clock}")
+    assert not has_clock("%a %e %b %Y, 100%%H")
+    moment = MOMENT.replace(tzinfo=UTC if "z" in clock else None)
+    text = moment.strftime(date_format := f"%d/%m/%Y {clock}")
+    if clock in ("%H:%M", "%X") or sys.version_info >= (3, 15):
+        assert column(text, date_format=date_format) == [moment]

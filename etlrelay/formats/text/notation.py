@@ -164,7 +164,9 @@ def _groups(thousands: str) -> tuple[re.Pattern[str], re.Pattern[str]]:
 
 
 def has_clock(date_format: str) -> bool:
-    return re.search("%[HIMSfzXc]", date_format) is not None
+    """Whether it has more than the directives of a day. Newer Pythons read more, such as %T."""
+    directives = re.findall("%[-_0^#]*[0-9]*[OE]?(.)", date_format)
+    return not set(directives) <= set("aAbBCdDeFGhjmntuUVwWxyYZ%")
 
 
 def _decimal(text: str) -> Decimal | None:

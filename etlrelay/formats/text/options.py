@@ -260,6 +260,7 @@ def _date_formats(option: str, value: Any) -> tuple[str, ...]:
                 f"{option} must be a strptime format such as '%d/%m/%Y', or a list of them, "
                 f"not {describe(each)}"
             )
+    formats = tuple(re.sub("(%%)|(%):(z)", r"\1\2\3", each) for each in formats)  # %z reads %:z
     if len({"%z" in each for each in formats}) > 1:
         raise ValueError(f"{option} mixes formats with and without %z; a column takes one sort")
     return formats

@@ -24,7 +24,7 @@ _FIELDS = {
 
 def tokens_of(format: str) -> list[str]:
     """The directives of `format`, and each of its other characters."""
-    return re.findall("%.|.", format, re.DOTALL)
+    return re.findall("%:z|%.|.", format, re.DOTALL)
 
 
 def _are_fixed(tokens: Iterable[str]) -> bool:

@@ -65,7 +65,7 @@ def _to_datetime(column: Any, formats: Sequence[str], zone: str | None) -> pa.Ar
         if zone is None:
             return moments
         return in_zone(moments, zone) if moments.type.tz is None else _to_zone(moments, zone)
-    if zone is None and not any("%z" in layouts.tokens_of(format) for format in formats):
+    if zone is None and all({"%z", "%:z"}.isdisjoint(layouts.tokens_of(each)) for each in formats):
         return parsing.clocks(as_text(array), formats, has_offsets=False)
     return parsing.instants(as_text(array), formats, zone)
 
