@@ -7,12 +7,15 @@ import threading
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Set
 from dataclasses import dataclass
-from dis import get_instructions
+from dis import Instruction, get_instructions, hasname
 from enum import Enum
 from functools import partial
 from hashlib import sha256
 from pathlib import Path
+from types import CodeType
 from typing import Any
+
+from more_itertools import unique_everseen
 
 from etlrelay.checkpoints.plain import SURE
 from etlrelay.checkpoints.state import State
@@ -21,7 +24,7 @@ from etlrelay.core.plan import Node, Plan, Role
 
 Record = dict[str, Any]
 
-_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST")
+_CONSTANTS = ("LOAD_CONST", "LOAD_SMALL_INT", "RETURN_CONST", "LOAD_COMMON_CONSTANT", "KW_NAMES")
 
 
 def lasting_nodes(plan: Plan, seen: set[int] | None = None) -> Iterator[Node]:
@@ -91,7 +94,7 @@ def _is_container(value: object) -> bool:
 
 
 def _form(value: Any, *, code: bool, depth: int = 10) -> Any:
-    """A JSON value that is the same for the same setting, in any process and Python."""
+    """A JSON value that is the same for the same setting in any process, and mostly any Python."""
     inner = partial(_form, code=code, depth=depth - 1)
     if type(value) in SURE or isinstance(value, Enum) or hasattr(value, "isoformat"):
         return repr(value)
@@ -118,12 +121,41 @@ def _form(value: Any, *, code: bool, depth: int = 10) -> Any:
         return name
     # All lambdas have one name, so they go by what they mention. Bytecode differs between Pythons.
     captured = (cell.cell_contents for cell in value.__closure__ or ())
-    written = (each.argval for each in get_instructions(value) if each.opname in _CONSTANTS)
+    steps = list(_instructions(value.__code__))
+    if any(each.opname == "FOR_ITER" for each in steps):  # which Pythons order and repeat unalike
+        steps = sorted(unique_everseen(steps, lambda s: (s.positions, s.argrepr)), key=_end_of)
+    written = (each.argval for each in steps if each.opname in _CONSTANTS)
     return [
-        value.__code__.co_names,
-        [repr(each) for each in written if type(each) in SURE],
+        list(unique_everseen(each.argval for each in steps if each.opcode in hasname)),
+        _literals(tuple(written)),
         [each for each in (*captured, *(value.__defaults__ or ())) if isinstance(each, str)],
     ]
+
+
+def _instructions(code: CodeType) -> Iterator[Instruction]:
+    """With those of comprehensions, which some Pythons compile apart."""
+    for step in get_instructions(code):
+        is_unread = step.opname == "KW_NAMES"  # by Python 3.11
+        yield step._replace(argval=code.co_consts[step.arg or 0]) if is_unread else step
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _instructions(constant)
+
+
+def _end_of(step: Instruction) -> tuple[int, int]:
+    """Its place in the text."""
+    at = step.positions
+    return (at.end_lineno or 0, at.end_col_offset or 0) if at else (0, 0)
+
+
+def _literals(constant: Any) -> list[str]:
+    """Without None, True and False, which compilers also add by themselves."""
+    if isinstance(constant, slice):
+        constant = constant.start, constant.stop, constant.step
+    if isinstance(constant, tuple | frozenset):
+        found = [literal for each in constant for literal in _literals(each)]
+        return found if isinstance(constant, tuple) else sorted(found)
+    return [repr(constant)] if type(constant) in SURE - {bool, type(None)} else []
 
 
 class States:
@@ -203,7 +235,8 @@ def _unclaimed(
         if is_changed
         else "that no step of this pipeline claims: its step was changed or removed. Put it back"
     )
-    rename = "" if record["is_named"] else " (if only its function was edited, give it a name=)"
+    harmless = "only its function or Python's version has changed"
+    rename = "" if record["is_named"] else f" (if {harmless}, give it a name=)"
     return ValueError(
         f"the checkpoint {folder} holds the state {key!r}, of a {record['kind']} with "
         f"{size:,} keys, {cause}{rename}; or drop that state on purpose, with "

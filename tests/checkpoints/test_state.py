@@ -37,6 +37,7 @@ from etlrelay import (
     source,
     step,
 )
+from etlrelay.checkpoints import claims
 from etlrelay.checkpoints import state as state_module
 from etlrelay.cli import main
 from etlrelay.ext import RunProcessor, Traits
@@ -279,6 +280,11 @@ def test_state_follows_its_step_when_the_chain_changes(tmp_path):
         (Scan(add, 0, name="a"), Scan(add, 0, name="b")),
         (Take(5, name="a"), Skip(5, name="a")),
         (Distinct(lambda n: n.real), Distinct(lambda n: n.imag)),
+        (Distinct(lambda n: (n, (1, 2))), Distinct(lambda n: (n, (2, 1)))),
+        (
+            Distinct(lambda n: sum(m.real for m in [n])),
+            Distinct(lambda n: sum(m.imag for m in [n])),
+        ),
         (Distinct(lambda n: n % 10), Distinct(lambda n: n % 100)),
     ],
     ids=str,
@@ -382,3 +388,17 @@ def test_a_step_with_state_is_refused_in_other_processes():
         for op in Remembering(), abs | Remembering():
             with pytest.raises(ValueError, match="keeps a state.*Remove executor="):
                 Pipe(op, executor=pool)
+
+
+@pytest.mark.parametrize(
+    ("key", "names", "literals"),
+    [
+        (lambda r: (r["k"].lower()[1:3], -1, None, ""), ["lower"], ["k", 1, 3, -1, ""]),
+        (lambda r: tuple(r[c].x for c in ["a", "b"]), ["tuple", "x"], ["a", "b"]),
+        (lambda r: f"{r['a']}-{r.b}-", ["b"], ["a", "-", "-"]),
+        (lambda r: all(x > 0 for x in r["k"]), ["all"], [0, "k"]),
+        (lambda r: round(r["k"], ndigits=2), ["round"], ["k", 2, "ndigits"]),
+    ],
+)
+def test_a_lambda_has_one_form_in_every_python(key, names, literals):
+    assert claims._form(key, code=True) == [names, list(map(repr, literals)), []]
