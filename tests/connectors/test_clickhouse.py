@@ -1,3 +1,4 @@
+import sys
 from contextlib import closing
 from datetime import UTC, date, datetime
 from decimal import Decimal
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from etlrelay import ClickHouseSource, Take
+from etlrelay.connectors.clickhouse import engines
 from etlrelay.connectors.clickhouse.engines import LocalEngine
 from etlrelay.connectors.clickhouse.values import ROW_FORMAT, ROW_SETTINGS, literal, parse_rows
 from etlrelay.declarative.sql_text import join_sql
@@ -128,3 +130,14 @@ def test_a_value_inside_quotes_or_comments_stays_text(evaluate):
 def test_a_clock_time_that_comes_twice_is_not_guessed(evaluate):
     with pytest.raises(ValueError, match="comes twice"):
         literal(evaluate("toTimeZone(toDateTime('2024-10-27 01:30:00', 'UTC'), 'Europe/Berlin')"))
+
+
+def test_a_chdb_that_was_not_built_for_this_python_is_not_imported(tmp_path, monkeypatch):
+    (tmp_path / "chdb").mkdir()
+    (tmp_path / "chdb/__init__.py").write_text("raise SystemExit(1)")
+    for version in ("3.9", "3.10"):
+        (tmp_path / f"chdb/libpybind11nonlimitedapi_chdb_{version}.so").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.delitem(sys.modules, "chdb", raising=False)
+    with pytest.raises(ImportError, match=r"use Python 3\.10,"):
+        engines.LocalEngine(None)

@@ -2,10 +2,12 @@
 
 import re
 import shutil
+import sys
 import tempfile
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 from xml.sax.saxutils import escape
@@ -50,6 +52,19 @@ class Engine(ABC):
         """Release what the engine holds, once its last connection has closed."""
 
 
+def _require_chdb_for_this_python() -> None:
+    """chdb installs on any Python, and ends the process if it has no library for that one."""
+    spec, ours = find_spec("chdb"), "{}.{}".format(*sys.version_info)
+    found = Path(spec.origin).parent.glob("*_chdb_3.*.so") if spec and spec.origin else ()
+    versions = [library.stem.rpartition("_")[2] for library in found]
+    if versions and ours not in versions:
+        newest = max(versions, key=lambda version: int(version.partition(".")[2]))
+        raise ImportError(
+            f"chdb, the local ClickHouse engine, has no build for Python {ours}. Upgrade "
+            f"chdb-core, use Python {newest}, or connect to a server with a DSN."
+        )
+
+
 class LocalEngine(Engine):
     """chdb, which allows a process one data folder at a time."""
 
@@ -66,6 +81,7 @@ class LocalEngine(Engine):
             return cls._open
 
     def __init__(self, data_folder: str | None, functions: str = "<functions/>") -> None:
+        _require_chdb_for_this_python()
         with needs_extra("clickhouse"):
             import chdb
         with self._lock:
