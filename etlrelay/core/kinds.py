@@ -106,6 +106,16 @@ def refuse_coroutine(result: T, maker: object) -> T:
     return result
 
 
+def signature_of(function: Any, *, follow_wrapped: bool = True) -> inspect.Signature:
+    """Leaves annotations unread, since they may use a name that is only imported for typing."""
+    options: dict[str, Any] = {"follow_wrapped": follow_wrapped}
+    if sys.version_info >= (3, 14):
+        from annotationlib import Format
+
+        options["annotation_format"] = Format.STRING
+    return inspect.signature(function, **options)
+
+
 def cannot_take(function: Any, count: int, *keywords: str) -> str | None:
     """Why `function` cannot take `count` positional arguments and `keywords`, if it cannot."""
     if type(function) is FunctionType and not keywords:  # the usual case, thirty times as quickly
@@ -113,7 +123,7 @@ def cannot_take(function: Any, count: int, *keywords: str) -> str | None:
         if code.co_argcount == count and not code.co_kwonlyargcount:
             return None
     try:
-        signature = inspect.signature(function, follow_wrapped=False)
+        signature = signature_of(function, follow_wrapped=False)
     except (TypeError, ValueError):
         return None  # a built-in that publishes no signature
     try:

@@ -2,6 +2,7 @@ import html
 import json
 import math
 import re
+import sys
 import uuid
 from decimal import Decimal
 from functools import partial
@@ -26,6 +27,7 @@ from etlrelay import (
     col,
     row_count,
 )
+from etlrelay.core.kinds import cannot_take
 
 a = col("a")
 
@@ -106,3 +108,12 @@ def test_a_built_in_is_refused_whatever_its_parameters_are_called(function):
 def test_a_built_in_without_parameters_is_called_for_each_row():
     derived = Derive(id=uuid.uuid4)(Batch.from_rows([{"x": 1}, {"x": 1}]))
     assert len({row["id"] for row in derived.rows()}) == 2
+
+
+def test_annotations_are_left_unread():
+    """From Python 3.14, one may use a name that is only imported for typing, with no quotes."""
+    unknown = "Unknown" if sys.version_info >= (3, 14) else "'Unknown'"
+    exec(f"def double(a: {unknown}, by=2): return a * by", defined := {})
+    batch = Batch.from_rows([{"a": 1}])
+    assert Derive(a=defined["double"])(batch).rows() == [{"a": 2}]
+    assert cannot_take(defined["double"], 1) is None

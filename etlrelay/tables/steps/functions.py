@@ -12,7 +12,7 @@ from types import CodeType
 from typing import Any
 
 from etlrelay.core.describe import describe
-from etlrelay.core.kinds import Kind, kind_of
+from etlrelay.core.kinds import Kind, kind_of, signature_of
 from etlrelay.core.plan import Operand
 from etlrelay.tables.expr.node import brief
 from etlrelay.tables.expr.tree import Expr
@@ -26,7 +26,7 @@ def columns_named_by(function: Any) -> tuple[str, ...]:
     if isinstance(getattr(function, "__self__", None), Expr):
         raise TypeError(f"{name} is a method. Call it: {brief(function.__self__)}.{name}().")
     try:
-        parameters = inspect.signature(function).parameters.values()
+        parameters = signature_of(function).parameters.values()
     except ValueError:  # a built-in that publishes none
         raise _takes_a_value(function) from None
     required = [p for p in parameters if p.default is p.empty]
