@@ -39,6 +39,23 @@ def test_rows_that_another_program_deleted_are_gone(tmp_path):
     assert [batch.table.column_names for batch in DeltaSource(tmp_path)] == [["id", "p"]]
 
 
+NOON = datetime(2024, 1, 2, 12)
+
+
+@pytest.mark.parametrize("value", [NOON, [{"at": NOON}]], ids=["plain", "nested"])
+def test_an_upsert_can_add_times_without_a_zone_even_if_cut_short(tmp_path, value, monkeypatch):
+    path, state = tmp_path / "table", Checkpoint(tmp_path / "state")
+    DeltaSink(path).write([{"id": 1}, {"id": 2}])
+    job = source([{"id": 2, "new": value}]) | DeltaSink(path, "upsert", key="id")
+    with monkeypatch.context() as patch:
+        patch.delattr(DeltaTable, "merge")
+        with pytest.raises(AttributeError, match="merge"):
+            job.run(checkpoint=state)
+    assert stored(path) == [(1,), (2,)]
+    job.run(checkpoint=state)
+    assert stored(path) == [(1, None), (2, value)]
+
+
 @pytest.mark.parametrize("key", ["id", 'Order "Id"'])
 def test_an_upsert_keeps_the_last_of_a_key_and_the_columns_that_did_not_come(tmp_path, key):
     sink = DeltaSink(tmp_path, "upsert", key=key)

@@ -44,6 +44,13 @@ def storable(column: str, kind: pa.DataType) -> pa.DataType:
     )
 
 
+def has_times_without_zone(kind: pa.DataType) -> bool:
+    """At any depth."""
+    if is_.is_timestamp(kind):
+        return kind.tz is None
+    return any(has_times_without_zone(kind.field(at).type) for at in range(kind.num_fields))
+
+
 def _require_name(name: str) -> str:
     if not name or "\0" in name:  # the library would cut it there
         raise ValueError(f"Delta cannot name a column or a field {name!r}. Rename it.")

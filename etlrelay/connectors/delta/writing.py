@@ -12,12 +12,17 @@ from typing import Any
 from uuid import uuid4
 
 import pyarrow as pa
-from deltalake import CommitProperties, DeltaTable, Transaction, write_deltalake
+from deltalake import CommitProperties, DeltaTable, TableFeatures, Transaction, write_deltalake
 from more_itertools import consume, flatten
 
 from etlrelay import Batch
 from etlrelay.connectors.delta.staged import Add, commit_files, path_of, takes_files, write_share
-from etlrelay.connectors.delta.values import last_of_each_key, require_rows, schema_for
+from etlrelay.connectors.delta.values import (
+    has_times_without_zone,
+    last_of_each_key,
+    require_rows,
+    schema_for,
+)
 from etlrelay.ext import (
     Run,
     SegmentId,
@@ -255,6 +260,7 @@ def _commit(
         )
         table = None  # which has not seen its own commit
     elif target.mode == "upsert" and table is not None:
+        _allow_times_without_zone(table, schema)
         quoted = ('"{}"'.format(key.replace('"', '""')) for key in target.keys)
         same = " AND ".join(f"stored.{key} = fresh.{key}" for key in quoted)
         merge = table.merge(
@@ -276,6 +282,17 @@ def _commit(
         )
     if target.is_local:
         _sync(Path(target.path), table or DeltaTable(target.path), before)
+
+
+def _allow_times_without_zone(table: DeltaTable, schema: pa.Schema) -> None:
+    """A merge adds such a column without the table's feature for it, and then no reader opens it.
+
+    This is a commit of its own, which changes no row or column.
+    """
+    is_allowed = "timestampNtz" in (table.protocol().reader_features or ())
+    if not is_allowed and any(map(has_times_without_zone, schema.types)):
+        feature = TableFeatures.TimestampWithoutTimezone
+        table.alter.add_feature(feature, allow_protocol_versions_increase=True)
 
 
 def _sync(folder: Path, table: DeltaTable, before: set[str]) -> None:
