@@ -14,12 +14,12 @@ from etlrelay.connectors.files.listing import File, Listing
 from etlrelay.connectors.files.paths import INPUT_STEM
 from etlrelay.connectors.folders.sink import FolderSink
 from etlrelay.core.functions import Collect
-from etlrelay.core.inspect import sinks_of
+from etlrelay.core.inspect import all_nodes, sinks_of
 from etlrelay.core.pipeline import Pipeline
 from etlrelay.core.plan import Node, Role
 from etlrelay.core.run import Run
 from etlrelay.executors.tasks import Tasks
-from etlrelay.storage.places import Place
+from etlrelay.storage.places import LocalPath, Place
 from etlrelay.storage.streams import split_name
 
 
@@ -95,20 +95,35 @@ def _run_all(pipeline: Pipeline, listing: Listing, executor: Executor) -> None:
     if tasks.is_remote:
         tasks.pickled(pipeline, "the pipeline")
     with Run() as run, closing(tasks):
-        calls = ((_for_one(pipeline, listing, file), _stem(file.place)) for file in files)
+        calls = (_call_for(pipeline, listing, file) for file in files)
         tasks.map(run, _run_one, calls, lambda number: files[number].place.name)
 
 
-def _for_one(pipeline: Pipeline, listing: Listing, file: File) -> Pipeline:
+def _call_for(pipeline: Pipeline, listing: Listing, file: File) -> tuple[object, ...]:
     first, *rest = pipeline._plan
     source = copy(first.part)
     # Listed here, so that keys are typed over all the files, and since another process does not
     # know the formats that this one has registered.
     source._listed = Listing([file], listing.key_types)
-    return Pipeline._of((Node(Role.SOURCE, source), *rest))
+    one, stem = Pipeline._of((Node(Role.SOURCE, source), *rest)), _stem(file.place)
+    return one, stem, _local_paths(one, stem)
 
 
-def _run_one(pipeline: Pipeline, stem: str) -> None:
+def _local_paths(pipeline: Pipeline, stem: str) -> list[tuple[str, str]]:
+    """The name of each output and further input on a disk, and where this process finds it."""
+    places: list[Place] = []
+    for part in (node.part for node in all_nodes(pipeline._plan[1:])):
+        if isinstance(part, FileSink | FolderSink):
+            places.append(part._place(stem))
+        elif isinstance(part, FileSource):
+            places += part._given_places()
+    return [(place.name, place.address) for place in places if isinstance(place, LocalPath)]
+
+
+def _run_one(pipeline: Pipeline, stem: str, paths: list[tuple[str, str]]) -> None:
+    for (name, meant), (_, here) in zip(paths, _local_paths(pipeline, stem), strict=True):
+        if here != meant:
+            raise ValueError(f"{name} is {meant}, but {here} to a worker. Give absolute paths.")
     with Run(pipeline._plan) as run:
         run.resource(INPUT_STEM, lambda: stem)
         run.drain(pipeline._plan)

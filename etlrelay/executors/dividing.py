@@ -15,6 +15,7 @@ from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.run import Run
 from etlrelay.core.splits import Divisible, Loading, Split, Splitting, Trail
 from etlrelay.executors.memory import may_remember
+from etlrelay.runtime.copies import snapshot
 
 _MOST_ITEMS = 10_000
 _MOST_ROWS = 1 << 20
@@ -27,9 +28,10 @@ def divisible(source: Node, rows: float) -> Divisible:
         return _Sliced(part.target, rows)
     if not isinstance(part, Divisible):
         raise ValueError(
-            f"{source.label} has no splits, so workers cannot share it. Read a FileSource, a "
-            "source(list) or an etlrelay.ext.SplitSource; or leave out executor=, and give it to "
-            "the slow step, as in Pipe(fn, executor=pool, concurrency=8)."
+            f"{source.label} has no splits, so workers cannot share it. Read one FileSource, "
+            "which takes a list of paths; a source(list) of items or batches; or an "
+            "etlrelay.ext.SplitSource. Or leave out executor=, and give it to the slow step, as in "
+            "Pipe(fn, executor=pool, concurrency=8)."
         )
     if not still_holds(part, "_splitting", ("read", "read_in", "read_from", "resume_in")):
         raise ValueError(
@@ -65,7 +67,8 @@ class _Slice(Split):
     items: list[Any]
 
     def read(self, run: Run, trail: Trail, /) -> Iterable[Any]:
-        return self.items
+        """Copies, since a step may change its item, and the split may be read again."""
+        return map(snapshot, self.items)
 
 
 class _Sliced(Divisible):

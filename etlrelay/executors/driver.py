@@ -91,7 +91,7 @@ class Driver(Pump):
         )
         for each in (*self._steps, *[node] * self._is_halved) if self._tasks.is_remote else ():
             self._tasks.pickled(each, each.label)
-        self._tasks.warm_up()
+        self._tasks.warm_up(run)
         self._is_over = False
         self._stager: Stager | None = None
         self._order: InOrder | None = None

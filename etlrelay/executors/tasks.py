@@ -18,7 +18,9 @@ from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from dataclasses import dataclass, field
 from functools import cache
+from pathlib import Path
 from queue import Empty, SimpleQueue
+from time import monotonic
 from typing import Any, TypeVar
 
 from etlrelay.core.describe import describe
@@ -33,8 +35,10 @@ SEND_FUNCTIONS = "Define its functions at the top of a module"
 # By an object's id, how to pickle what stands for it in another process.
 StandIns = Mapping[int, tuple[Any, ...]]
 
-# Set in a task on a thread. No such word reaches another process.
-given_up: ContextVar[threading.Event | None] = ContextVar("given up", default=None)
+_SECONDS_BETWEEN_LOOKS = 0.05
+
+# Tells a task that it is no longer wanted. No such word reaches another machine.
+is_given_up: ContextVar[Callable[[], bool]] = ContextVar("is given up", default=bool)
 
 
 @dataclass(eq=False)
@@ -66,15 +70,18 @@ class Tasks:
         self.workers = capacity(executor, os.cpu_count() or 1)
         self._signals: SimpleQueue[object] = SimpleQueue()
         self._running: set[Task] = set()
+        self._sign_of_life: Path | None = None
         # Dask sends with cloudpickle, which can also send what was defined in a notebook.
         module = None if isinstance(executor, ProcessPoolExecutor) else "cloudpickle"
         self._pickler = _standing_in(sys.modules.get(module or "", pickle).Pickler)
 
-    def warm_up(self) -> None:
+    def warm_up(self, run: Run) -> None:
         """A pool that forks does so now, before the run has threads, locks or open files."""
         if isinstance(self._executor, ProcessPoolExecutor):
             for _ in range(self.workers):
                 self.submit(int)
+            # It cannot cancel the tasks that it has begun or queued, so they watch this folder.
+            self._sign_of_life = run.temporary_folder()
 
     def pickled(self, value: object, what: object = "a task") -> bytes:
         pickler = self._pickler(buffer := io.BytesIO(), pickle.HIGHEST_PROTOCOL)
@@ -93,9 +100,9 @@ class Tasks:
         task = Task(Future())
         if self.is_remote:
             # The token keeps Dask from answering with an earlier, identical call's result.
-            job = _call_pickled, self.pickled((function, args)), os.urandom(16)
+            job = _call_pickled, self.pickled((function, args)), self._sign_of_life, os.urandom(16)
         else:
-            (context := copy_context()).run(given_up.set, task.is_given_up)
+            (context := copy_context()).run(is_given_up.set, task.is_given_up.is_set)
             job = context.run, guarded, function, *args
         try:
             task.future = self._executor.submit(*job)
@@ -193,9 +200,19 @@ def unpickled(data: bytes) -> Any:
         ) from error
 
 
-def _call_pickled(call: bytes, _token: bytes) -> Any:
+def _call_pickled(call: bytes, sign_of_life: Path | None, _token: bytes) -> Any:
+    next_look = 0.0
+
+    def has_run_ended() -> bool:
+        nonlocal next_look
+        if sign_of_life is None or (now := monotonic()) < next_look:
+            return False
+        next_look = now + _SECONDS_BETWEEN_LOOKS
+        return not sign_of_life.exists()
+
     def load_and_call() -> Any:
+        is_given_up.set(has_run_ended)
         function, args = unpickled(call)
         return function(*args)
 
-    return guarded(load_and_call)
+    return copy_context().run(guarded, load_and_call)

@@ -18,7 +18,7 @@ from etlrelay.core.plan import Node, Plan, Role
 from etlrelay.core.run import Run
 from etlrelay.core.splits import Split, Trail
 from etlrelay.core.stream import Stream
-from etlrelay.executors.tasks import given_up, unpickled
+from etlrelay.executors.tasks import is_given_up, unpickled
 from etlrelay.runtime.copies import snapshot
 from etlrelay.runtime.rejects import Rejects
 from etlrelay.runtime.remote import Raised
@@ -176,10 +176,10 @@ def through_steps(
 ) -> Generator[Any, None, None]:
     """The items that the steps make of `split`. The rest goes into `outcome`, an error too."""
     plan = (Node(Role.SOURCE, _Reading(job.source, split, outcome.trail)), *job.steps)
-    journal, stop = _Journal(job, outcome, emit), given_up.get()
+    journal, is_unwanted = _Journal(job, outcome, emit), is_given_up.get()
 
     def count(item: Any) -> Any:
-        if stop is not None and stop.is_set():
+        if is_unwanted():
             raise _GivenUp
         outcome.read += rows_in(item)
         return item
@@ -204,13 +204,13 @@ def work(job: Job | Parcel, split: Split, known: Any) -> Outcome | None:
     pack = _pickled if isinstance(job, Parcel) else _copied
     if (opened := _opened(job) if isinstance(job, Parcel) else job) is None:
         return None
-    outcome = Outcome(Trail(known))
+    outcome, is_unwanted = Outcome(Trail(known)), is_given_up.get()
 
     def log(entry: Any) -> None:
         packed, size = pack(outcome.read, entry)
         outcome.log.append(packed)
         outcome.size += size + _BYTES_PER_ENTRY
-        if outcome.size > MOST_LOG_BYTES:
+        if outcome.size > MOST_LOG_BYTES or is_unwanted():
             raise _GivenUp
 
     trail = Trail(known)

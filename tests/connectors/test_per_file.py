@@ -1,5 +1,7 @@
 import os
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
 
 import pytest
 
@@ -104,3 +106,21 @@ def test_misuses_name_their_fix(two_files):
         (two_files | FileSink("{stem}.json")).run()
     with pytest.raises(TypeError, match="top of a module"):
         run_per_file(two_files | (lambda batch: batch) | FileSink("{stem}.json"))
+
+
+@pytest.mark.parametrize("relative", ["{stem}.jsonl", "names.csv"])
+def test_a_path_that_means_another_file_to_a_worker_is_refused(relative, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("elsewhere").mkdir()
+    for name in "a.csv", "names.csv", "elsewhere/names.csv":
+        Path(name).write_text("n\n1\n")
+
+    def job(at):
+        chain = FileSource("a.csv") | Lookup(FileSource(at("names.csv")), on="n")
+        return chain | FileSink(at("{stem}.jsonl"))
+
+    with ProcessPoolExecutor(1, get_context("spawn"), os.chdir, ["elsewhere"]) as pool:
+        with pytest.raises(ValueError, match="absolute paths"):
+            run_per_file(job(lambda n: n if n == relative else tmp_path / n), executor=pool)
+        run_per_file(job(tmp_path.joinpath), executor=pool)
+    assert (os.listdir("elsewhere"), Path("a.jsonl").exists()) == (["names.csv"], True)

@@ -4,6 +4,7 @@ import asyncio
 import io
 import os
 import threading
+import time
 import zipfile
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 from dataclasses import dataclass
@@ -11,6 +12,8 @@ from functools import cache, partial
 from itertools import count
 from multiprocessing import get_context
 from pathlib import Path
+from random import Random
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -174,6 +177,79 @@ def first_of_each():
     return Filter(lambda n: n % 7 not in seen and not seen.add(n % 7))
 
 
+def counts_in_a_dict():
+    counts = {"n": 0}
+
+    def count_one():
+        counts["n"] += 1
+        return counts["n"]
+
+    return lambda _: count_one()
+
+
+def ids_by_first_sight():
+    ids = {}
+    return lambda n: [ids.setdefault(key, len(ids)) for key in (n % 9, n % 4)]
+
+
+def kept_in_a_default():
+    return lambda n, earlier=[]: earlier.append(n) or sum(earlier)
+
+
+def kept_in_an_attribute():
+    def with_previous(n):
+        pair, kept.previous = (kept.previous, n), n
+        return pair
+
+    kept = SimpleNamespace(previous=None)
+    return with_previous
+
+
+def seeded_sample():
+    random = Random(1)
+    return Filter(lambda _: random.random() < 0.5)
+
+
+highest = 0
+
+
+def highest_so_far(n):
+    global highest
+    highest = max(highest, n)
+    return highest
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        *(counts_in_a_dict, ids_by_first_sight, kept_in_a_default, kept_in_an_attribute),
+        seeded_sample,
+        lambda: highest_so_far,
+        lambda: Random(1).randrange,
+    ],
+)
+def test_a_function_that_changes_what_outlives_its_call_stays_in_the_driver(make):
+    assert not steps_for_workers((source([1]) | make() | Collect())._plan)
+
+
+PRICES, model, per_thread = {"a": [1]}, None, threading.local()
+
+
+def only_changes_its_own(row):
+    global model
+    if model is None:
+        model = load_model()
+    per_thread.client = object()
+    row["price"], row["all"] = PRICES[row["k"]], list(PRICES.get("a"))
+    row["all"].append(PRICES["a"][0])
+    row.update(PRICES)
+    return row
+
+
+def load_model():
+    return object()
+
+
 @step
 def as_batch(n):
     return Batch.from_rows([{"n": n}])
@@ -209,6 +285,7 @@ def cached(n):
 def test_steps_that_need_no_other_item_go_to_the_workers():
     names, rejects = Batch.from_rows([{"n": 1}]), Rejects(Collect())
     for_items = Scaling(2) | step(partial(round, ndigits=1)) | cached | {2: 3}.get | Filter(bool)
+    for_items |= only_changes_its_own
     for_tables = (
         Derive(a=col("n").cast(str).upper(), b=lambda n: n, rejects=rejects)
         | Where(col("n").isin([1]))
@@ -350,6 +427,30 @@ def test_a_task_that_outlives_its_run_leaves_no_draft():
     assert os.listdir("out/.etlrelay") == ["another run"]
 
 
+def fails_or_dawdles(folder, n):
+    if n == 0:
+        raise Boom
+    Path(folder, str(n)).touch()
+    time.sleep(0.01)
+
+
+def test_a_failure_stops_the_splits_that_a_process_pool_has_begun(tmp_path):
+    job = source(range(8000)) | partial(fails_or_dawdles, tmp_path) | Collect()
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool, pytest.raises(Boom):
+        job.run(executor=pool)
+    assert len(os.listdir(tmp_path)) < 2000  # which is one split
+
+
+def doubled_in_place(row):
+    row["n"] *= 2
+    return row
+
+
+def test_a_split_that_is_run_again_gets_its_items_unchanged(threads, monkeypatch):
+    monkeypatch.setattr(work, "MOST_LOG_BYTES", 1)
+    assert items_of(source([{"n": 1}]) | doubled_in_place, executor=threads) == [{"n": 2}]
+
+
 def die(batch):
     if batch.rows() == [{"n": 2}]:
         os._exit(1)
@@ -400,11 +501,12 @@ class Months(SplitSource):
 @pytest.mark.parametrize("first_has_one", [True, False])
 def test_what_is_committed_is_not_run_again(numbers, first_has_one, threads):
     seen, bad = [], {25}
+    see = seen.append  # so that `note` does not look as if it remembers, and goes to the workers
 
     def note(n):
         if n in bad:
             raise Boom
-        seen.append(n)
+        see(n)
         return {"n": n}
 
     job, checkpoint = numbers | note | FolderSink("out", mode="append"), Checkpoint("s", rows=4)
