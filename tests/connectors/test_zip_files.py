@@ -1,13 +1,12 @@
 import os
-import pickle
 import zipfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
 
 from etlrelay import CsvReader, FileSink, FileSource, run_per_file
 from tests.connectors.loading import load, numbers, save
+from tests.executors.pools import Cluster
 from tests.helpers import rows_of
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")
@@ -61,13 +60,7 @@ def test_a_zip_resumes_and_may_be_moved_or_added_to():
 
 def test_each_file_of_a_zip_may_have_its_own_run():
     pack("a.zip", {"x.csv": "n\n1\n", "y.csv": "n\n2\n"})
-
-    class Pickling(ThreadPoolExecutor):
-        def submit(self, *call):
-            return super().submit(*pickle.loads(pickle.dumps(call)))
-
-    with Pickling(2) as executor:
-        run_per_file(FileSource("a.zip") | FileSink("out/{stem}.jsonl"), executor=executor)
+    run_per_file(FileSource("a.zip") | FileSink("out/{stem}.jsonl"), executor=Cluster())
     assert rows_of(FileSource("out/y.jsonl")) == [{"n": 2}]
 
 
