@@ -211,6 +211,6 @@ def test_a_type_that_changes_during_the_load_cannot_change_the_values(postgres):
 def test_an_enum_may_have_the_name_of_a_built_in_type(postgres, name):
     with sa.create_engine(postgres, poolclass=sa.NullPool).connect() as connection:
         kind = f'{connection.scalar(sa.text("SELECT current_schema()"))}."{name}"'
-    execute(postgres, f"CREATE TYPE {kind} AS ENUM ('month')", f"CREATE TABLE t (v {kind})")
+    execute(postgres, f"CREATE TYPE {kind} AS ENUM ('month')", f"CREATE TABLE t (id int, v {kind})")
     SqlSink(postgres, "t").write([pa.table({"v": ["month"] * 1000})])
     assert stored(postgres, "v") == [("month",)] * 1000
