@@ -249,3 +249,9 @@ def test_several_sheets_by_flags(run):
     assert run("convert in.xlsx - --to csv --sheet a --sheet b --sheet-column s")[1] == (
         "x,y,s\n1,2,a\n1,2,b\n"
     )
+
+
+def test_the_summary_does_not_describe_the_pipe(run):
+    FileSink("a.parquet").write([{"n": 1}])
+    status, out, err = run("convert a.parquet - --to csv")
+    assert (status, out, "written" in err, "FileSink" in err) == (0, "n\n1\n", True, False)

@@ -163,6 +163,8 @@ def convert(arguments: argparse.Namespace) -> None:
     if sys.stderr.isatty() and not (to_pipe and sys.stdout.isatty()):
         source |= stage(_show_progress)
     (source | sink).run(summary=(summary := Summary()))
+    if to_pipe:  # which has no name that would help
+        summary.sinks.clear()
     print(summary, file=sys.stderr)
 
 
