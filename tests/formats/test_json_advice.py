@@ -4,6 +4,7 @@ import io
 import json
 import re
 import warnings
+from datetime import UTC, datetime
 from decimal import Decimal
 from unittest.mock import patch
 
@@ -229,3 +230,10 @@ def test_a_reject_between_a_long_integer_and_a_fraction():
     data = b'{"a":9007199254740993}\n{"a":"x"}\n{"a":2.5}\n'
     [table] = JsonlReader().read_tables(io.BytesIO(data), reading)
     assert table["a"].to_pylist() == [2**53 + 1, Decimal("2.5")]
+
+
+def test_times_with_a_zone_are_advised_their_type():
+    data = lines([{"t": "2024-01-01T02:00:00+02:00"}])
+    assert followed(data, JsonlReader, types={"t": datetime}) == [
+        {"t": datetime(2024, 1, 1, tzinfo=UTC)}
+    ]

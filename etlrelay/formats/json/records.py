@@ -162,7 +162,13 @@ class TableBuilder:
         return needed
 
     def _advice(self, records: Sequence[Record]) -> Way | str:
-        if types := self.text_types([record.value for record in records]):
+        rows = [record.value for record in records]
+        if types := self.text_types(rows):
+            columns = values_by_key(rows)
+            naive, instant = pa.timestamp("us"), pa.timestamp("us", "UTC")
+            if all(self.declared.get(n) == naive and _holds(instant, columns[n]) for n in types):
+                types = dict.fromkeys(types, instant)
+                return Way("For times with a zone", types=self.declared.types | types)
             return Way("To keep such values as text", types=self.declared.types | types)
         return "Mend the record."
 

@@ -201,9 +201,14 @@ def _kind(origin: date, *, named: bool = False) -> str:
 
 def mismatch(spans: Spans, kind: str) -> TypeError:
     lengths, times = ("timedeltas", "datetimes") if spans.is_timed else ("numbers", "numbers")
+    fix = (
+        "Convert text before the window, as with Derive(at=col('at').to_datetime(zone='UTC')). "
+        "For times that are numbers, give lengths that are numbers."
+        if spans.is_timed
+        else "For datetimes, give lengths such as size=timedelta(minutes=1)."
+    )
     return TypeError(
-        f"Window's lengths are {lengths}, so its times must be {times}, not {kind}. Convert the "
-        "times before the window; datetimes go with timedeltas, and numbers with numbers."
+        f"Window's lengths are {lengths}, so its times must be {times}, not {kind}. {fix}"
     )
 
 
