@@ -8,7 +8,17 @@ import pytest
 from deltalake import DeltaTable, write_deltalake
 from hypothesis import given
 
-from etlrelay import Batch, Checkpoint, DeltaSink, DeltaSource, FileSource, Select, Tee, source
+from etlrelay import (
+    Batch,
+    Cast,
+    Checkpoint,
+    DeltaSink,
+    DeltaSource,
+    FileSource,
+    Select,
+    Tee,
+    source,
+)
 from etlrelay.connectors.delta import writing
 from etlrelay.ext import conform
 from tests.helpers import rows_of
@@ -184,3 +194,14 @@ def test_a_file_with_only_a_header_settles_no_types(tmp_path, options):
         (tmp_path / "in.csv").write_text(text)
         (FileSource(tmp_path / "in.csv") | DeltaSink(tmp_path / "table", **options)).run()
     assert stored(tmp_path / "table") == [(1, 2.5)]
+
+
+def test_the_advice_for_a_column_that_began_with_nulls_works(tmp_path):
+    path = tmp_path / "table"
+    job = source([{"id": 1, "n": None}, {"id": 2, "n": 5}]) | DeltaSink(path)
+    checkpoint = Checkpoint(tmp_path / "state", rows=1)
+    with pytest.raises(ValueError, match=r"DeltaSource\(path\) \| Cast"):
+        job.run(checkpoint=checkpoint)
+    (DeltaSource(path) | Cast({"n": int}) | DeltaSink(path, mode="replace")).run()
+    job.run(checkpoint=checkpoint)
+    assert stored(path) == [(1, None), (2, 5)]

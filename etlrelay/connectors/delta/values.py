@@ -71,7 +71,9 @@ def schema_for(incoming: pa.Schema, stored: pa.Schema) -> pa.Schema:
             if not _are_alike(field.type, wanted.type):
                 raise ValueError(
                     f"column {field.name!r} is {wanted.type} in the table, and {own.type} here. "
-                    "Cast it, if that is what you mean."
+                    "Cast it, if that is what you mean. To change the table's type, as for a "
+                    "column that has held only nulls, run DeltaSource(path) | Cast(...) | "
+                    "DeltaSink(path, mode='replace')."
                 )
         fields.append(wanted)
     return pa.schema(fields)
