@@ -57,17 +57,38 @@ inline int trailing_zeros(uint64_t nonzero) {
 #endif
 }
 
-// Finds the bytes for which `IsMark` holds. It tests 64 at a time, in a loop that compilers turn
-// into vector instructions, and remembers the answers for the next search.
+inline constexpr size_t WINDOW = 64;
+
+// A bit for each of the WINDOW bytes from `start` on, set where `is_mark` holds. Compilers turn the
+// test into vector instructions. Past the end of `text`, the bytes are zeros.
+template <class IsMark>
+[[gnu::noinline]] uint64_t marks_at(Text text, size_t start, IsMark is_mark) {
+  char last[WINDOW], flags[WINDOW];
+  const char* bytes = text.data() + start;
+  if (const size_t left = text.size() - start; left < WINDOW) {
+    std::memset(last, 0, WINDOW);
+    bytes = static_cast<const char*>(std::memcpy(last, bytes, left));
+  }
+  for (size_t i = 0; i < WINDOW; i++) flags[i] = is_mark(bytes[i]);
+  uint64_t marks = 0;
+  for (size_t i = 0; i < WINDOW; i += 8) {
+    // The product gathers the lowest bit of each of eight bytes in its highest byte.
+    marks |= (load<uint64_t>(flags + i) * 0x0102040810204080 >> 56) << i;
+  }
+  return marks;
+}
+
+// Searches `text` for marks, and remembers the last window for the next search.
 template <class IsMark>
 class Finder {
  public:
-  Finder(Text text, IsMark is_mark) : text_(text), is_mark_(is_mark) { look_at(0); }
+  Finder(Text text, IsMark is_mark)
+      : text_(text), is_mark_(is_mark), marks_(marks_at(text, 0, is_mark)) {}
 
   // The place of the first mark in [from, limit), or else `limit`.
   size_t find(size_t from, size_t limit) {
     for (; from < limit; from = window_ + WINDOW) {
-      if (from - window_ >= WINDOW) look_at(from);
+      if (from - window_ >= WINDOW) marks_ = marks_at(text_, window_ = from, is_mark_);
       if (const uint64_t ahead = marks_ >> (from - window_)) {
         return std::min(from + trailing_zeros(ahead), limit);
       }
@@ -76,30 +97,10 @@ class Finder {
   }
 
  private:
-  static constexpr size_t WINDOW = 64;
-
-  [[gnu::noinline]] void look_at(size_t start) {
-    char last[WINDOW], flags[WINDOW];
-    const char* bytes = text_.data() + start;
-    if (const size_t left = text_.size() - start; left < WINDOW) {
-      std::memset(last, 0, WINDOW);
-      bytes = static_cast<const char*>(std::memcpy(last, bytes, left));
-    }
-    const IsMark is_mark = is_mark_;
-    for (size_t i = 0; i < WINDOW; i++) flags[i] = is_mark(bytes[i]);
-    uint64_t marks = 0;
-    for (size_t i = 0; i < WINDOW; i += 8) {
-      // The product gathers the lowest bit of each of eight bytes in its highest byte.
-      marks |= (load<uint64_t>(flags + i) * 0x0102040810204080 >> 56) << i;
-    }
-    window_ = start;
-    marks_ = marks;
-  }
-
   Text text_;
   IsMark is_mark_;
-  size_t window_;
   uint64_t marks_;
+  size_t window_ = 0;
 };
 
 // Bytes that grow at their end. Every write goes through `room`.

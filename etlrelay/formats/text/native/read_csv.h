@@ -1,9 +1,9 @@
-// A block of whole CSV records as a table, by the grammar of csv/syntax.py.
+// A block of whole CSV records as a table. Some records are split, and then converted a column at
+// a time, so that each loop does one sort of work.
 #pragma once
 
-#include <optional>
-
 #include "cells.h"
+#include "split_csv.h"
 
 class CsvReader {
  public:
@@ -11,123 +11,99 @@ class CsvReader {
   CsvReader(const ArrowSchema& schema, Text block, int64_t lines)
       : options_(schema),
         block_(block),
-        delimiter_(options_.text("delimiter").front()),
-        quote_(options_.text("quote", "\n").front()),  // which starts no field that is read
+        quote_(options_.text("quote", "\n").front()),
+        width_(options_.number("width")),
         named_(options_.number("named")),
         is_all_quoted_(options_.has("all_quoted")),
-        marks_(block, IsMark{delimiter_, quote_}),
-        fields_(options_.number("width")),
-        table_(schema, std::min<size_t>(lines, block.size() / fields_.size()) + 1) {
-    require(quote_ != ' ' && quote_ != '\t');  // or a blank record could hold a quote
+        most_rows_(FIELDS_AT_ONCE / width_ + 1),
+        starts_(most_rows_ * (width_ + 1)),
+        table_(schema, std::min<size_t>(lines, block.size() / width_) + 1) {
     for (int64_t i = 0; i < schema.n_children; i++) {
       const Options options(*schema.children[i]);
-      Field& field = fields_.at(options.number("place"));
-      field.column = &table_.children[i];
-      if (field.column->type.kind != Kind::Text)
-        field.cells.emplace(options, field.column->type);
-      else
-        field.column->characters.room(block.size() / fields_.size());
+      Builder& values = table_.children[i];
+      columns_.push_back({size_t(options.number("place")), CellReader(options, values.type)});
+      require(columns_.back().place < width_);
+      if (values.type.kind == Kind::Text) values.characters.room(block.size() / width_);
     }
   }
 
-  [[gnu::flatten]] Builder read() && {
-    while (at_ < block_.size()) {
-      if (!skip_blank_record()) read_record();
+  Builder read() && {
+    CsvSplitter splitter(block_, options_.text("delimiter").front(), quote_);
+    while (const size_t rows = split_some(splitter)) {
+      for (size_t i = 0; i < columns_.size(); i++) {
+        Builder& values = table_.children[i];
+        if (values.type.kind == Kind::Text) {
+          add_texts(columns_[i].place, rows, values);
+        } else {
+          add_values(columns_[i], rows, values);
+        }
+      }
+      for (size_t place = named_; place < width_; place++) {  // no value may stand under no name
+        each_field(place, rows, [](Text text, bool) { require(text.empty()); });
+      }
+      table_.length += int64_t(rows);
     }
     return std::move(table_);
   }
 
  private:
-  struct IsMark {
-    char delimiter, quote;
-    bool operator()(char c) const {
-      return (c == delimiter) | (c == quote) | (c == '\n') | (c == '\r');
-    }
+  static constexpr size_t FIELDS_AT_ONCE = 2048;
+
+  struct Column {
+    size_t place;
+    CellReader cells;
   };
 
-  struct Field {
-    Builder* column = nullptr;        // none if it is not wanted
-    std::optional<CellReader> cells;  // none for text
-  };
-
-  // The end of the block is as the end of a line.
-  char byte_at(size_t place) const { return place < block_.size() ? block_[place] : '\n'; }
-  static bool ends_line(char c) { return c == '\n' || c == '\r'; }
-  bool is_quote(char c) const { return c == quote_ && c != '\n'; }
-  Text between(size_t from, size_t to) const { return Text(block_.data() + from, to - from); }
-
-  // This also passes over the LF of a CRLF.
-  bool skip_blank_record() {
-    size_t place = at_;
-    char c = block_[place];
-    while (c == ' ' || c == '\t' || c == delimiter_) c = byte_at(++place);
-    if (ends_line(c)) at_ = place + 1;
-    return ends_line(c);
+  [[gnu::noinline, gnu::flatten]] size_t split_some(CsvSplitter& splitter) {
+    CsvSplitter local = splitter;  // which the compiler can keep in registers
+    size_t rows = 0;
+    while (rows < most_rows_ && local.split_record(width_, &starts_[rows * (width_ + 1)])) rows++;
+    splitter = local;
+    return rows;
   }
 
-  void read_record() {
-    size_t at = at_;
-    const size_t width = fields_.size();
-    for (size_t place = 0; place < width; place++) {
-      Field& field = fields_[place];
-      const bool is_quoted = is_quote(byte_at(at));
-      const size_t end = is_quoted ? read_quoted(at, field) : read_bare(at, field);
-      require(place < named_ || end - at == (is_quoted ? 2 : 0));  // no value under no name
-      require(place + 1 < width ? byte_at(end) == delimiter_ : ends_line(byte_at(end)));
-      at = end + 1;
+  // Calls `take(text, is_quoted)` for one field of each record. Quotes inside are still doubled.
+  template <class Take>
+  void each_field(size_t place, size_t rows, Take take) const {
+    const char *bytes = block_.data(), quote = quote_;
+    const size_t stride = width_ + 1;
+    const uint32_t* starts = starts_.data() + place;
+    for (size_t at = 0; at < rows * stride; at += stride) {
+      const Text field(bytes + starts[at], starts[at + 1] - starts[at] - 1);
+      if (!field.empty() && field.front() == quote) {
+        take(Text(field.data() + 1, field.size() - 2), true);
+      } else {
+        take(field, false);
+      }
     }
-    at_ = at;
-    table_.end_struct();
   }
 
-  // Each gives the place where the field ends.
-  size_t read_bare(size_t start, Field& field) {
-    size_t end = marks_.find(start, block_.size());
-    while (is_quote(byte_at(end))) end = marks_.find(end + 1, block_.size());  // mere text here
-    if (field.cells) {
-      field.cells->add(between(start, end), block_, *field.column);
-    } else if (field.column && start == end) {
-      field.column->add_null();
-    } else if (field.column) {
-      field.column->characters.append(between(start, end), block_);
-      field.column->end_text();
-    }
-    return end;
+  [[gnu::noinline, gnu::flatten]] void add_values(Column& column, size_t rows, Builder& out) const {
+    each_field(column.place, rows, [&, block = block_](Text text, bool is_quoted) {
+      require(!is_quoted || text.find(quote_) == Text::npos);
+      column.cells.add(text, block, out);
+    });
   }
 
-  size_t read_quoted(size_t opening, Field& field) {
-    size_t start = opening + 1, closing = next_quote(start);
-    if (field.cells) {
-      field.cells->add(between(start, closing), block_, *field.column);
-      return closing + 1;  // where a doubled quote is no delimiter, and is declined
-    }
-    for (; is_quote(byte_at(closing + 1)); closing = next_quote(start = closing + 2)) {
-      if (field.column) field.column->characters.append(between(start, closing + 1), block_);
-    }
-    if (field.column && is_all_quoted_ && closing == opening + 1) {
-      field.column->add_null();
-    } else if (field.column) {
-      field.column->characters.append(between(start, closing), block_);
-      field.column->end_text();
-    }
-    return closing + 1;
-  }
-
-  size_t next_quote(size_t from) {
-    for (;; from++) {
-      from = marks_.find(from, block_.size());
-      require(from < block_.size());
-      if (block_[from] == quote_) return from;
-    }
+  [[gnu::noinline, gnu::flatten]] void add_texts(size_t place, size_t rows, Builder& out) const {
+    each_field(place, rows, [&, block = block_](Text text, bool is_quoted) {
+      if (text.empty() && (!is_quoted || is_all_quoted_)) return out.add_null();
+      for (size_t at; is_quoted && (at = text.find(quote_)) != Text::npos;) {
+        out.characters.append(text.substr(0, at + 1), block);
+        text.remove_prefix(at + 2);
+      }
+      out.characters.append(text, block);
+      out.end_text();
+    });
   }
 
   const Options options_;
   const Text block_;
-  const char delimiter_, quote_;
-  const size_t named_;
+  const char quote_;
+  const size_t width_, named_;
   const bool is_all_quoted_;  // so that "" is a null
-  Finder<IsMark> marks_;
-  std::vector<Field> fields_;
+  const size_t most_rows_;
+  std::vector<uint32_t> starts_;  // of the fields that were last split, record by record
   Builder table_;
-  size_t at_ = 0;
+  std::vector<Column> columns_;
 };
