@@ -48,8 +48,24 @@ def gain(folder):
         seconds.append(time.perf_counter() - started)
         results.append(FileSource(folder / "scores").to_batch())
     assert results[0] == results[1]
-    print("| One process, s | Two, s | Ratio |\n|---|---|---|")
-    print(f"| {seconds[0]:.1f} | {seconds[1]:.1f} | {seconds[1] / seconds[0]:.2f} |\n")
+    one, two = seconds
+    print("| One process, s | Two, s | Ratio | That of a bare pool |\n|---|---|---|---|")
+    print(f"| {one:.1f} | {two:.1f} | {two / one:.2f} | {bare_gain():.2f} |\n")
+
+
+def score_many(count):
+    for number in range(count):
+        score({"id": number})
+
+
+def bare_gain():
+    """What the machine's second core is worth: the same calls, with no file and no pipeline."""
+    started = time.perf_counter()
+    score_many(ROWS)
+    halfway = time.perf_counter()
+    with ProcessPoolExecutor(2, SPAWN) as pool:
+        list(pool.map(score_many, [ROWS // 2] * 2))
+    return (time.perf_counter() - halfway) / (halfway - started)
 
 
 @contextmanager
