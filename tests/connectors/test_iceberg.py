@@ -166,7 +166,8 @@ def test_any_table_and_key_read_back_the_same_or_are_refused(catalog, table, dat
     key = data.draw(tables(flat_types, st.just("key"), size, size))["key"]
     table = table.append_column("key", key).append_column("row", [range(size)])
     try:
-        if data.draw(st.booleans()):
+        # A load with no rows makes no table of columns that have no type.
+        if data.draw(st.booleans()) and pa.null() not in table.schema.types:
             partitioned(catalog, name, table)
         IcebergSink(catalog, name).write([table])
     except ValueError:

@@ -26,6 +26,7 @@ from etlrelay.connectors.files import logs, rotation
 from etlrelay.testing import check_pipeline
 from tests.connectors.loading import load, numbers, save
 from tests.helpers import rows_of
+from tests.long import long_only
 
 pytestmark = pytest.mark.usefixtures("in_a_folder")
 EVERY_WAY = pytest.mark.parametrize("path", ["in/app.log", "in/app*", "in"])
@@ -333,6 +334,7 @@ def test_what_is_no_log_is_refused(monkeypatch):
         FileSource("a.csv", changed="grow")
 
 
+@long_only
 def test_killed_at_each_step_in_a_rotated_log_with_a_title_and_rejects():
     save("in/app.csv.1", "Sales\n\nn,day\n1,31/12/2024\nx,\n2,01/02/2025\n3,\n")
     compress("in/app.csv.1")

@@ -1,4 +1,3 @@
-import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +11,7 @@ from etlrelay.connectors.sql.transaction import SharedTransaction
 from etlrelay.testing import check_pipeline
 from tests.databases import engine_of, execute, stored, table, tables, wait_until_blocked
 from tests.helpers import Boom
+from tests.long import long_only
 
 ROWS = [{"id": n} for n in range(5)]
 
@@ -139,7 +139,7 @@ def test_each_table_recovers_its_own_rows(url, state):
     assert (table(url, "t0"), table(url, "t1")) == (ROWS[::2], ROWS[1::2])
 
 
-@pytest.mark.skipif(not os.environ.get("ETLRELAY_TEST_LONG"), reason="it kills many processes")
+@long_only
 def test_routed_rows_reach_their_own_tables_wherever_the_run_is_killed():
     names = ["a", "b", "c"]
 

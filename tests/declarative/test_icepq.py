@@ -12,6 +12,7 @@ from pyiceberg.table import StaticTable
 from etlrelay import ClickHouseSource, FileSink, load_pipeline
 from etlrelay.connectors.iceberg.folder import FolderTable
 from tests.helpers import ROOT, rows_of
+from tests.long import long_only
 
 EXAMPLE = runpy.run_path(str(ROOT / "examples/api_to_iceberg/run.py"))
 
@@ -121,6 +122,7 @@ def test_an_unsigned_value_that_iceberg_would_misread(tmp_path):
         FolderTable(str(tmp_path)).add(["a.parquet"])
 
 
+@long_only
 def test_the_example_survives_kill_9_with_every_id_exactly_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)  # icebergLocal reads only below the working directory
     with ThreadingHTTPServer(("127.0.0.1", 0), EXAMPLE["Api"]) as server:

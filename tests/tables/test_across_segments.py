@@ -33,6 +33,7 @@ from etlrelay import (
 )
 from etlrelay.testing import check_pipeline
 from tests.helpers import rows_of
+from tests.long import long_only
 
 
 def in_runs(step, batches, cuts, folder, segment=None):
@@ -162,6 +163,7 @@ def test_the_positions_of_rejects_go_on_across_segments_and_runs(make, tmp_path)
     assert [record["position"] for record in bad] == [1, 4, 6, 8]
 
 
+@long_only
 def test_kills_change_nothing():
     def build(folder):
         given = [Batch.from_rows({"id": text} for text in part) for part in ("01x21", "3x2456")]

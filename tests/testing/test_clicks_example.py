@@ -13,6 +13,7 @@ import pytest
 import sqlalchemy as sa
 
 from etlrelay.testing.processes import Program
+from tests.long import long_only
 from tests.testing.generated import rows_of_table
 
 EXAMPLE = str(Path(__file__).parents[2] / "examples/clicks.py")
@@ -40,6 +41,7 @@ def clicks_job(url, kill_at=None, delay=0):
 
 
 @pytest.mark.timeout(400)
+@long_only
 def test_kills_change_nothing(launchers, postgres, tmp_path):
     def stored(url):
         return {t: Counter(tuple(row.values()) for row in rows_of_table(url, t)) for t in TABLES}

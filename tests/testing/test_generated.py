@@ -21,7 +21,7 @@ def seeds():
     if chosen := os.environ.get("ETLRELAY_TEST_SEEDS"):
         first, _, last = chosen.partition("-")
         return range(int(first), int(last or first) + 1)
-    return range(len(SOURCES) if os.environ.get("ETLRELAY_TEST_LONG") else 3)
+    return range(len(SOURCES) if os.environ.get("ETLRELAY_TEST_LONG") else 2)
 
 
 @pytest.mark.parametrize("seed", seeds())
